@@ -1,0 +1,1 @@
+//! A CART regression tree on the traits of linfa.

@@ -1,0 +1,342 @@
+//! The result of an analysis: plain data that renderers show and that serialises to the report JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use leakfinder_recording::{
+    BisectionEnd, Boundary, Census, Frame, Gauges, Kind, Location, Memory, OutOfMemory, PinnedView,
+    SourceLine, Trial,
+};
+use serde::Serialize;
+
+/// Whether the loop leaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// A floor is still rising at the end, faster than the tolerance.
+    Leak,
+    /// No floor is, and all memory was measured.
+    NoLeak,
+    /// The run was too short, or memory went unmeasured.
+    #[default]
+    Inconclusive,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Leak => "leak",
+            Self::NoLeak => "no_leak",
+            Self::Inconclusive => "inconclusive",
+        })
+    }
+}
+
+/// All that can be said of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Findings {
+    /// Whether the loop leaks.
+    pub verdict: Verdict,
+    /// Why the verdict is `inconclusive`, and what would settle it.
+    pub reason: Option<String>,
+    /// How many iterations were watched.
+    pub iterations: u64,
+    /// How long they took.
+    pub seconds: Option<f64>,
+    /// The executable's file name.
+    pub program: String,
+    /// Whether the finder was finished or dropped, so that the process was not killed mid-loop.
+    pub ended: bool,
+    /// One entry per keeper and memory, largest first.
+    pub leaks: Vec<Leak>,
+    /// Growth under the tolerance, largest first.
+    pub minor: Vec<Leak>,
+    /// The boundary model, fitted when something grows.
+    pub tree: Option<TreeFit>,
+    /// The classic model, fitted when something grows.
+    pub classic: Option<TreeFit>,
+    /// The search by cuts, if it was asked for.
+    pub bisection: Option<BisectionFinding>,
+    /// The latest failed device allocation.
+    pub out_of_memory: Option<OutOfMemoryFinding>,
+    /// How full the host and each device are.
+    pub usage: Vec<Usage>,
+    /// The last reading of the process's counters.
+    pub gauges: Option<Gauges>,
+    /// A row per step and memory, in the order of the loop.
+    pub steps: Vec<StepRow>,
+    /// The latest census.
+    pub census: Option<Census>,
+    /// Each process's own verdict, when several recordings were merged.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<RankVerdict>,
+    /// What else a reader should know, as sentences.
+    pub notes: Vec<String>,
+    /// The seconds that the finder spent on loading debug symbols and looking up lines.
+    pub symbol_seconds: Option<f64>,
+    /// The live bytes of each kind of memory over the run.
+    #[serde(skip)]
+    pub curves: Vec<Curve>,
+    /// The text of the lines that the rest refers to, where the source was at hand.
+    #[serde(skip)]
+    pub sources: Vec<SourceLine>,
+}
+
+/// The growth of one kind of memory that one keeper causes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Leak {
+    /// The kind of memory.
+    pub memory: Memory,
+    /// How fast it grows, rounded up from a half.
+    pub bytes_per_iteration: u64,
+    /// The step to change; where `confidence` says so, only the one that allocates most of it.
+    pub step: Option<String>,
+    /// The steps that allocate it, largest share first.
+    pub allocated_in: Vec<String>,
+    /// What holds it.
+    pub kind: Kind,
+    /// The line that keeps it: the innermost frame in the user's own code.
+    pub kept_at: Option<Location>,
+    /// Whether `kept_at` is where a collection was reserved, not where it is filled.
+    pub reserved: bool,
+    /// The user's calls that lead to the keeper, innermost first.
+    pub call_path: Vec<Frame>,
+    /// The lines that allocate most of it, largest first.
+    pub allocation_sites: Vec<AllocationSite>,
+    /// The checkpoint at which `step` begins.
+    pub after: Option<Checkpoint>,
+    /// The checkpoint that ends `step`.
+    pub before: Option<Checkpoint>,
+    /// The iteration at which the growth began.
+    pub onset: u64,
+    /// How much has built up.
+    pub total_bytes: u64,
+    /// Which iterations leak, when only some do: "when `len` > 512".
+    pub when: Option<String>,
+    /// A small view that pins a large storage.
+    pub view: Option<PinnedView>,
+    /// How sure `step` is.
+    pub confidence: Confidence,
+    /// What that rests on, as a phrase: "it holds memory from 10 of 10 observed iterations".
+    pub evidence: String,
+    /// What holds the memory, as a phrase that can label `kept_at`.
+    pub cause: String,
+    /// What to do about it.
+    pub fix: String,
+    /// Entries with the same number are one keeper that holds several kinds of memory.
+    pub problem: usize,
+    /// The rank of the process, or the lowest of `ranks`.
+    pub rank: Option<u32>,
+    /// Every rank that has this leak, when several recordings were merged.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ranks: Vec<u32>,
+}
+
+impl Leak {
+    /// Growth of which nothing is known but its memory and rate.
+    pub fn new(memory: Memory, bytes_per_iteration: u64) -> Self {
+        Self {
+            memory,
+            bytes_per_iteration,
+            step: None,
+            allocated_in: Vec::new(),
+            kind: Kind::Unknown,
+            kept_at: None,
+            reserved: false,
+            call_path: Vec::new(),
+            allocation_sites: Vec::new(),
+            after: None,
+            before: None,
+            onset: 0,
+            total_bytes: 0,
+            when: None,
+            view: None,
+            confidence: Confidence::Low,
+            evidence: String::new(),
+            cause: String::new(),
+            fix: String::new(),
+            problem: 0,
+            rank: None,
+            ranks: Vec::new(),
+        }
+    }
+}
+
+/// How sure the step of a [`Leak`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    /// The keeper is unknown, so the step is only where the memory is allocated.
+    Low,
+    /// The keeper was seen in few iterations, or a counter rises in that step.
+    Medium,
+    /// The keeper was seen in many iterations, or bisection proved the step.
+    High,
+}
+
+/// A line that allocates leaked memory.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AllocationSite {
+    /// The innermost call in the user's code.
+    #[serde(flatten)]
+    pub frame: Frame,
+    /// The step in which it runs.
+    pub step: String,
+    /// Its part of the leak, from 0 to 1.
+    pub share: f64,
+}
+
+/// One end of a step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Checkpoint {
+    /// Its name.
+    pub name: String,
+    /// Its line.
+    pub at: Option<Location>,
+}
+
+/// A fitted regression tree and what it predicts.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TreeFit {
+    /// The step that it points at; `None` when it abstains.
+    pub step: Option<String>,
+    /// Its finding in words.
+    pub rule: String,
+    /// Each feature's share of the explained variance.
+    pub importances: BTreeMap<String, f64>,
+    /// The mean squared error on held-out rows.
+    pub mse: Option<f64>,
+    /// The coefficient of determination on held-out rows.
+    pub r2: Option<f64>,
+    /// The tree itself.
+    pub root: TreeNode,
+}
+
+/// A node of a [`TreeFit`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TreeNode {
+    /// The mean target of its rows: bytes per iteration in the boundary model.
+    pub value: f64,
+    /// How many training rows reach it.
+    pub rows: usize,
+    /// How it divides them, unless it is a leaf.
+    pub split: Option<Box<TreeSplit>>,
+}
+
+/// The question that an inner [`TreeNode`] asks.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TreeSplit {
+    /// The condition in words: "up to `backward`", "iteration ≤ 259".
+    pub condition: String,
+    /// Where rows go when it holds.
+    pub yes: TreeNode,
+    /// Where the rest go.
+    pub no: TreeNode,
+}
+
+/// What a search by cuts found.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct BisectionFinding {
+    /// The step of the largest leak, once it is narrowed to one.
+    pub step: Option<String>,
+    /// The first cut point that lets that leak through.
+    pub at: Option<Location>,
+    /// The experiments, in the order in which they ran.
+    pub trials: Vec<Trial>,
+    /// Each stretch in which growth sets in, in the order of the loop.
+    pub boundaries: Vec<Boundary>,
+    /// How many cut points there are.
+    pub cut_points: usize,
+    /// Why the search ended; `None` if it still runs or the process died.
+    pub end: Option<BisectionEnd>,
+    /// Whether `step` is also the passive answer; `None` unless both exist.
+    pub agrees: Option<bool>,
+    /// The outcome in sentences, with any disagreement and what to do next.
+    pub summary: String,
+}
+
+/// A failed device allocation and its explanation.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OutOfMemoryFinding {
+    /// What was recorded at that moment.
+    #[serde(flatten)]
+    pub failure: OutOfMemory,
+    /// What filled the device.
+    pub filled_by: FilledBy,
+    /// The same in a sentence, with its figures.
+    pub explanation: String,
+}
+
+/// What filled a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FilledBy {
+    /// Memory that built up over the iterations.
+    Leak,
+    /// What one iteration needs.
+    Peak,
+    /// Memory that this process's ledger does not hold, such as another process's.
+    Elsewhere,
+}
+
+/// How full the host or a device is, and when it will run out.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Usage {
+    /// `host` or `cuda:N`.
+    pub place: String,
+    /// The bytes in use.
+    pub used: Option<u64>,
+    /// The most that can be used.
+    pub limit: Option<u64>,
+    /// Where the limit comes from: `cgroup v1`, `cgroup v2`, `RAM` or the device's name.
+    pub limit_source: Option<String>,
+    /// `used` over `limit`.
+    pub share: Option<f64>,
+    /// The sum of all growth there.
+    pub bytes_per_iteration: u64,
+    /// The iterations until it is full, if it grows.
+    pub iterations_left: Option<u64>,
+    /// The same in seconds, at the recent pace.
+    pub seconds_left: Option<f64>,
+}
+
+/// What one step does to one kind of memory.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StepRow {
+    /// The step's name.
+    pub step: String,
+    /// Its checkpoint.
+    pub at: Option<Location>,
+    /// The kind of memory.
+    pub memory: Memory,
+    /// How many times it ran; `None` for another thread.
+    pub runs: Option<u64>,
+    /// The mean bytes that it allocates per iteration.
+    pub allocated: Option<u64>,
+    /// The lasting growth per iteration of what was born in it.
+    pub kept: Option<u64>,
+    /// The most live bytes while it ran.
+    pub peak: Option<u64>,
+}
+
+/// One process's verdict among several.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RankVerdict {
+    /// Its rank, or its process id where no launcher gave one.
+    pub rank: u32,
+    /// Its verdict.
+    pub verdict: Verdict,
+    /// How many iterations it ran.
+    pub iterations: u64,
+}
+
+/// The live bytes of one kind of memory over the run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Curve {
+    /// The kind of memory.
+    pub memory: Memory,
+    /// Pairs of the iterations done and the live bytes then.
+    pub points: Vec<(u64, i64)>,
+}

@@ -1,0 +1,1 @@
+//! Merges the findings of several processes.

@@ -1,0 +1,1 @@
+//! Ask a candle tensor what it keeps alive, and store it safely.

@@ -1,0 +1,1 @@
+//! The allocator, ledger, heap scan and counters of leakfinder.

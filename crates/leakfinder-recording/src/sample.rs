@@ -1,0 +1,204 @@
+//! The measurements of one iteration, or of several merged.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Memory, StepId};
+
+/// The measurements of `count` consecutive iterations.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    /// The first iteration, counted from 0.
+    pub first: u64,
+    /// How many iterations it covers: 1 unless it is merged.
+    pub count: u64,
+    /// Nanoseconds from the start of the loop to the end of the last iteration.
+    pub nanos: u64,
+    /// By account. `None`, or a shorter list, means that the account was not read.
+    pub levels: Vec<Option<Level>>,
+    /// The steps that ran, in the order of their first end.
+    pub visits: Vec<Visit>,
+    /// What happened to each kind of memory while each step ran.
+    pub flows: Vec<Flow>,
+    /// The last finite value of each of the user's fields.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<Option<f64>>,
+    /// The last reading of the process's counters, if they were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gauges: Option<Gauges>,
+}
+
+/// An account's live bytes at the ends of a sample's iterations.
+///
+/// It is written as `[floor, high, last, blocks]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "[i64; 4]", into = "[i64; 4]")]
+pub struct Level {
+    /// The lowest reading.
+    pub floor: i64,
+    /// The highest reading.
+    pub high: i64,
+    /// The last reading.
+    pub last: i64,
+    /// The live blocks at the last reading; 0 for a counter.
+    pub blocks: i64,
+}
+
+/// How often and how long a step ran. It is written as `[step, runs, nanos]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(StepId, u64, u64)", into = "(StepId, u64, u64)")]
+pub struct Visit {
+    /// The step.
+    pub step: StepId,
+    /// How many times it ended.
+    pub runs: u64,
+    /// The time that it took in all.
+    pub nanos: u64,
+}
+
+/// What happened to one kind of memory while one step ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flow {
+    /// The step.
+    pub step: StepId,
+    /// The kind of memory.
+    pub memory: Memory,
+    /// The raw change: bytes allocated less bytes freed, whenever those were born.
+    pub delta: i64,
+    /// The bytes allocated, where a ledger counts them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocated: Option<u64>,
+    /// The most live bytes at any moment of the step, where a ledger counts them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak: Option<i64>,
+}
+
+/// Counters that give context to a verdict but decide none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gauges {
+    /// Resident anonymous memory.
+    pub anonymous: Option<u64>,
+    /// Resident shared memory.
+    pub shared: Option<u64>,
+    /// Resident pages of files.
+    pub file: Option<u64>,
+    /// Freed memory that `malloc` has not given back to the system.
+    pub malloc_free: Option<u64>,
+    /// The finder's own memory, where the allocator counts it.
+    pub own: Option<u64>,
+    /// The CUDA memory pools.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<Pool>,
+}
+
+/// The counters of one device's memory pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pool {
+    /// The device's ordinal.
+    pub device: u16,
+    /// The bytes that this process has in use.
+    pub used: u64,
+    /// The bytes that the pool has taken from the device.
+    pub reserved: u64,
+}
+
+impl Sample {
+    /// One past the last iteration.
+    pub fn end(&self) -> u64 {
+        self.first.saturating_add(self.count)
+    }
+
+    /// The level of an account, if it was read.
+    pub fn level(&self, account: usize) -> Option<Level> {
+        self.levels.get(account).copied().flatten()
+    }
+
+    /// Adds a run of a step to those already counted.
+    pub fn add_visit(&mut self, visit: Visit) {
+        match self.visits.iter_mut().find(|seen| seen.step == visit.step) {
+            Some(seen) => {
+                seen.runs = seen.runs.saturating_add(visit.runs);
+                seen.nanos = seen.nanos.saturating_add(visit.nanos);
+            }
+            None => self.visits.push(visit),
+        }
+    }
+
+    /// Adds a flow to the one of the same step and memory.
+    pub fn add_flow(&mut self, flow: Flow) {
+        let same = |seen: &&mut Flow| seen.step == flow.step && seen.memory == flow.memory;
+        match self.flows.iter_mut().find(same) {
+            Some(seen) => {
+                seen.delta = seen.delta.saturating_add(flow.delta);
+                seen.allocated = combine(seen.allocated, flow.allocated, u64::saturating_add);
+                seen.peak = seen.peak.max(flow.peak);
+            }
+            None => self.flows.push(flow),
+        }
+    }
+
+    /// Takes in the sample that follows. This is associative, so the order of thinning is free.
+    pub(crate) fn absorb(&mut self, later: Sample) {
+        self.count = later.end().saturating_sub(self.first);
+        self.nanos = later.nanos;
+        combine_all(&mut self.levels, later.levels, |old, new| Level {
+            floor: old.floor.min(new.floor),
+            high: old.high.max(new.high),
+            ..new
+        });
+        combine_all(&mut self.fields, later.fields, |_, new| new);
+        for visit in later.visits {
+            self.add_visit(visit);
+        }
+        for flow in later.flows {
+            self.add_flow(flow);
+        }
+        if later.gauges.is_some() {
+            self.gauges = later.gauges;
+        }
+    }
+}
+
+fn combine<T>(old: Option<T>, new: Option<T>, both: impl Fn(T, T) -> T) -> Option<T> {
+    match (old, new) {
+        (Some(old), Some(new)) => Some(both(old, new)),
+        (old, new) => old.or(new),
+    }
+}
+
+fn combine_all<T: Copy>(old: &mut Vec<Option<T>>, new: Vec<Option<T>>, both: impl Fn(T, T) -> T) {
+    old.resize(old.len().max(new.len()), None);
+    for (old, new) in old.iter_mut().zip(new) {
+        *old = combine(*old, new, &both);
+    }
+}
+
+impl Level {
+    /// A single reading.
+    pub fn new(bytes: i64, blocks: i64) -> Self {
+        Self::from([bytes, bytes, bytes, blocks])
+    }
+}
+
+impl From<[i64; 4]> for Level {
+    fn from([floor, high, last, blocks]: [i64; 4]) -> Self {
+        Self { floor, high, last, blocks }
+    }
+}
+
+impl From<Level> for [i64; 4] {
+    fn from(level: Level) -> Self {
+        [level.floor, level.high, level.last, level.blocks]
+    }
+}
+
+impl From<(StepId, u64, u64)> for Visit {
+    fn from((step, runs, nanos): (StepId, u64, u64)) -> Self {
+        Self { step, runs, nanos }
+    }
+}
+
+impl From<Visit> for (StepId, u64, u64) {
+    fn from(visit: Visit) -> Self {
+        (visit.step, visit.runs, visit.nanos)
+    }
+}

@@ -1,0 +1,1 @@
+//! Terminal, JSON, HTML and Perfetto output for leakfinder.

@@ -1,0 +1,1 @@
+//! Finds the line that makes a training loop run out of memory.
