@@ -1,1 +1,24 @@
 //! Terminal, JSON, HTML and Perfetto output for leakfinder.
+//!
+//! Every renderer is a pure function of its argument: none opens a file or knows how the findings
+//! were reached. A recording may come from anywhere, so no value makes a renderer panic, and names,
+//! paths and source always come out as text.
+//!
+//! ```
+//! use leakfinder_analysis::{Findings, Verdict};
+//! use leakfinder_report::{Colour, terminal};
+//!
+//! let findings = Findings { verdict: Verdict::NoLeak, iterations: 400, ..Findings::default() };
+//! assert!(terminal(&findings, Colour::Plain).starts_with("no leak"));
+//! ```
+
+mod content;
+mod json;
+mod terminal;
+mod text;
+mod units;
+
+pub use content::headline;
+pub use json::json;
+pub use terminal::{Colour, census, terminal};
+pub use text::printable;

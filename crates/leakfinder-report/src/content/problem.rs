@@ -1,0 +1,216 @@
+//! One keeper, with all the kinds of memory that it holds.
+
+use std::collections::BTreeSet;
+
+use leakfinder_analysis::{AllocationSite, Checkpoint, Confidence, Findings, Leak};
+use leakfinder_recording::{Frame, Location};
+
+use super::excerpt::{Excerpt, Excerpts};
+use super::{file_and_line, name_at, place_of, status};
+use crate::text::{printable, quoted};
+use crate::units::{bytes, count, percent, ranges};
+
+/// Further problems are only listed.
+const MAX_PROBLEMS: usize = 8;
+const MAX_SITES: usize = 3;
+const MAX_CALLS: usize = 8;
+/// Lines that allocate a smaller share than this are not worth the reader's time.
+const MIN_SHARE: f64 = 0.1;
+
+pub(crate) struct Problem<'a> {
+    pub(crate) title: String,
+    /// The line to change, when no excerpt shows it.
+    pub(crate) origin: Option<&'a Location>,
+    pub(crate) excerpts: Vec<Excerpt>,
+    /// Labelled sentences, the fix first.
+    pub(crate) facts: Vec<(&'static str, String)>,
+}
+
+impl<'a> Problem<'a> {
+    /// The largest problems, and the leaks that belong to none of those.
+    pub(crate) fn largest(findings: &'a Findings) -> (Vec<Self>, Vec<&'a Leak>) {
+        let mut groups: Vec<(&Leak, Vec<&Leak>)> = Vec::new();
+        let mut rest = Vec::new();
+        for leak in &findings.leaks {
+            let has_room = groups.len() < MAX_PROBLEMS;
+            match groups.iter_mut().find(|(main, _)| main.problem == leak.problem) {
+                Some((_, group)) => group.push(leak),
+                None if has_room => groups.push((leak, vec![leak])),
+                None => rest.push(leak),
+            }
+        }
+        // A projection sums all growth in its place, so it is told once.
+        let mut projected = BTreeSet::new();
+        let problems = groups.iter().map(|(main, group)| {
+            let mut problem = Self::new(main, group, findings);
+            let usage = group.iter().filter_map(|leak| status::usage_of(findings, leak.memory));
+            let untold = usage.filter(|usage| projected.insert(&usage.place));
+            problem.facts.extend(untold.filter_map(status::fullness).map(|text| ("limit", text)));
+            problem
+        });
+        (problems.collect(), rest)
+    }
+
+    fn new(main: &'a Leak, group: &[&Leak], findings: &'a Findings) -> Self {
+        let mut excerpts = Excerpts::new(&findings.sources);
+        let at = main.kept_at.as_ref();
+        let cause_shown = at.is_some_and(|at| excerpts.mark(at, cause(main), true));
+        let mut unshown_sites = Vec::new();
+        let sites = main.allocation_sites.iter().filter(|site| site.share >= MIN_SHARE);
+        for site in sites.take(MAX_SITES) {
+            let (share, step) = (percent(site.share), quoted(&site.step));
+            let label = format!("{share} of it is allocated here, in {step}");
+            if !site.frame.at.as_ref().is_some_and(|at| excerpts.mark(at, label, false)) {
+                unshown_sites.push(site);
+            }
+        }
+        let excerpts = excerpts.finish();
+        let sites_shown = excerpts
+            .iter()
+            .flat_map(|e| &e.lines)
+            .flat_map(|line| &line.marks)
+            .any(|mark| !mark.primary);
+
+        let facts = [
+            ("cause", (!cause_shown).then(|| cause(main))),
+            ("help", Some(main.fix.clone())),
+            ("kind", Some(kind(main))),
+            ("only", main.when.clone()),
+            ("step", checkpoints(main)),
+            ("calls", call_path(&main.call_path, at.is_some())),
+            ("allocated", allocation(main, &unshown_sites, sites_shown)),
+            ("confidence", Some(confidence(main))),
+            ("so far", Some(total(main, group))),
+        ];
+        let facts = facts.into_iter().filter_map(|(label, text)| Some((label, text?)));
+        Self {
+            title: format!("{}{}{}", growth(group), step(main), between(main)),
+            origin: at.filter(|_| !cause_shown),
+            excerpts,
+            facts: facts.filter(|(_, text)| !text.is_empty()).collect(),
+        }
+    }
+}
+
+/// A leak in one line: its memory, rate, step and line.
+///
+/// ```
+/// use leakfinder_analysis::{Confidence, Leak};
+/// use leakfinder_recording::Memory;
+///
+/// let mut leak = Leak::new(Memory::Heap, 43_242);
+/// (leak.step, leak.confidence) = (Some("log".into()), Confidence::High);
+/// let line = leakfinder_report::headline(&leak);
+/// assert_eq!(line, "heap grows by 42.2 KiB per iteration, in step `log`");
+/// ```
+pub fn headline(leak: &Leak) -> String {
+    let verb = if leak.reserved { "reserved" } else { "kept" };
+    let line = leak.kept_at.as_ref().map(|at| format!(", {verb} at {}", file_and_line(at)));
+    printable(&format!("{}{}{}", growth(&[leak]), step(leak), line.unwrap_or_default())).into()
+}
+
+fn growth(group: &[&Leak]) -> String {
+    let rates = group.iter().enumerate().map(|(index, leak)| {
+        let verb = if index == 0 { "grows by" } else { "by" };
+        format!("{} {verb} {}", leak.memory, bytes(leak.bytes_per_iteration))
+    });
+    let ranks = match group.first().map(|leak| (leak.ranks.as_slice(), leak.rank)) {
+        Some((ranks @ [_, _, ..], _)) => format!(" on ranks {}", ranges(ranks)),
+        Some((_, Some(rank))) => format!(" on rank {rank}"),
+        _ => String::new(),
+    };
+    format!("{} per iteration{ranks}", rates.collect::<Vec<_>>().join(" and "))
+}
+
+fn step(leak: &Leak) -> String {
+    match (&leak.step, leak.confidence) {
+        (Some(step), Confidence::Low) => format!(", allocated in step {}", quoted(step)),
+        (Some(step), _) => format!(", in step {}", quoted(step)),
+        (None, _) => String::new(),
+    }
+}
+
+fn between(leak: &Leak) -> String {
+    let Some((after, before)) = leak.after.as_ref().zip(leak.before.as_ref()) else {
+        return String::new();
+    };
+    let phrase = format!(" (between {} and {})", quoted(&after.name), quoted(&before.name));
+    // Steps that are named by their source text would bury the rest of the title.
+    if phrase.len() <= 48 { phrase } else { String::new() }
+}
+
+fn cause(leak: &Leak) -> String {
+    match (leak.reserved, leak.cause.is_empty()) {
+        (true, true) => "reserved here".to_owned(),
+        (true, false) if !leak.cause.contains("reserved") => {
+            format!("reserved here: {}", leak.cause)
+        }
+        _ => leak.cause.clone(),
+    }
+}
+
+fn kind(leak: &Leak) -> String {
+    match leak.view {
+        Some(view) => {
+            let (elements, storage) = (count(view.elements), bytes(view.storage_bytes));
+            format!("{}; a view of {elements} elements pins a storage of {storage}", leak.kind)
+        }
+        None => leak.kind.to_string(),
+    }
+}
+
+fn checkpoints(leak: &Leak) -> Option<String> {
+    let named = |checkpoint: &Checkpoint| name_at(&checkpoint.name, checkpoint.at.as_ref());
+    match (leak.after.as_ref().map(named), leak.before.as_ref().map(named)) {
+        (Some(after), Some(before)) => Some(format!("between {after} and {before}")),
+        (Some(after), None) => Some(format!("after {after}")),
+        (None, before) => before.map(|before| format!("up to {before}")),
+    }
+}
+
+/// The calls from the loop to the keeper, unless the keeper's line is all there is to say.
+fn call_path(path: &[Frame], line_known: bool) -> Option<String> {
+    let call = |frame: &Frame| match &frame.function {
+        Some(function) => Some(name_at(function, frame.at.as_ref())),
+        None => place_of(frame),
+    };
+    let mut calls: Vec<_> = path.iter().filter_map(call).take(MAX_CALLS + 1).collect();
+    if let Some(outermost) = calls.get_mut(MAX_CALLS) {
+        *outermost = "…".to_owned();
+    }
+    calls.reverse();
+    (calls.len() > usize::from(line_known)).then(|| calls.join(" -> "))
+}
+
+/// Where the memory is allocated, as far as the excerpts do not show it.
+fn allocation(leak: &Leak, unshown: &[&AllocationSite], some_shown: bool) -> Option<String> {
+    let site = |site: &&AllocationSite| {
+        let place = place_of(&site.frame)?;
+        Some(format!("{} at {place}, in {}", percent(site.share), quoted(&site.step)))
+    };
+    let sites: Vec<_> = unshown.iter().filter_map(site).collect();
+    if !sites.is_empty() {
+        return Some(sites.join("; "));
+    }
+    let steps: Vec<_> = leak.allocated_in.iter().take(MAX_SITES).map(|s| quoted(s)).collect();
+    (!some_shown && !steps.is_empty()).then(|| format!("in {}", steps.join(", ")))
+}
+
+fn confidence(leak: &Leak) -> String {
+    let level = match leak.confidence {
+        Confidence::High => "high",
+        Confidence::Medium => "medium",
+        Confidence::Low => "low",
+    };
+    match leak.evidence.as_str() {
+        "" => level.to_owned(),
+        evidence => format!("{level}; {evidence}"),
+    }
+}
+
+fn total(main: &Leak, group: &[&Leak]) -> String {
+    let amounts =
+        group.iter().map(|leak| format!("{} of {}", bytes(leak.total_bytes), leak.memory));
+    let amounts = amounts.collect::<Vec<_>>().join(" and ");
+    format!("{amounts} memory, since iteration {}", count(main.onset))
+}

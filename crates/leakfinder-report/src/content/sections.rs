@@ -1,0 +1,219 @@
+//! The evidence that follows the findings: sentences and tables under a heading.
+
+use leakfinder_analysis::{
+    BisectionFinding, Findings, Leak, OutOfMemoryFinding, RankVerdict, StepRow, TreeFit, Verdict,
+};
+use leakfinder_recording::{Bytes, Census, CensusLine, StepBytes, Trial, TrialOutcome};
+
+use super::Align::{Left, Right};
+use super::{Table, file_and_line, name_at, place_of, status};
+use crate::text::{quoted, shortened};
+use crate::units::{UNKNOWN, bytes, count, counted, ranges, statistic};
+
+pub(crate) struct Section {
+    pub(crate) title: String,
+    pub(crate) sentences: Vec<String>,
+    pub(crate) tables: Vec<Table>,
+}
+
+impl Section {
+    /// `None` if there is nothing to put under the title.
+    fn new(
+        title: impl Into<String>,
+        sentences: impl IntoIterator<Item = String>,
+        tables: impl IntoIterator<Item = Table>,
+    ) -> Option<Self> {
+        let sentences: Vec<_> = sentences.into_iter().filter(|text| !text.is_empty()).collect();
+        let tables: Vec<_> = tables.into_iter().filter(|table| !table.rows.is_empty()).collect();
+        let has_content = !sentences.is_empty() || !tables.is_empty();
+        has_content.then(|| Self { title: title.into(), sentences, tables })
+    }
+}
+
+fn cell(text: Option<String>) -> String {
+    text.unwrap_or_else(|| UNKNOWN.to_owned())
+}
+
+pub(crate) fn smaller_leaks(leaks: &[&Leak]) -> Option<Section> {
+    Section::new("Smaller leaks", [], [growth_table(leaks)])
+}
+
+pub(crate) fn minor(findings: &Findings) -> Option<Section> {
+    let minor: Vec<_> = findings.minor.iter().collect();
+    Section::new("Minor growth, under the tolerance", [], [growth_table(&minor)])
+}
+
+fn growth_table(leaks: &[&Leak]) -> Table {
+    let columns = [
+        ("memory", Left),
+        ("per iteration", Right),
+        ("step", Left),
+        ("kept at", Left),
+        ("kind", Left),
+    ];
+    let row = |leak: &&Leak| {
+        let function = || leak.call_path.first().and_then(place_of);
+        [
+            leak.memory.to_string(),
+            bytes(leak.bytes_per_iteration),
+            cell(leak.step.as_deref().map(shortened)),
+            cell(leak.kept_at.as_ref().map(file_and_line).or_else(function)),
+            leak.kind.to_string(),
+        ]
+    };
+    Table::new(columns, leaks, |leak| leak.bytes_per_iteration, row)
+}
+
+pub(crate) fn trees(findings: &Findings) -> Option<Section> {
+    let position = findings.tree.as_ref().and_then(|tree| tree.step.as_deref());
+    let title = format!("Likely position: {}", position.map_or("unknown".into(), quoted));
+    let fits = [("regression tree", &findings.tree), ("classic model", &findings.classic)];
+    let sentences = fits.into_iter().filter_map(|(name, fit)| Some(rule(name, fit.as_ref()?)));
+    Section::new(title, sentences, [])
+}
+
+fn rule(name: &str, fit: &TreeFit) -> String {
+    let scores = [("MSE", fit.mse), ("R²", fit.r2)].into_iter();
+    let scores = scores.filter_map(|(name, score)| Some(format!("{name} {}", statistic(score?))));
+    match scores.collect::<Vec<_>>().join(", ").as_str() {
+        "" => format!("{name}: {}", fit.rule),
+        scores => format!("{name}: {} (held-out {scores})", fit.rule),
+    }
+}
+
+pub(crate) fn steps(findings: &Findings) -> Option<Section> {
+    let blamed = |row: &StepRow| {
+        let blames =
+            |leak: &Leak| leak.memory == row.memory && leak.step.as_ref() == Some(&row.step);
+        findings.leaks.iter().any(blames)
+    };
+    let columns = [
+        ("step", Left),
+        ("memory", Left),
+        ("allocated", Right),
+        ("kept", Right),
+        ("peak", Right),
+        ("ends at", Left),
+        ("", Left),
+    ];
+    let row = |row: &StepRow| {
+        [
+            shortened(&row.step),
+            row.memory.to_string(),
+            cell(row.allocated.map(bytes)),
+            cell(row.kept.map(bytes)),
+            cell(row.peak.map(bytes)),
+            cell(row.at.as_ref().map(file_and_line)),
+            if blamed(row) { "<- leak" } else { "" }.to_owned(),
+        ]
+    };
+    let weight = |row: &StepRow| (blamed(row), row.kept.unwrap_or(0), row.allocated);
+    let table = Table::new(columns, &findings.steps, weight, row);
+    Section::new("Steps, per iteration (kept: allocated there and still live)", [], [table])
+}
+
+pub(crate) fn bisection(findings: &Findings) -> Option<Section> {
+    let search = findings.bisection.as_ref()?;
+    let trials = counted(search.trials.len() as u64, "trial");
+    let title = format!("Bisection: {trials}, {}", counted(search.cut_points as u64, "cut point"));
+    let columns = [
+        ("cut after", Left),
+        ("line", Left),
+        ("iterations", Right),
+        ("growth each", Right),
+        ("outcome", Left),
+    ];
+    let row = |trial: &Trial| {
+        [
+            shortened(&trial.cut.step),
+            cell(trial.cut.at.as_ref().map(file_and_line)),
+            count(trial.iterations),
+            cell(trial.bytes_per_iteration.map(|rate| Bytes(rate).to_string())),
+            outcome(trial.outcome).to_owned(),
+        ]
+    };
+    let sentences = [Some(search.summary.clone()), comparison(search, findings.leaks.first())];
+    Section::new(
+        title,
+        sentences.into_iter().flatten(),
+        [Table::new(columns, &search.trials, |_| (), row)],
+    )
+}
+
+fn comparison(search: &BisectionFinding, passive: Option<&Leak>) -> Option<String> {
+    let by_cuts = name_at(search.step.as_ref()?, search.at.as_ref());
+    let passive = passive?;
+    let by_watching = name_at(passive.step.as_ref()?, passive.kept_at.as_ref());
+    let relation = if search.agrees? { "they agree" } else { "they DISAGREE" };
+    Some(format!("by cutting: {by_cuts}; by watching: {by_watching}; {relation}"))
+}
+
+fn outcome(outcome: TrialOutcome) -> &'static str {
+    match outcome {
+        TrialOutcome::Flat => "flat",
+        TrialOutcome::Leaks => "leaks",
+        TrialOutcome::CutOnlyGrowth => "grows only because the cut skips clean-up",
+        TrialOutcome::DoesNotCut => "does not end the iteration",
+        _ => "unknown",
+    }
+}
+
+pub(crate) fn out_of_memory(findings: &Findings) -> Option<Section> {
+    let OutOfMemoryFinding { failure, explanation, .. } = findings.out_of_memory.as_ref()?;
+    let title = format!("Out of memory on {}", failure.memory);
+    let mut request = format!(
+        "a request for {} failed in step {} of iteration {}",
+        bytes(failure.requested),
+        quoted(&failure.step),
+        count(failure.iteration)
+    );
+    request.extend(failure.frame.as_ref().and_then(place_of).map(|place| format!(", at {place}")));
+    if failure.failures > 1 {
+        request += &format!(" (the last of {} failures)", count(failure.failures));
+    }
+    let tables = [live_by_step("live, born in step", &failure.live), live_by_line(&failure.lines)];
+    Section::new(title, [request, explanation.clone()], tables)
+}
+
+pub(crate) fn census(census: &Census) -> Option<Section> {
+    let title = format!("Census of live tensors at iteration {}", count(census.iteration));
+    let tables =
+        [live_by_line(&census.lines), live_by_step("other memory, by step", &census.older)];
+    let sentence = census.lines.is_empty().then(|| "no live tensor has a known line".to_owned());
+    Section::new(title, sentence, tables)
+}
+
+fn live_by_line(lines: &[CensusLine]) -> Table {
+    let columns =
+        [("line", Left), ("op", Left), ("memory", Left), ("storages", Right), ("bytes", Right)];
+    let row = |line: &CensusLine| {
+        [
+            cell(line.frame.as_ref().and_then(place_of)),
+            cell(line.op.as_deref().map(shortened)),
+            line.memory.to_string(),
+            count(line.count),
+            bytes(line.bytes),
+        ]
+    };
+    Table::new(columns, lines, |line| line.bytes, row)
+}
+
+fn live_by_step(heading: &'static str, steps: &[StepBytes]) -> Table {
+    let row =
+        |live: &StepBytes| [shortened(&live.step), live.memory.to_string(), bytes(live.bytes)];
+    Table::new([(heading, Left), ("memory", Left), ("bytes", Right)], steps, |live| live.bytes, row)
+}
+
+pub(crate) fn ranks(findings: &Findings) -> Option<Section> {
+    let sentences = [Verdict::Leak, Verdict::Inconclusive, Verdict::NoLeak].map(|verdict| {
+        let alike = || findings.ranks.iter().filter(|rank| rank.verdict == verdict);
+        let iterations = |rank: &RankVerdict| rank.iterations;
+        let (fewest, most) = (alike().map(iterations).min()?, alike().map(iterations).max()?);
+        let from = if fewest < most { format!("{} to ", count(fewest)) } else { String::new() };
+        let ranks: Vec<_> = alike().map(|rank| rank.rank).collect();
+        let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+        let (verdict, most) = (status::verdict(verdict), counted(most, "iteration"));
+        Some(format!("{verdict}: {noun} {} ({from}{most})", ranges(&ranks)))
+    });
+    Section::new("Ranks", sentences.into_iter().flatten(), [])
+}

@@ -1,0 +1,69 @@
+//! The run as a whole: its verdict, its length, and how full memory is.
+
+use leakfinder_analysis::{Findings, Usage, Verdict};
+use leakfinder_recording::Memory;
+
+use crate::text::{quoted, shortened};
+use crate::units::{bytes, counted, duration, percent, roughly};
+
+pub(crate) fn verdict(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Leak => "leak",
+        Verdict::NoLeak => "no leak",
+        Verdict::Inconclusive => "inconclusive",
+    }
+}
+
+/// What was watched: "400 iterations of `train`, 2.1 s".
+pub(crate) fn run(findings: &Findings) -> String {
+    let mut run = counted(findings.iterations, "iteration");
+    if !findings.program.is_empty() {
+        run += &format!(" of {}", quoted(&findings.program));
+    }
+    if let Some(seconds) = findings.seconds {
+        run += &format!(", {}", duration(seconds));
+    }
+    if !findings.ended {
+        run += " (unfinished)";
+    }
+    run
+}
+
+/// The host or the device that `memory` fills.
+pub(crate) fn usage_of(findings: &Findings, memory: Memory) -> Option<&Usage> {
+    let place = if memory.is_host() { "host".to_owned() } else { memory.to_string() };
+    findings.usage.iter().find(|usage| usage.place == place)
+}
+
+/// How full a place is, and when it runs out.
+pub(crate) fn fullness(usage: &Usage) -> Option<String> {
+    let mut text = format!("{} uses {}", shortened(&usage.place), bytes(usage.used?));
+    if let Some(limit) = usage.limit {
+        text += &format!(" of {}", bytes(limit));
+        let details = [usage.share.map(percent), usage.limit_source.as_deref().map(shortened)];
+        let details: Vec<_> = details.into_iter().flatten().collect();
+        if !details.is_empty() {
+            text += &format!(" ({})", details.join(", "));
+        }
+    }
+    match usage.iterations_left {
+        Some(0) => text += "; full now",
+        Some(left) => {
+            text += &format!("; full in about {}", counted(roughly(left), "iteration"));
+            text.extend(usage.seconds_left.map(|seconds| format!(" ({})", duration(seconds))));
+        }
+        None => {}
+    }
+    Some(text)
+}
+
+/// What a run without a leak has to say of memory: how full it is, and where it peaks.
+pub(crate) fn facts(findings: &Findings) -> Vec<(&'static str, String)> {
+    let reason = findings.reason.iter().map(|reason| ("reason", reason.clone()));
+    let usage = findings.usage.iter().filter_map(fullness).map(|text| ("limit", text));
+    let peaks = findings.steps.iter().filter_map(|row| Some((row.peak?, row)));
+    let peak = peaks.max_by_key(|&(peak, _)| peak).map(|(peak, row)| {
+        ("peak", format!("{} of {} memory, in step {}", bytes(peak), row.memory, quoted(&row.step)))
+    });
+    reason.chain(usage).chain(peak).collect()
+}

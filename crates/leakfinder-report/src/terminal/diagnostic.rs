@@ -1,0 +1,61 @@
+//! A problem, drawn as a compiler draws an error.
+
+use annotate_snippets::{Annotation, AnnotationKind, Level, Origin, Renderer, Snippet};
+
+use super::Colour;
+use crate::content::{Excerpt, ExcerptLine, Problem};
+use crate::text::{printable, shortened};
+
+/// Lines further apart than this get a snippet each, since a snippet must spell out the gap.
+const MAX_GAP: u32 = 1000;
+/// Wider than any excerpt, which is already cut to length.
+const UNLIMITED_WIDTH: usize = 1 << 16;
+
+pub(super) fn diagnostic(problem: &Problem<'_>, colour: Colour) -> String {
+    let origin = problem.origin.map(|at| {
+        let origin = Origin::path(printable(&shortened(&at.file)).into_owned());
+        let origin = origin.line(at.line as usize);
+        at.column.into_iter().fold(origin, |origin, column| origin.char_column(column as usize))
+    });
+    let facts = problem
+        .facts
+        .iter()
+        .map(|(label, text)| Level::NOTE.with_name(*label).message(printable(text)));
+    let title = Level::ERROR.with_name("leak").primary_title(printable(&problem.title));
+    let group =
+        title.elements(origin).elements(problem.excerpts.iter().flat_map(snippets)).elements(facts);
+    let renderer = match colour {
+        Colour::Plain => Renderer::plain(),
+        Colour::Ansi => Renderer::styled(),
+    };
+    renderer.term_width(UNLIMITED_WIDTH).render(&[group]) + "\n"
+}
+
+fn snippets(excerpt: &Excerpt) -> Vec<Snippet<'_, Annotation<'_>>> {
+    let near =
+        |earlier: &ExcerptLine, later: &ExcerptLine| later.number - earlier.number <= MAX_GAP;
+    let mut runs: Vec<_> = excerpt.lines.chunk_by(near).collect();
+    // The first snippet gives the `-->` line, which must be the line to change.
+    runs.sort_by_key(|run| !run.iter().flat_map(|line| &line.marks).any(|mark| mark.primary));
+    runs.into_iter().map(|run| snippet(run).path(printable(&excerpt.file))).collect()
+}
+
+fn snippet(lines: &[ExcerptLine]) -> Snippet<'_, Annotation<'_>> {
+    let first = lines.first().map_or(1, |line| line.number);
+    let (mut source, mut annotations, mut reached) = (String::new(), Vec::new(), first);
+    for line in lines {
+        // A gap of one line is printed, not folded, and must not pass for an empty line.
+        source += &match line.number - reached {
+            2 => "\n...\n".to_owned(),
+            gap => "\n".repeat(gap as usize),
+        };
+        annotations.extend(line.marks.iter().map(|mark| {
+            let kind = if mark.primary { AnnotationKind::Primary } else { AnnotationKind::Context };
+            let span = source.len() + mark.span.start..source.len() + mark.span.end;
+            kind.span(span).label(printable(&mark.label))
+        }));
+        source += &line.text;
+        reached = line.number;
+    }
+    Snippet::source(source).line_start(first as usize).annotations(annotations)
+}
