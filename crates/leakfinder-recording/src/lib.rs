@@ -5,6 +5,7 @@
 
 mod bisection;
 mod evidence;
+pub mod file;
 pub mod heap;
 mod memory;
 mod recording;

@@ -1,0 +1,71 @@
+//! The JSON of each line.
+
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::{Account, Ending, Evidence, Run, Sample, Step};
+
+/// The first line. `R` lets a reader learn the version before it trusts the rest.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Header<R = Run> {
+    pub(super) format: String,
+    pub(super) version: u64,
+    pub(super) run: R,
+}
+
+/// Any later line.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Line {
+    Step(Step),
+    Account(Account),
+    Field(String),
+    /// All but the ending, which follows the last sample so that a truncated file lacks it.
+    Evidence(Box<Evidence>),
+    Sample(Sample),
+    Ending(Ending),
+    /// Closes each write. It only repeats what is known, so a cut-off last line loses nothing.
+    Progress {
+        iterations: u64,
+    },
+}
+
+/// A [`Line`] as it is read. Unlike an enum, a struct lets unknown keys stand beside its own.
+#[derive(Deserialize)]
+pub(super) struct Keys {
+    step: Option<Step>,
+    account: Option<Account>,
+    field: Option<String>,
+    evidence: Option<Box<Evidence>>,
+    sample: Option<Sample>,
+    ending: Option<Ending>,
+    progress: Option<Progress>,
+    format: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+struct Progress {
+    iterations: u64,
+}
+
+impl TryFrom<Keys> for Line {
+    type Error = &'static str;
+
+    fn try_from(keys: Keys) -> Result<Self, Self::Error> {
+        if keys.format.is_some() {
+            return Err("a second recording begins here; keep each in a file of its own");
+        }
+        let mut lines = (keys.sample.map(Self::Sample).into_iter())
+            .chain(keys.step.map(Self::Step))
+            .chain(keys.account.map(Self::Account))
+            .chain(keys.field.map(Self::Field))
+            .chain(keys.evidence.map(Self::Evidence))
+            .chain(keys.ending.map(Self::Ending))
+            .chain(keys.progress.map(|Progress { iterations }| Self::Progress { iterations }));
+        match (lines.next(), lines.next()) {
+            (Some(line), None) => Ok(line),
+            _ => Err("expected exactly one of the keys `step`, `account`, `field`, `evidence`, \
+                      `sample`, `ending` and `progress`"),
+        }
+    }
+}

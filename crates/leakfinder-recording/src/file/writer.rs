@@ -1,0 +1,194 @@
+//! Keeps a file up to date with a live recording.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::mem;
+use std::path::{Path, PathBuf};
+
+use super::line::{Header, Line};
+use super::sink::Sink;
+use super::{FORMAT, MIB, VERSION, naming};
+use crate::{Evidence, Recording, Run};
+
+/// A file smaller than this is only ever appended to.
+const SMALL_BYTES: u64 = 4 * MIB;
+/// The most that is appended to a thinned copy before the next one is made.
+const MAX_APPENDED_BYTES: u64 = 16 * MIB;
+
+/// Keeps a file up to date with a live recording.
+///
+/// The work is split so that the recording need not stay locked during I/O: [`stage`](Self::stage)
+/// only copies what is new, and [`flush`](Self::flush) writes it.
+#[derive(Debug)]
+pub struct Writer {
+    path: PathBuf,
+    header: Vec<u8>,
+    sink: Sink,
+    /// The file's length when it was last written anew.
+    thinned_length: u64,
+    staged: Vec<Line>,
+    /// Whether `staged` starts from the beginning of the run, and so replaces the file.
+    replacing: bool,
+    covered: Covered,
+}
+
+/// How much of the recording is in the file or staged.
+#[derive(Debug, Default)]
+struct Covered {
+    steps: usize,
+    accounts: usize,
+    fields: usize,
+    iterations: u64,
+    evidence: Evidence,
+}
+
+impl Writer {
+    /// Makes a new file at `path`, or in it if it is a folder.
+    ///
+    /// A path that does not exist is a folder if it ends in a slash or has no extension. A rank
+    /// is added to the file's name, and so is a number if another recording has that name.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be made, or `path` is a device or a pipe.
+    pub fn create(path: &Path, run: &Run) -> io::Result<Self> {
+        let mut header =
+            serde_json::to_vec(&Header { format: FORMAT.into(), version: VERSION, run })?;
+        header.push(b'\n');
+        for path in naming::candidates(path, run)? {
+            if let Some(sink) = claim(&path, &header)? {
+                return Ok(Self {
+                    path,
+                    header,
+                    sink,
+                    thinned_length: 0,
+                    staged: Vec::new(),
+                    replacing: false,
+                    covered: Covered::default(),
+                });
+            }
+        }
+        Err(io::ErrorKind::AlreadyExists.into())
+    }
+
+    /// The file, as an absolute path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Copies what the file lacks, which is never more than the recording itself. It does no I/O.
+    pub fn stage(&mut self, recording: &Recording) {
+        let Recording { run: _, steps, accounts, fields, samples, evidence } = recording;
+        let just_ended = evidence.ending != self.covered.evidence.ending;
+        if self.has_grown_large(just_ended) {
+            self.start_over();
+        }
+        let Self { staged, covered, .. } = self;
+        let already_staged = staged.len();
+
+        staged.extend(newer(steps, &mut covered.steps).map(Line::Step));
+        staged.extend(newer(accounts, &mut covered.accounts).map(Line::Account));
+        staged.extend(newer(fields, &mut covered.fields).map(Line::Field));
+
+        let mut ending = None;
+        if *evidence != covered.evidence {
+            covered.evidence.clone_from(evidence);
+            let mut evidence = Box::new(evidence.clone());
+            ending = evidence.ending.take();
+            staged.push(Line::Evidence(evidence));
+        }
+
+        // The first of these may have merged some that are written, and then supersedes them.
+        let known = samples.partition_point(|sample| sample.end() <= covered.iterations);
+        staged.extend(samples[known..].iter().cloned().map(Line::Sample));
+        covered.iterations = recording.sampled_iterations();
+
+        staged.extend(ending.map(Line::Ending));
+        if staged.len() > already_staged {
+            staged.push(Line::Progress { iterations: recording.iterations() });
+        }
+    }
+
+    /// Appends what is staged, or atomically replaces a file that has grown large.
+    ///
+    /// # Errors
+    ///
+    /// If the write fails. The file stays readable, and the next `stage` and `flush` try to
+    /// write it anew.
+    pub fn flush(&mut self) -> io::Result<()> {
+        if self.staged.is_empty() {
+            return Ok(());
+        }
+        let lines = mem::take(&mut self.staged);
+        let replacing = mem::take(&mut self.replacing);
+        let written = if replacing { self.replace(lines) } else { self.sink.append(lines) };
+        written.inspect_err(|_| self.start_over())
+    }
+
+    fn has_grown_large(&self, just_ended: bool) -> bool {
+        // The last copy is the one that gets read and kept, so any gain is worth having there.
+        let allowance = if just_ended { 0 } else { self.thinned_length.min(MAX_APPENDED_BYTES) };
+        self.sink.length() > SMALL_BYTES.max(self.thinned_length + allowance)
+    }
+
+    fn start_over(&mut self) {
+        self.staged.clear();
+        self.covered = Covered::default();
+        self.replacing = true;
+    }
+
+    fn replace(&mut self, lines: Vec<Line>) -> io::Result<()> {
+        if self.was_taken_over() {
+            return Err(io::Error::other("another file has taken its place"));
+        }
+        let draft = naming::draft_of(&self.path, "thinned");
+        // One that a killed run left behind must not block this run.
+        _ = fs::remove_file(&draft);
+        self.sink = publish(File::create_new(&draft)?, &draft, &self.path, &self.header, lines)?;
+        self.thinned_length = self.sink.length();
+        Ok(())
+    }
+
+    /// Whether the file was moved or deleted during the run, and its name used again.
+    fn was_taken_over(&self) -> bool {
+        let mut start = vec![0; self.header.len()];
+        File::open(&self.path)
+            .is_ok_and(|mut file| file.read_exact(&mut start).is_err() || start != self.header)
+    }
+}
+
+fn newer<'a, T: Clone>(table: &'a [T], covered: &mut usize) -> impl Iterator<Item = T> + 'a {
+    table.iter().skip(mem::replace(covered, table.len())).cloned()
+}
+
+/// Takes `path` unless it holds something. The draft is the lock against other finders, and lets
+/// the file appear with its header, so that no reader finds it empty.
+fn claim(path: &Path, header: &[u8]) -> io::Result<Option<Sink>> {
+    let is_taken = || fs::symlink_metadata(path).is_ok_and(|old| !old.is_file() || old.len() > 0);
+    if is_taken() {
+        return Ok(None);
+    }
+    let draft = naming::draft_of(path, "new");
+    match File::create_new(&draft) {
+        Ok(_) if is_taken() => fs::remove_file(&draft).map(|()| None),
+        Ok(file) => publish(file, &draft, path, header, Vec::new()).map(Some),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// Fills `file`, which is open at `draft`, and moves it to `path`.
+fn publish(
+    file: File,
+    draft: &Path,
+    path: &Path,
+    header: &[u8],
+    lines: Vec<Line>,
+) -> io::Result<Sink> {
+    let published = Sink::start(file, header).and_then(|mut sink| {
+        sink.append(lines)?;
+        fs::rename(draft, path)?;
+        Ok(sink)
+    });
+    published.inspect_err(|_| _ = fs::remove_file(draft))
+}
