@@ -10,3 +10,4 @@ pub use findings::{
     AllocationSite, BisectionFinding, Checkpoint, Confidence, Curve, FilledBy, Findings, Leak,
     OutOfMemoryFinding, RankVerdict, StepRow, TreeFit, TreeNode, TreeSplit, Usage, Verdict,
 };
+pub use ranks::merge_ranks;
