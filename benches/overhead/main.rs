@@ -1,0 +1,159 @@
+//! What watching costs: `cargo bench --bench overhead [-- PART…]`.
+//!
+//! With the `cuda` feature, `BENCH_DEVICE=cuda` runs the loops on a GPU.
+
+mod duel;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use duel::{Duel, Length, Plan};
+use leakfinder::{Bytes, checkpoint};
+use support::allocator::{Choice, Chosen};
+use support::worker::{self, Job};
+use support::workload::{Model, is_keeper};
+use support::{Result, judge, median, run_parts, show, time};
+
+#[global_allocator]
+static ALLOCATOR: Chosen = Chosen;
+
+const TINY_TARGET: f64 = 1.10;
+const TARGET: f64 = 1.02;
+
+fn main() -> Result {
+    worker::serve().unwrap_or_else(|| {
+        run_parts(
+            &[
+                ("idle", idle),
+                ("tiny", || clean("batch 32, width 64", Job::bare(Model::TINY), TINY_TARGET)),
+                ("mid", || clean("batch 128, width 512", Job::bare(Model::MID), TARGET)),
+                ("transformer", transformer),
+                ("threads", threads),
+                ("leaking", leaking),
+                ("recording", recording),
+            ],
+            &[
+                ("small-transformer", || {
+                    clean("width 32, 2 layers", Job::bare(Model::SMALL_TRANSFORMER), TARGET)
+                }),
+                ("length", length),
+                ("blocks", || ballast("live blocks", false)),
+                ("fragmented", || ballast("holes", true)),
+                ("allocators", allocators),
+            ],
+        )
+    })
+}
+
+fn idle() -> Result {
+    const CALLS: u32 = 10_000_000;
+    fn nanos_per_call(call: impl Fn()) -> f64 {
+        median((0..15).map(|_| {
+            let start = Instant::now();
+            for index in 0..CALLS {
+                call();
+                black_box(index);
+            }
+            start.elapsed().as_secs_f64() * 1e9 / f64::from(CALLS)
+        }))
+    }
+    let (empty, idle) = (nanos_per_call(|| {}), nanos_per_call(|| checkpoint!("idle")));
+    let figure = format!("empty loop {empty:.2} ns; with it {idle:.2} ns");
+    judge("a checkpoint with no finder", figure, "under 2 ns", idle < 2.0);
+    Ok(())
+}
+
+fn clean(label: &str, bare: Job, target: f64) -> Result {
+    against_bare(label, &bare, Plan::default(), target).map(drop)
+}
+
+fn against_bare(label: &str, bare: &Job, plan: Plan, target: f64) -> Result<Duel> {
+    let duel = Duel::run(bare, &bare.watched(), plan)?;
+    judge(label, &duel, format!("{target:.2}×"), duel.typical_ratio() <= target);
+    if !bare.leaking && duel.outcomes().any(|end| end.verdict.as_deref() == Some("leak")) {
+        show("", "FALSE ALARM: a clean run was called a leak");
+    }
+    Ok(duel)
+}
+
+fn transformer() -> Result {
+    let bare = Job::bare(Model::TRANSFORMER);
+    let duel = against_bare("width 128, 2 layers", &bare, Plan::default(), TARGET)?;
+    if duel.outcomes().all(|outcome| outcome.peak_bytes.is_some()) {
+        let peak =
+            |side: usize| duel.median(|pair| pair.outcomes[side].peak_bytes.unwrap_or(0) as f64);
+        let ratio = peak(1) / peak(0);
+        let figure =
+            format!("baseline {}; watched {}, {ratio:.3}×", Bytes(peak(0)), Bytes(peak(1)));
+        judge("peak resident memory", figure, format!("{TARGET:.2}×"), ratio <= TARGET);
+    }
+    Ok(())
+}
+
+fn threads() -> Result {
+    let plan = Plan { pairs: 3, ..Plan::default() };
+    against_bare("8 threads, tiny MLPs", &Job::bare(Model::TINY_THREADS), plan, TARGET)?;
+    against_bare("8 threads, mid-sized MLPs", &Job::bare(Model::MID_THREADS), plan, TARGET)?;
+    Ok(())
+}
+
+fn leaking() -> Result {
+    const ITERATIONS: u64 = 2_000;
+    let bare = Job { leaking: true, ..Job::bare(Model::TINY) };
+    let search = Plan { pairs: 5, warm_up: 0, length: Length::Iterations(ITERATIONS) };
+    let duel = Duel::run(&bare, &bare.watched(), search)?;
+    let symbols = |pair: &duel::Pair| pair.outcomes[1].symbol_seconds.unwrap_or(0.0);
+    let ratio = duel.median(|pair| (pair.total(1) - symbols(pair)) / pair.total(0));
+    show("tiny MLP, 2,000 iterations", &duel);
+    show("loading symbols, once", time(duel.median(symbols)));
+    judge("in all, without that", format!("{ratio:.3}×"), "1.25×", ratio <= 1.25);
+    show("finish()", time(duel.median(|pair| pair.outcomes[1].finish_seconds)));
+    let right = duel.outcomes().filter(|end| end.kept_at.as_deref().is_some_and(is_keeper)).count();
+    judge("runs that name the line", right, search.pairs, right == search.pairs);
+
+    let afterwards = Plan { warm_up: ITERATIONS, ..search };
+    against_bare("the next 2,000", &bare, afterwards, TINY_TARGET).map(drop)
+}
+
+fn recording() -> Result {
+    let folder = tempfile::tempdir()?;
+    let watched = Job::bare(Model::MID).watched();
+    let recorded = Job { output: Some(folder.path().into()), ..watched.clone() };
+    // The file is written only now and then, so the median turn would not show it.
+    let plan = Plan { pairs: 3, length: Length::Seconds(3.0), ..Plan::default() };
+    let duel = Duel::run(&watched, &recorded, plan)?;
+    judge("mid-sized, against watched", &duel, "1.01× in all", duel.total_ratio() < 1.01);
+    Ok(())
+}
+
+fn length() -> Result {
+    for warm_up in [10_000, 100_000] {
+        let plan = Plan { pairs: 3, warm_up, ..Plan::default() };
+        let label = format!("after {warm_up} iterations");
+        against_bare(&label, &Job::bare(Model::TINY), plan, TINY_TARGET)?;
+    }
+    Ok(())
+}
+
+fn ballast(name: &str, fragmented: bool) -> Result {
+    for live_blocks in [100_000, 1_000_000] {
+        let bare = Job { live_blocks, fragmented, ..Job::bare(Model::TINY) };
+        let plan = Plan { pairs: 3, length: Length::Seconds(3.0), ..Plan::default() };
+        against_bare(&format!("{live_blocks} {name}"), &bare, plan, TINY_TARGET)?;
+    }
+    Ok(())
+}
+
+fn allocators() -> Result {
+    if !cfg!(feature = "bench-allocators") {
+        return Err("this part needs `--features bench-allocators`".into());
+    }
+    for (name, allocator) in [("jemalloc", Choice::JEMALLOC), ("mimalloc", Choice::MIMALLOC)] {
+        let bare = |model| Job { allocator, ..Job::bare(model) };
+        clean(&format!("{name}, tiny MLP"), bare(Model::TINY), TINY_TARGET)?;
+        clean(&format!("{name}, mid-sized MLP"), bare(Model::MID), TARGET)?;
+    }
+    Ok(())
+}

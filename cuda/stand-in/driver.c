@@ -1,0 +1,241 @@
+/* A stand-in libcuda.so.1: memory is real and kernels do nothing. ../README.md has its settings.
+ * The pool's counters are a model, and prove nothing about the real driver. */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "memory.h"
+
+enum {
+  OK = 0,
+  INVALID_VALUE = 1,
+  OUT_OF_MEMORY = 2,
+  NOT_INITIALIZED = 3,
+  NO_DEVICE = 100,
+  INVALID_DEVICE = 101,
+  INVALID_CONTEXT = 201,
+  NOT_SUPPORTED = 801,
+};
+enum { COMPUTE_CAPABILITY_MAJOR = 75, MEMORY_POOLS_SUPPORTED = 115 };
+enum { POOL_RESERVED = 5, POOL_RESERVED_HIGH, POOL_USED, POOL_USED_HIGH };
+enum { POINTER_DEVICE_ORDINAL = 9 };
+enum { POOL_GRANULE = 32 << 20 };
+
+/* The handle of a context, a pool or a created stream is its device's ordinal plus FIRST_HANDLE.
+ * Smaller stream handles are CUDA's names for the current context's default streams. */
+typedef uintptr_t handle;
+enum { FIRST_HANDLE = 0x100, ANY_HANDLE = 0x1000 };
+
+static atomic_bool initialised;
+static atomic_int retained[MAX_DEVICES];
+static _Thread_local handle current;
+
+static int device_count(void) {
+  uint64_t count = setting("STAND_IN_DEVICES", 1);
+  return count < MAX_DEVICES ? count : MAX_DEVICES;
+}
+
+static bool has_pools(void) { return setting("STAND_IN_POOLS", 1); }
+
+#define REQUIRE(condition, error) \
+  if (!(condition)) return error
+#define REQUIRE_DEVICE(device)           \
+  REQUIRE(initialised, NOT_INITIALIZED); \
+  REQUIRE(device >= 0 && device < device_count(), INVALID_DEVICE)
+
+/* Devices and contexts */
+
+int cuInit(unsigned flags) {
+  REQUIRE(device_count(), NO_DEVICE);
+  initialised = true;
+  return OK;
+}
+
+int cuDeviceGetCount(int *count) {
+  REQUIRE(initialised, NOT_INITIALIZED);
+  *count = device_count();
+  return OK;
+}
+
+int cuDeviceGet(int *device, int ordinal) {
+  REQUIRE_DEVICE(ordinal);
+  *device = ordinal;
+  return OK;
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  REQUIRE_DEVICE(device);
+  *value = attribute == MEMORY_POOLS_SUPPORTED     ? has_pools()
+           : attribute == COMPUTE_CAPABILITY_MAJOR ? 9
+                                                   : 0;
+  return OK;
+}
+
+int cuDeviceGetName(char *name, int room, int device) {
+  REQUIRE_DEVICE(device);
+  snprintf(name, room, "stand-in");
+  return OK;
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int device) {
+  REQUIRE_DEVICE(device);
+  *bytes = usage_of(device).capacity;
+  return OK;
+}
+
+int cuDevicePrimaryCtxRetain(handle *context, int device) {
+  REQUIRE_DEVICE(device);
+  retained[device]++;
+  *context = FIRST_HANDLE + device;
+  return OK;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+  REQUIRE_DEVICE(device);
+  retained[device]--;
+  return OK;
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+  REQUIRE_DEVICE(device);
+  *flags = 0;
+  *active = retained[device] > 0;
+  return OK;
+}
+
+int cuCtxGetCurrent(handle *context) { return *context = current, OK; }
+int cuCtxSetCurrent(handle context) { return current = context, OK; }
+
+int cuCtxGetDevice(int *device) {
+  REQUIRE(current, INVALID_CONTEXT);
+  *device = current - FIRST_HANDLE;
+  return OK;
+}
+
+int cuStreamCreate(handle *stream, unsigned flags) {
+  REQUIRE(current, INVALID_CONTEXT);
+  *stream = current;
+  return OK;
+}
+
+/* Memory */
+
+static int allocate(uint64_t *address, size_t bytes, handle context, bool pooled) {
+  REQUIRE(context, INVALID_CONTEXT);
+  *address = bytes ? take_block(context - FIRST_HANDLE, bytes, pooled) : 0;
+  return bytes && !*address ? OUT_OF_MEMORY : OK;
+}
+
+int cuMemAllocAsync(uint64_t *address, size_t bytes, handle stream) {
+  REQUIRE(has_pools(), NOT_SUPPORTED);
+  return allocate(address, bytes, stream >= FIRST_HANDLE ? stream : current, true);
+}
+
+int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+  REQUIRE(bytes, INVALID_VALUE);
+  return allocate(address, bytes, current, false);
+}
+
+int cuMemFreeAsync(uint64_t address, handle stream) { return release_block(address), OK; }
+int cuMemFree_v2(uint64_t address) { return release_block(address), OK; }
+
+int cuMemsetD8Async(void *to, unsigned char value, size_t bytes, handle stream) {
+  return memset(to, value, bytes), OK;
+}
+
+#define COPY(name) \
+  int name(void *to, const void *from, size_t bytes, handle stream) { return memmove(to, from, bytes), OK; }
+COPY(cuMemcpyHtoDAsync_v2)
+COPY(cuMemcpyDtoHAsync_v2)
+COPY(cuMemcpyDtoDAsync_v2)
+
+int cuMemcpyPeerAsync(void *to, handle to_context, const void *from, handle from_context,
+                      size_t bytes, handle stream) {
+  return memmove(to, from, bytes), OK;
+}
+
+/* Counters */
+
+int cuPointerGetAttribute(int *value, int attribute, uint64_t address) {
+  REQUIRE(attribute == POINTER_DEVICE_ORDINAL, NOT_SUPPORTED);
+  int device = device_of(address);
+  REQUIRE(device >= 0, INVALID_VALUE);
+  *value = device;
+  return OK;
+}
+
+int cuMemGetInfo_v2(size_t *available, size_t *total) {
+  REQUIRE(current, INVALID_CONTEXT);
+  struct usage usage = usage_of(current - FIRST_HANDLE);
+  *available = free_bytes(usage);
+  *total = usage.capacity;
+  return OK;
+}
+
+int cuDeviceGetMemPool(handle *pool, int device) {
+  REQUIRE_DEVICE(device);
+  REQUIRE(has_pools(), NOT_SUPPORTED);
+  *pool = FIRST_HANDLE + device;
+  return OK;
+}
+
+/* The pool grows by whole granules and never gives any back, so its reserve stays above its use. */
+int cuMemPoolGetAttribute(handle pool, int attribute, uint64_t *value) {
+  REQUIRE(pool >= FIRST_HANDLE && pool < FIRST_HANDLE + MAX_DEVICES, INVALID_VALUE);
+  struct usage usage = usage_of(pool - FIRST_HANDLE);
+  switch (attribute) {
+    case POOL_RESERVED:
+    case POOL_RESERVED_HIGH:
+      return *value = (usage.pool_high + POOL_GRANULE - 1) / POOL_GRANULE * POOL_GRANULE, OK;
+    case POOL_USED:
+      return *value = usage.pooled, OK;
+    case POOL_USED_HIGH:
+      return *value = usage.pool_high, OK;
+    default:
+      return INVALID_VALUE;
+  }
+}
+
+/* Errors */
+
+static const struct error {
+  int code;
+  const char *name, *text;
+} errors[] = {
+    {OUT_OF_MEMORY, "CUDA_ERROR_OUT_OF_MEMORY", "out of memory"},
+    {NO_DEVICE, "CUDA_ERROR_NO_DEVICE", "there is no CUDA device"},
+    {INVALID_DEVICE, "CUDA_ERROR_INVALID_DEVICE", "no device has this ordinal"},
+    {OK, "CUDA_ERROR_UNKNOWN", "the stand-in driver refused the call"},
+};
+
+static const struct error *describe(int code) {
+  const struct error *error = errors;
+  while (error->code != code && error->code != OK) error++;
+  return error;
+}
+
+int cuGetErrorName(int code, const char **name) { return *name = describe(code)->name, OK; }
+int cuGetErrorString(int code, const char **text) { return *text = describe(code)->text, OK; }
+
+/* The rest. Rust links with BIND_NOW, so even an import that is never called must exist. */
+
+int cuStreamIsCapturing(handle stream, int *status) { return *status = 0, OK; }
+
+#define CREATES(name) \
+  int name(handle *made) { return *made = ANY_HANDLE, OK; }
+CREATES(cuEventCreate)
+CREATES(cuModuleGetFunction)
+CREATES(cuModuleLoad)
+CREATES(cuModuleLoadData)
+
+#define DOES_NOTHING(name) \
+  int name(void) { return OK; }
+DOES_NOTHING(cuCtxDestroy_v2)
+DOES_NOTHING(cuCtxSynchronize)
+DOES_NOTHING(cuEventDestroy_v2)
+DOES_NOTHING(cuEventRecord)
+DOES_NOTHING(cuLaunchKernel)
+DOES_NOTHING(cuModuleUnload)
+DOES_NOTHING(cuStreamDestroy_v2)
+DOES_NOTHING(cuStreamSynchronize)
+DOES_NOTHING(cuStreamWaitEvent)

@@ -1,0 +1,48 @@
+#!/usr/bin/env bash
+# Tests CUDA support with no GPU: candle's real CUDA backend runs on the stand-in driver.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+. cuda/common.sh
+. cuda/parts.sh
+export KERNELS=none
+built=$(target_dir)/debug
+examples=$built/examples
+check=$examples/cuda_check
+limit=300
+
+build() {
+  cuda/cargo.sh build --package leakfinder-workspace "$@"
+}
+build --features trainer/cuda --example quickstart
+cp "$examples/quickstart" "$built/quickstart-without-feature"
+build --features cuda,corpus/cuda --examples --package corpus --bin corpus
+
+cuda/stand-in/build.sh "$cache/stand-in"
+export LD_LIBRARY_PATH=$cache/stand-in
+
+for pools in 1 0; do
+  export STAND_IN_POOLS=$pools
+  part $limit "ledger, pools=$pools" "$check" ledger
+  STAND_IN_DEVICES=2 part $limit "two devices, pools=$pools" "$check" two-devices
+  for cause in leak peak others; do
+    STAND_IN_MEMORY=$((64 << 20)) part $limit "filled by $cause, pools=$pools" "$check" "filled-by-$cause"
+  done
+  part $limit "without the feature, pools=$pools" \
+    "$check" lacks-feature "$built/quickstart-without-feature" --device cuda --fixed
+done
+
+export STAND_IN_POOLS=1
+STAND_IN_MEMORY=$((64 << 20)) part $limit "high reserve" "$check" high-reserve
+for name in $(example_names examples); do
+  check_example $limit "$examples" "$name" cuda
+done
+part $limit "corpus" "$built/corpus" --device cuda --quick
+
+# The examples again, with no pools and on a second device.
+export STAND_IN_POOLS=0 STAND_IN_DEVICES=2
+for name in $(example_names examples); do
+  check_example $limit "$examples" "$name" cuda:1
+done
+part $limit "corpus, pools=0" "$built/corpus" --device cuda --quick
+
+summarise
