@@ -25,15 +25,15 @@ struct Document<'a> {
 pub fn json(findings: &Findings) -> String {
     // Serialising to a string fails only on a map whose keys are not strings, and there is none.
     let json = serde_json::to_string_pretty(&Document { schema: SCHEMA, findings });
-    // JSON is read in terminals too, and serde_json escapes only the ASCII controls.
-    escape_in_strings(&json.unwrap_or_default(), |c| c != '\n' && is_unprintable(c))
+    escape_unprintable(&json.unwrap_or_default())
 }
 
-/// Respells characters that occur only inside the strings of `json`. It parses to the same value.
-pub(crate) fn escape_in_strings(json: &str, needs_escape: impl Fn(char) -> bool) -> String {
+/// JSON is read in terminals too, and serde_json escapes only the ASCII controls. The others can
+/// occur only inside strings, so the result parses to the same value.
+fn escape_unprintable(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {
-        if needs_escape(character) {
+        if character != '\n' && is_unprintable(character) {
             for unit in character.encode_utf16(&mut [0; 2]) {
                 escaped.push_str(&format!("\\u{unit:04x}"));
             }

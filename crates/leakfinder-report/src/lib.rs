@@ -4,6 +4,9 @@
 //! were reached. A recording may come from anywhere, so no value makes a renderer panic, and names,
 //! paths and source always come out as text.
 //!
+//! The features `html` and `perfetto` add the functions of those names. They are off by default, so
+//! that a watched program does not build them.
+//!
 //! ```
 //! use leakfinder_analysis::{Findings, Verdict};
 //! use leakfinder_report::{Colour, terminal};
@@ -13,12 +16,20 @@
 //! ```
 
 mod content;
+#[cfg(feature = "html")]
+mod html;
 mod json;
+#[cfg(feature = "perfetto")]
+mod perfetto;
 mod terminal;
 mod text;
 mod units;
 
 pub use content::headline;
+#[cfg(feature = "html")]
+pub use html::html;
 pub use json::json;
+#[cfg(feature = "perfetto")]
+pub use perfetto::perfetto;
 pub use terminal::{Colour, census, terminal};
 pub use text::printable;

@@ -29,9 +29,13 @@ pub(crate) fn run(findings: &Findings) -> String {
     run
 }
 
-/// The host or the device that `memory` fills.
+/// The host or the device that `memory` fills, as [`Usage::place`] names it.
+pub(crate) fn place(memory: Memory) -> String {
+    if memory.is_host() { "host".to_owned() } else { memory.to_string() }
+}
+
 pub(crate) fn usage_of(findings: &Findings, memory: Memory) -> Option<&Usage> {
-    let place = if memory.is_host() { "host".to_owned() } else { memory.to_string() };
+    let place = place(memory);
     findings.usage.iter().find(|usage| usage.place == place)
 }
 

@@ -1,0 +1,92 @@
+//! The data of the page's charts. `charts.js` draws them.
+
+use std::collections::BTreeSet;
+
+use leakfinder_analysis::{Curve, Findings, Usage};
+use serde::Serialize;
+
+use crate::content::status;
+use crate::text::{printable, shortened};
+
+#[derive(Serialize)]
+pub(super) struct Chart {
+    #[serde(skip)]
+    pub(super) title: String,
+    series: Vec<Series>,
+}
+
+#[derive(Serialize)]
+struct Series {
+    name: String,
+    role: Role,
+    /// Pairs of iterations and bytes, in the order of the iterations.
+    points: Vec<(f64, f64)>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Role {
+    Measured,
+    Projection,
+    Limit,
+}
+
+impl Chart {
+    /// `None` if there is nothing to draw.
+    fn new(title: String, mut series: Vec<Series>) -> Option<Self> {
+        series.retain(|series| !series.points.is_empty());
+        (!series.is_empty()).then_some(Self { title, series })
+    }
+
+    pub(super) fn data(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+impl Series {
+    fn measured(name: &str, curve: &Curve) -> Self {
+        let mut points = curve.points.clone();
+        points.sort_by_key(|&(iteration, _)| iteration);
+        let points = points.into_iter().map(|(iteration, bytes)| (iteration as f64, bytes as f64));
+        Self {
+            name: printable(&shortened(name)).into(),
+            role: Role::Measured,
+            points: points.collect(),
+        }
+    }
+}
+
+/// For the host and each device, memory by kind and its projection.
+pub(super) fn all(findings: &Findings) -> Vec<Chart> {
+    let memories: BTreeSet<_> = findings.curves.iter().map(|curve| curve.memory).collect();
+    let mut places: Vec<_> = memories.iter().map(|&memory| status::place(memory)).collect();
+    places.dedup();
+
+    let mut charts = Vec::new();
+    for place in places {
+        let by_kind = || {
+            let totals = findings.curves.iter();
+            let here = totals.filter(|curve| status::place(curve.memory) == place);
+            here.map(|curve| Series::measured(&curve.memory.to_string(), curve))
+        };
+        charts.extend(Chart::new(format!("Live {place} memory"), by_kind().collect()));
+        let usage = findings.usage.iter().find(|usage| usage.place == place);
+        if let Some(projection) = usage.and_then(|usage| projection(usage, findings.iterations)) {
+            let title = format!("Projection to the {place} limit");
+            charts.extend(Chart::new(title, by_kind().chain(projection).collect()));
+        }
+    }
+    charts
+}
+
+fn projection(usage: &Usage, iterations: u64) -> Option<[Series; 2]> {
+    let (used, limit) = (usage.used? as f64, usage.limit? as f64);
+    let now = iterations as f64;
+    let full = now + usage.iterations_left? as f64;
+    let line =
+        |name: &str, role, ends: [_; 2]| Series { name: name.into(), role, points: ends.into() };
+    Some([
+        line("all in use, projected", Role::Projection, [(now, used), (full, limit)]),
+        line("limit", Role::Limit, [(0.0, limit), (full, limit)]),
+    ])
+}
