@@ -1,0 +1,80 @@
+//! Folders of recordings.
+
+use std::collections::BTreeSet;
+use std::path::{self, Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::Context;
+use leakfinder_recording::file;
+use tempfile::TempDir;
+
+/// A file to read.
+#[derive(Debug)]
+pub(crate) struct Input {
+    pub(crate) path: PathBuf,
+    /// Whether it may well be something else, such as a log beside the recordings.
+    pub(crate) optional: bool,
+}
+
+/// The files in a folder, by name. Hidden ones are a writer's drafts.
+pub(crate) fn list(folder: &Path) -> anyhow::Result<Vec<Input>> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let entries = entries.with_context(|| format!("{}: cannot be listed", folder.display()))?;
+    let paths: BTreeSet<_> = (entries.iter())
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .map(fs::DirEntry::path)
+        .filter(|path| path.is_file())
+        .collect();
+    let optional = |path: &Path| path.extension().is_none_or(|found| found != file::EXTENSION);
+    Ok(paths.into_iter().map(|path| Input { optional: optional(&path), path }).collect())
+}
+
+/// The folder that a command records into.
+pub(crate) struct OutFolder {
+    path: PathBuf,
+    older: BTreeSet<PathBuf>,
+    temporary: Option<TempDir>,
+}
+
+impl OutFolder {
+    /// Makes the folder, or a temporary one that is removed unless it is kept.
+    pub(crate) fn prepare(wanted: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(wanted) = wanted else {
+            let temporary = TempDir::with_prefix("leakfinder-")
+                .context("cannot make a temporary folder; name another with --out")?;
+            let path = temporary.path().to_owned();
+            return Ok(Self { path, older: BTreeSet::new(), temporary: Some(temporary) });
+        };
+        // Better to fail now than to find no recording after a night's run.
+        let path = fs::create_dir_all(wanted)
+            .and_then(|()| tempfile::tempfile_in(wanted))
+            .and_then(|_| path::absolute(wanted))
+            .with_context(|| format!("{}: cannot record into this folder", wanted.display()))?;
+        let older = list(&path)?.into_iter().map(|input| input.path).collect();
+        Ok(Self { path, older, temporary: None })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn keep(&mut self) {
+        _ = self.temporary.take().map(TempDir::keep);
+    }
+
+    /// The recordings that have appeared since the folder was prepared.
+    pub(crate) fn new_recordings(&self) -> anyhow::Result<Vec<Input>> {
+        let mut inputs = list(&self.path)?;
+        inputs.retain(|input| !input.optional && !self.older.contains(&input.path));
+        Ok(inputs)
+    }
+}
+
+/// Why a command may have left no recording.
+pub(crate) fn why_no_recording() -> &'static str {
+    if env::var("LEAKFINDER").is_ok_and(|switch| switch.eq_ignore_ascii_case("off")) {
+        "LEAKFINDER=off is set, which turns every finder off"
+    } else {
+        "no finder ran in it; the program must make a `LeakFinder` and `watch` its loop"
+    }
+}

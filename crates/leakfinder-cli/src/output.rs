@@ -1,0 +1,56 @@
+//! Stdout, stderr and the exit status.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::Context;
+use leakfinder_analysis::{Findings, Verdict};
+use leakfinder_report::{Colour, printable};
+
+/// The exit status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    Success = 0,
+    Leak = 1,
+    Error = 2,
+    Inconclusive = 3,
+}
+
+impl From<Verdict> for Status {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::NoLeak => Self::Success,
+            Verdict::Leak => Self::Leak,
+            Verdict::Inconclusive => Self::Inconclusive,
+        }
+    }
+}
+
+pub(crate) fn print(findings: &Findings, json: bool) -> anyhow::Result<()> {
+    let text = if json {
+        leakfinder_report::json(findings)
+    } else {
+        leakfinder_report::terminal(findings, Colour::for_stdout())
+    };
+    to_stdout(format!("{}\n", text.trim_end()).as_bytes())
+}
+
+pub(crate) fn to_stdout(bytes: &[u8]) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
+}
+
+/// Writes a line to stderr. Names and paths in it come from files, so they are kept as text.
+pub(crate) fn say(message: impl Display) {
+    let line = format!("leakfinder: {}\n", printable(&message.to_string()));
+    // After a hang-up there is no terminal, and `eprintln!` would panic.
+    _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub(crate) fn error(message: impl Display) {
+    say(format_args!("error: {message}"));
+}
