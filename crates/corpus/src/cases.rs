@@ -1,0 +1,49 @@
+//! The cases, by what holds the memory.
+//!
+//! A leak marks its keeper with [`next_line_keeps`](crate::case::next_line_keeps), and applies the
+//! advised fix when `run.fixed` is set. The answers follow from the documented meaning of `step`,
+//! `kept_at` and `kind`, never from what the finder prints.
+
+mod bounded;
+mod buffers;
+mod chains;
+mod collections;
+mod crowded;
+#[cfg(target_os = "linux")]
+mod foreign;
+mod graphs;
+mod occasional;
+mod settling;
+mod threads;
+mod unreachable;
+
+use crate::case::Case;
+
+pub(crate) fn all() -> Vec<Case> {
+    [
+        chains::CASES,
+        graphs::CASES,
+        collections::CASES,
+        buffers::CASES,
+        unreachable::CASES,
+        occasional::CASES,
+        threads::CASES,
+        crowded::CASES,
+        #[cfg(target_os = "linux")]
+        foreign::CASES,
+        bounded::CASES,
+        settling::CASES,
+    ]
+    .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    #[test]
+    fn a_name_selects_one_case() {
+        let cases = super::all();
+        assert_eq!(cases.iter().map(|case| case.name).collect::<HashSet<_>>().len(), cases.len());
+    }
+}

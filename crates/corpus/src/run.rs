@@ -1,0 +1,223 @@
+//! One run of one case: its finder, its data and the model that most cases train.
+
+use std::cell::{Cell, RefCell};
+use std::{fmt, iter, thread};
+
+use candle_core::{DType, Device, Result, Shape, Tensor};
+use candle_nn::{AdamW, Optimizer, loss::cross_entropy};
+use leakfinder::{LeakFinder, Report};
+use trainer::{Batch, Batching, Clusters, Mlp, Weights};
+
+use crate::case::Case;
+
+/// The rows of a full batch.
+pub(crate) const ROWS: usize = 24;
+/// The width of the model's hidden layer.
+pub(crate) const WIDTH: usize = 32;
+
+/// candle drops and sorts a chain of tensors by recursion.
+const STACK_BYTES: usize = 512 << 20;
+/// A search may take this many times a case's iterations.
+const SEARCH_ALLOWANCE: usize = 20;
+const ASK_IF_SEARCH_ENDED_EVERY: usize = 200;
+
+/// Which form of a case runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Variant {
+    /// As it is written.
+    Plain,
+    /// With the advised fix.
+    Fixed,
+    /// As it is written, under bisection.
+    Bisected,
+}
+
+impl Variant {
+    /// The option that selects it.
+    pub(crate) fn flag(self) -> Option<&'static str> {
+        match self {
+            Self::Plain => None,
+            Self::Fixed => Some("--fixed"),
+            Self::Bisected => Some("--bisect"),
+        }
+    }
+}
+
+/// All that decides a run, apart from its device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Job {
+    pub(crate) case: Case,
+    pub(crate) variant: Variant,
+    pub(crate) seed: u64,
+}
+
+impl Job {
+    /// Any three seeds in a row give a case all three patterns, and one seed mixes them over cases.
+    fn batching(&self) -> Batching {
+        let patterns = [Batching::Fixed, Batching::Ragged, Batching::Random];
+        patterns[(self.seed % 3 + self.case.name.len() as u64) as usize % 3](ROWS)
+    }
+
+    /// Trains under a finder of its own.
+    pub(crate) fn report(self, device: &Device) -> Result<Report> {
+        let device = device.clone();
+        let trainer = thread::Builder::new().name("train".into()).stack_size(STACK_BYTES);
+        let trained = trainer.spawn(move || {
+            let run = Run::new(self, device);
+            (self.case.train)(&run)?;
+            Ok(run.finder.finish())
+        })?;
+        trained.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+/// The options of `corpus --show` that repeat this job.
+impl fmt::Display for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} --seed {}", self.case.name, self.seed)?;
+        self.variant.flag().map_or(Ok(()), |flag| write!(f, " {flag}"))
+    }
+}
+
+/// What a case's loop works with.
+pub(crate) struct Run {
+    /// Whether to apply the advised fix.
+    pub(crate) fixed: bool,
+    pub(crate) device: Device,
+    pub(crate) finder: LeakFinder,
+    job: Job,
+    data: RefCell<Clusters>,
+    begun: Cell<usize>,
+}
+
+impl Run {
+    fn new(job: Job, device: Device) -> Self {
+        Self {
+            fixed: job.variant == Variant::Fixed,
+            data: RefCell::new(Clusters::new(job.seed, job.batching(), &device)),
+            device,
+            finder: LeakFinder::builder().bisect(job.variant == Variant::Bisected).build(),
+            job,
+            begun: Cell::new(0),
+        }
+    }
+
+    /// How many iterations have begun, the running one included.
+    pub(crate) fn iteration(&self) -> usize {
+        self.begun.get()
+    }
+
+    /// Whether this is the last of each `period` iterations.
+    pub(crate) fn every(&self, period: usize) -> bool {
+        self.iteration().is_multiple_of(period)
+    }
+
+    /// Whether the loop should go on.
+    pub(crate) fn has_more(&self) -> bool {
+        if self.job.variant != Variant::Bisected {
+            return self.iteration() < self.job.case.iterations;
+        }
+        self.iteration() < SEARCH_ALLOWANCE * self.job.case.iterations
+            && !(self.every(ASK_IF_SEARCH_ENDED_EVERY) && self.search_has_ended())
+    }
+
+    fn search_has_ended(&self) -> bool {
+        let report = self.finder.report();
+        report.findings().bisection.as_ref().is_some_and(|search| search.end.is_some())
+    }
+
+    /// The next batch, unwatched, while the loop should go on.
+    pub(crate) fn next_batch(&self) -> Option<Result<Batch>> {
+        self.counted(iter::from_fn(|| self.data.borrow_mut().next())).next()
+    }
+
+    /// Watches all of the run's batches.
+    pub(crate) fn batches(&self) -> impl Iterator<Item = Result<Batch>> {
+        self.epoch(usize::MAX)
+    }
+
+    /// Watches the next `batches` of them.
+    pub(crate) fn epoch(&self, batches: usize) -> impl Iterator<Item = Result<Batch>> {
+        self.finder.watch(iter::from_fn(|| self.next_batch()).take(batches))
+    }
+
+    /// Watches a case's own loader for the length of the run.
+    pub(crate) fn watch<I: IntoIterator>(&self, loader: I) -> impl Iterator<Item = I::Item> {
+        self.finder.watch(self.counted(loader.into_iter()))
+    }
+
+    fn counted<I: Iterator>(&self, mut loader: I) -> impl Iterator<Item = I::Item> {
+        iter::from_fn(move || {
+            self.has_more().then(|| {
+                self.begun.set(self.iteration() + 1);
+                loader.next()
+            })?
+        })
+    }
+
+    /// A stream of the run's data for a case's own use.
+    pub(crate) fn loader(&self) -> Clusters {
+        self.data.borrow().clone()
+    }
+
+    /// New, empty weights.
+    pub(crate) fn weights(&self) -> Weights {
+        Weights::new(self.job.seed, &self.device)
+    }
+
+    /// A new classifier.
+    pub(crate) fn net(&self) -> Result<Net> {
+        let weights = self.weights();
+        let model = Mlp::new(WIDTH, weights.builder())?;
+        Ok(Net { model, optimizer: weights.adamw(1e-2)?, weights })
+    }
+
+    pub(crate) fn zeros(&self, shape: impl Into<Shape>) -> Result<Tensor> {
+        Tensor::zeros(shape, DType::F32, &self.device)
+    }
+
+    /// The tensor itself, or in the fixed twin the same values without their graph.
+    pub(crate) fn detach_if_fixed(&self, tensor: &Tensor) -> Tensor {
+        if self.fixed { tensor.detach() } else { tensor.clone() }
+    }
+}
+
+/// A classifier with its optimizer.
+pub(crate) struct Net {
+    pub(crate) model: Mlp,
+    pub(crate) optimizer: AdamW,
+    pub(crate) weights: Weights,
+}
+
+/// What a forward pass gives. Each tensor has its graph.
+pub(crate) struct Pass {
+    pub(crate) features: Tensor,
+    pub(crate) logits: Tensor,
+    pub(crate) loss: Tensor,
+}
+
+impl Net {
+    pub(crate) fn forward(&self, (x, y): Batch) -> Result<Pass> {
+        let features = self.model.features(&x)?;
+        let logits = self.model.classify(&features)?;
+        Ok(Pass { loss: cross_entropy(&logits, &y)?, features, logits })
+    }
+
+    pub(crate) fn learn(&mut self, loss: &Tensor) -> Result<()> {
+        self.optimizer.backward_step(loss)
+    }
+
+    /// A forward and a backward pass.
+    pub(crate) fn train(&mut self, batch: Batch) -> Result<Pass> {
+        let pass = self.forward(batch)?;
+        self.learn(&pass.loss)?;
+        Ok(pass)
+    }
+}
+
+impl Pass {
+    /// The features as plain numbers on the host.
+    pub(crate) fn values(&self) -> Result<Vec<f32>> {
+        self.features.flatten_all()?.to_vec1()
+    }
+}
