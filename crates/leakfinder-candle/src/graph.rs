@@ -31,7 +31,7 @@ pub struct Footprint {
 /// Measures what `tensor` keeps alive.
 ///
 /// A graph is walked on a thread with a stack of up to 4 GiB of address space, so that a chain
-/// of a million nodes does not overflow the caller's.
+/// of 100,000 nodes does not overflow the caller's.
 ///
 /// # Errors
 ///
