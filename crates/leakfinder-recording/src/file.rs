@@ -35,7 +35,7 @@ const FORMAT: &str = "leakfinder";
 const VERSION: u64 = 1;
 
 const MIB: u64 = 1 << 20;
-const MAX_FILE_BYTES: u64 = 256 * MIB;
+const MAX_FILE_BYTES: u64 = 128 * MIB;
 const MAX_LINE_BYTES: u64 = 16 * MIB;
 const MAX_NESTING: usize = 32;
 /// The most steps, accounts or fields, and the most visits or flows in one sample.

@@ -102,5 +102,5 @@ fn the_limits_are_enforced() {
     let sparse = tempfile::NamedTempFile::new().unwrap();
     fs::write(&sparse, CLEAN).unwrap();
     File::options().write(true).open(&sparse).unwrap().set_len(1 << 30).unwrap();
-    assert!(file::read(&sparse).unwrap_err().to_string().contains("256 MiB"));
+    assert!(file::read(&sparse).unwrap_err().to_string().contains("128 MiB"));
 }

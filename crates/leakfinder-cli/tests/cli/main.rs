@@ -1,0 +1,8 @@
+//! Drives the real binary on the program in `examples/cli_fixture.rs`.
+
+#![cfg(target_os = "linux")]
+
+mod bisect;
+mod harness;
+mod report;
+mod run;
