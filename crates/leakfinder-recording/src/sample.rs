@@ -114,7 +114,11 @@ impl Sample {
 
     /// Adds a run of a step to those already counted.
     pub fn add_visit(&mut self, visit: Visit) {
-        match self.visits.iter_mut().find(|seen| seen.step == visit.step) {
+        self.add_visit_from(0, visit);
+    }
+
+    fn add_visit_from(&mut self, likely: usize, visit: Visit) {
+        match find_from(&mut self.visits, likely, |seen| seen.step == visit.step) {
             Some(seen) => {
                 seen.runs = seen.runs.saturating_add(visit.runs);
                 seen.nanos = seen.nanos.saturating_add(visit.nanos);
@@ -125,8 +129,12 @@ impl Sample {
 
     /// Adds a flow to the one of the same step and memory.
     pub fn add_flow(&mut self, flow: Flow) {
-        let same = |seen: &&mut Flow| seen.step == flow.step && seen.memory == flow.memory;
-        match self.flows.iter_mut().find(same) {
+        self.add_flow_from(0, flow);
+    }
+
+    fn add_flow_from(&mut self, likely: usize, flow: Flow) {
+        let same = |seen: &Flow| seen.step == flow.step && seen.memory == flow.memory;
+        match find_from(&mut self.flows, likely, same) {
             Some(seen) => {
                 seen.delta = seen.delta.saturating_add(flow.delta);
                 seen.allocated = combine(seen.allocated, flow.allocated, u64::saturating_add);
@@ -146,16 +154,22 @@ impl Sample {
             ..new
         });
         combine_all(&mut self.fields, later.fields, |_, new| new);
-        for visit in later.visits {
-            self.add_visit(visit);
+        // Iterations mostly run their steps in one order, which spares a search among thousands.
+        for (index, visit) in later.visits.into_iter().enumerate() {
+            self.add_visit_from(index, visit);
         }
-        for flow in later.flows {
-            self.add_flow(flow);
+        for (index, flow) in later.flows.into_iter().enumerate() {
+            self.add_flow_from(index, flow);
         }
         if later.gauges.is_some() {
             self.gauges = later.gauges;
         }
     }
+}
+
+fn find_from<T>(items: &mut [T], likely: usize, is_it: impl Fn(&T) -> bool) -> Option<&mut T> {
+    let (before, rest) = items.split_at_mut(likely.min(items.len()));
+    rest.iter_mut().chain(before).find(|item| is_it(item))
 }
 
 fn combine<T>(old: Option<T>, new: Option<T>, both: impl Fn(T, T) -> T) -> Option<T> {

@@ -1,0 +1,281 @@
+//! The safe face of the ledger: close steps and read live bytes by origin.
+
+use std::ops::{Add, AddAssign, Neg};
+use std::sync::atomic::Ordering::Relaxed;
+
+use leakfinder_recording::{Flow, Memory};
+
+use crate::book::{ACCOUNTS, BASE, Book, FIRST_STEP, OPEN};
+use crate::slot::{self, SHARED, Slot};
+use crate::tag::{ENTRIES, Tag};
+use crate::{LiveBlock, OwnMemory, allocator_installed, cuda, lock, os};
+
+/// The most steps that a [`Ledger`] tells apart.
+pub const MAX_STEPS: usize = 4096 + 80;
+
+/// Up to this entry every step is resolved late. The rest are saved for steps hard to foresee.
+const PLENTY: usize = ENTRIES / 4;
+
+/// Bytes, and the blocks that they are in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Amount {
+    /// The bytes asked for, without any allocator's overhead.
+    pub bytes: i64,
+    /// The number of blocks.
+    pub blocks: i64,
+}
+
+impl Amount {
+    #[inline]
+    pub(crate) fn block(size: usize) -> Self {
+        Self { bytes: size as i64, blocks: 1 }
+    }
+}
+
+impl Add for Amount {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.wrapping_add(other.bytes),
+            blocks: self.blocks.wrapping_add(other.blocks),
+        }
+    }
+}
+
+impl AddAssign for Amount {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl Neg for Amount {
+    type Output = Self;
+
+    #[inline]
+    fn neg(self) -> Self {
+        Self { bytes: self.bytes.wrapping_neg(), blocks: self.blocks.wrapping_neg() }
+    }
+}
+
+/// A thread, or a succession of threads of one name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadId(usize);
+
+impl ThreadId {
+    /// A small number that is unique to it.
+    pub fn index(self) -> usize {
+        self.0
+    }
+
+    /// The first 15 bytes of its name, if the system knows one.
+    pub fn name(self) -> Option<String> {
+        let name = Slot::at(self.0).name();
+        let name = name.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
+        Some(String::from_utf8_lossy(name).into_owned())
+    }
+}
+
+/// Calls `each` with the live memory born on each thread, for the heap and for each device.
+pub fn threads(mut each: impl FnMut(ThreadId, Memory, Amount)) {
+    let (heap, devices) = (allocator_installed(), cuda::hook_was_called());
+    for (index, slot) in Slot::used() {
+        if heap {
+            each(ThreadId(index), Memory::Heap, slot.live());
+        }
+        if devices {
+            for book in lock(&slot.devices).iter() {
+                each(ThreadId(index), Memory::Cuda(book.device), book.live);
+            }
+        }
+    }
+}
+
+/// Where memory was born, as one [`Ledger`] sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// On the loop's thread, before the ledger was opened.
+    BeforeLoop,
+    /// In the step that has not ended yet.
+    RunningStep,
+    /// In the step of this number.
+    Step(usize),
+    /// On another thread.
+    Thread(ThreadId),
+}
+
+/// The step that will probably end next.
+#[derive(Clone, Copy, Debug)]
+pub struct Forecast {
+    /// Its number.
+    pub step: usize,
+    /// Whether no other has ever ended at this point of the loop.
+    pub certain: bool,
+}
+
+/// One thread's live memory by the step in which it was born.
+///
+/// A thread has one at a time: opening another makes all of this one's blocks old.
+pub struct Ledger {
+    slot: &'static Slot,
+    book: &'static Book,
+    /// The running step's tag.
+    tag: Tag,
+    next_entry: usize,
+    /// The live heap, and the owner's part of that sum, when the running step began.
+    at_step_start: (i64, i64),
+}
+
+impl Ledger {
+    /// Opens a ledger on this thread and begins its first step.
+    ///
+    /// Returns `None` if a thousand other threads are alive or memory is out.
+    pub fn open() -> Option<Self> {
+        let _own = OwnMemory::enter();
+        let slot = Some(slot::home()).filter(|&index| index != SHARED).map(Slot::at)?;
+        let book = slot.book.get().copied().or_else(Book::leak)?;
+        let tag = slot.tag().next_generation();
+
+        let mut devices = lock(&slot.devices);
+        slot.book.get_or_init(|| book);
+        slot.set_tag(tag);
+        (0..ACCOUNTS).for_each(|account| _ = book.take(account));
+        book.local(BASE).set(slot.live());
+        for device in devices.iter_mut() {
+            device.accounts = vec![device.live];
+            device.begin_step();
+        }
+        let mut ledger = Self { slot, book, tag, next_entry: ACCOUNTS, at_step_start: (0, 0) };
+        ledger.begin_step(None);
+        Some(ledger)
+    }
+
+    /// The thread that it was opened on.
+    pub fn thread(&self) -> ThreadId {
+        ThreadId(self.tag.slot())
+    }
+
+    /// Names the running step, reports its flows and begins the next. On another thread, or once
+    /// another ledger has taken over, it does nothing.
+    pub fn end_step(&mut self, step: usize, next: Option<Forecast>, mut each: impl FnMut(Flow)) {
+        if slot::exclusive_home().is_none_or(|slot| slot.tag() != self.tag) {
+            return;
+        }
+        let _own = OwnMemory::enter();
+        self.close(step, &mut each);
+        self.begin_step(next);
+    }
+
+    fn close(&self, step: usize, each: &mut impl FnMut(Flow)) {
+        let (slot, book) = (self.slot, self.book);
+        let mut devices = (!os::forked()).then(|| lock(&slot.devices));
+        // A step begun on a forecast stays in the forecast's account, where its frees will go.
+        let resolved_late = book.account(self.tag) == OPEN;
+        if resolved_late {
+            book.point(self.tag.entry(), account_of(step));
+        }
+        let account = book.account(self.tag);
+
+        let fresh = slot.fresh.get();
+        book.local(account).add_as_owner(fresh + book.take(OPEN));
+        if allocator_installed() {
+            let (live, local) = self.at_step_start;
+            each(Flow {
+                step,
+                memory: Memory::Heap,
+                delta: slot.live().bytes - live,
+                allocated: Some(fresh.bytes as u64),
+                peak: Some(live + slot.peak.load(Relaxed) - local),
+            });
+        }
+        for device in devices.iter_mut().flat_map(|devices| devices.iter_mut()) {
+            let open = std::mem::take(device.account(OPEN));
+            *device.account(account) += open;
+            each(Flow {
+                step,
+                memory: Memory::Cuda(device.device),
+                delta: device.live.bytes - device.at_step_start,
+                allocated: Some(device.fresh),
+                peak: Some(device.peak),
+            });
+            device.begin_step();
+        }
+    }
+
+    fn begin_step(&mut self, forecast: Option<Forecast>) {
+        let last_late_entry = if forecast.is_some_and(|f| f.certain) { PLENTY } else { ENTRIES };
+        let entry = if self.next_entry < last_late_entry {
+            self.book.point(self.next_entry, OPEN);
+            self.next_entry += 1;
+            self.next_entry - 1
+        } else {
+            account_of(forecast.map_or(0, |forecast| forecast.step))
+        };
+        self.tag = self.tag.with_entry(entry);
+        self.slot.set_tag(self.tag);
+        self.slot.fresh.set(Amount::default());
+        self.slot.novelty.set_context(forecast.map_or(0, |forecast| forecast.step + 1));
+        let local = self.slot.local.get().bytes;
+        self.slot.peak.store(local, Relaxed);
+        self.at_step_start = (self.slot.live().bytes, local);
+    }
+
+    /// Calls `each` with what is live from before the loop and from each of the first `steps` steps.
+    pub fn read(&self, steps: usize, mut each: impl FnMut(Origin, Memory, Amount)) {
+        if allocator_installed() {
+            for account in [BASE].into_iter().chain(FIRST_STEP..FIRST_STEP + steps.min(MAX_STEPS)) {
+                each(origin_of(account), Memory::Heap, self.book.live(account));
+            }
+        }
+        if cuda::hook_was_called() {
+            for device in lock(&self.slot.devices).iter() {
+                for (account, &live) in device.accounts.iter().enumerate() {
+                    if account != OPEN {
+                        each(origin_of(account), Memory::Cuda(device.device), live);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Where a block was born.
+    pub fn origin(&self, block: &LiveBlock) -> Origin {
+        let tag = block.tag;
+        if tag.slot() == self.tag.slot() {
+            origin_of(self.slot.account(tag))
+        } else {
+            Origin::Thread(ThreadId(tag.slot()))
+        }
+    }
+
+    /// The bytes older than a [`Capture`](crate::Capture) that this thread has freed during one.
+    pub fn released(&self) -> u64 {
+        self.slot.released.load(Relaxed)
+    }
+
+    pub(crate) fn slot(&self) -> &'static Slot {
+        self.slot
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        // From another thread the tag stays: only the owner may write it, and it does no harm.
+        if slot::exclusive_home().is_some_and(|slot| slot.tag() == self.tag) {
+            self.slot.set_tag(self.tag.next_generation());
+        }
+    }
+}
+
+fn account_of(step: usize) -> usize {
+    FIRST_STEP + step.min(MAX_STEPS - 1)
+}
+
+fn origin_of(account: usize) -> Origin {
+    match account {
+        BASE => Origin::BeforeLoop,
+        OPEN => Origin::RunningStep,
+        _ => Origin::Step(account - FIRST_STEP),
+    }
+}

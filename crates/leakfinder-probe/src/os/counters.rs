@@ -1,0 +1,93 @@
+//! The process's memory counters, read into stack buffers.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+
+use super::{AddressSpace, Malloc, Resident};
+
+/// An open `/proc/self/statm`, which takes about a microsecond to read.
+#[derive(Debug)]
+pub struct Statm(File);
+
+impl Statm {
+    /// Opens it.
+    ///
+    /// # Errors
+    /// If `/proc` cannot be read.
+    pub fn open() -> io::Result<Self> {
+        File::open("/proc/self/statm").map(Self)
+    }
+
+    /// Reads the size of the address space.
+    ///
+    /// # Errors
+    /// If the file cannot be read or is not in the kernel's format.
+    pub fn read(&self) -> io::Result<AddressSpace> {
+        let mut buffer = [0; 160];
+        let len = self.0.read_at(&mut buffer, 0)?;
+        let text = str::from_utf8(&buffer[..len]).unwrap_or_default();
+        let mut fields = text.split_ascii_whitespace();
+        let mut bytes = |skip| Some(fields.nth(skip)?.parse::<u64>().ok()? * page_size() as u64);
+        let space = bytes(0).zip(bytes(4)).map(|(total, private)| AddressSpace { total, private });
+        space.ok_or_else(malformed)
+    }
+}
+
+/// Reads resident memory from `/proc/self/status`.
+///
+/// # Errors
+/// If the file cannot be read or lacks those lines.
+pub fn resident() -> io::Result<Resident> {
+    let mut buffer = [0; 4096];
+    let len = File::open("/proc/self/status")?.read(&mut buffer)?;
+    let bytes = |key: &str| {
+        let mut lines = buffer[..len].split(|&byte| byte == b'\n');
+        let value = lines.find_map(|line| line.strip_prefix(key.as_bytes()));
+        let kib = value.and_then(|value| str::from_utf8(value).ok()?.split_whitespace().next());
+        kib.and_then(|kib| kib.parse::<u64>().ok()).map(|kib| kib * 1024).ok_or_else(malformed)
+    };
+    Ok(Resident {
+        anonymous: bytes("RssAnon:")?,
+        shared: bytes("RssShmem:")?,
+        file: bytes("RssFile:")?,
+    })
+}
+
+/// glibc's `struct mallinfo2`.
+#[repr(C)]
+struct Mallinfo2 {
+    _arenas_and_counts: [usize; 4],
+    in_mapped_blocks: usize,
+    _fast_bins: [usize; 2],
+    in_use: usize,
+    free: usize,
+    _trimmable: usize,
+}
+
+/// Asks glibc 2.33 or later for its totals. This walks its free lists, so it can take long.
+pub fn malloc() -> Option<Malloc> {
+    type Function = unsafe extern "C" fn() -> Mallinfo2;
+    static MALLINFO2: OnceLock<Option<Function>> = OnceLock::new();
+    // Looked up late, so that programs still link and run on other C libraries.
+    let function = MALLINFO2.get_or_init(|| {
+        // SAFETY: the symbol has this signature, and null becomes `None`.
+        unsafe {
+            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"mallinfo2".as_ptr());
+            std::mem::transmute::<*mut libc::c_void, Option<Function>>(symbol)
+        }
+    });
+    // SAFETY: it takes no arguments, and locks each arena itself.
+    let info = unsafe { (*function)?() };
+    Some(Malloc { in_use: (info.in_use + info.in_mapped_blocks) as u64, free: info.free as u64 })
+}
+
+pub(super) fn page_size() -> usize {
+    // SAFETY: it has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
+}
+
+fn malformed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "it is not in the kernel's format")
+}

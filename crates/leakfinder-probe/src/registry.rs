@@ -1,0 +1,156 @@
+//! The list of live blocks whose stacks were taken, and of all device blocks.
+//!
+//! Its locks are taken only under [`OwnMemory`], so what it allocates never comes back to it.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use leakfinder_recording::Memory;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::tag::Tag;
+use crate::{OwnMemory, StackId, lock, os};
+
+const SHARDS: usize = 16;
+/// Bounds the list's memory and the time that a scan of it takes.
+const MAX_BLOCKS: usize = 400_000;
+
+pub(crate) static HOST: Registry = Registry::new();
+pub(crate) static DEVICE: Registry = Registry::new();
+static SERIAL: AtomicU64 = AtomicU64::new(0);
+
+/// An address, stored inverted so that a scan never takes the finder's copy for a pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Address(usize);
+
+impl Address {
+    pub(crate) fn new(address: usize) -> Self {
+        Self(!address)
+    }
+
+    pub(crate) fn get(self) -> usize {
+        !self.0
+    }
+
+    /// The address `bytes` further on.
+    pub fn offset(self, bytes: usize) -> Self {
+        Self(self.0.wrapping_sub(bytes))
+    }
+}
+
+/// A block that was live when it was listed. Holding one keeps nothing alive.
+#[derive(Clone, Copy, Debug)]
+pub struct LiveBlock {
+    /// Where it begins.
+    pub address: Address,
+    /// Its size in bytes.
+    pub size: usize,
+    /// The kind of memory.
+    pub memory: Memory,
+    /// Its place in the order of allocation.
+    pub serial: u64,
+    /// Where it was allocated.
+    pub stack: Option<StackId>,
+    pub(crate) may_hold_pointers: bool,
+    /// Whether a device's memory pool gave it out.
+    #[cfg_attr(not(all(feature = "cuda", target_os = "linux")), expect(dead_code))]
+    pub(crate) pooled: bool,
+    pub(crate) tag: Tag,
+}
+
+impl LiveBlock {
+    pub(crate) fn new(address: usize, size: usize, memory: Memory, tag: Tag) -> Self {
+        Self {
+            address: Address::new(address),
+            size,
+            memory,
+            serial: SERIAL.fetch_add(1, Relaxed),
+            stack: None,
+            may_hold_pointers: false,
+            pooled: false,
+            tag,
+        }
+    }
+
+    /// Whether it has not been freed since it was listed.
+    pub fn is_live(&self) -> bool {
+        let _own = OwnMemory::enter();
+        let registry = if self.memory.is_host() { &HOST } else { &DEVICE };
+        let shard = lock(registry.shard(self.address));
+        shard.get(&self.address).is_some_and(|block| block.serial == self.serial)
+    }
+}
+
+pub(crate) fn next_serial() -> u64 {
+    SERIAL.load(Relaxed)
+}
+
+/// The live blocks that were traced, on the host and on devices, oldest first.
+pub fn traced_blocks() -> Vec<LiveBlock> {
+    let _own = OwnMemory::enter();
+    let mut blocks = Vec::new();
+    if !os::forked() {
+        HOST.for_each(|block| blocks.push(*block));
+        DEVICE.for_each(|block| blocks.extend(block.stack.and(Some(*block))));
+    }
+    blocks.sort_unstable_by_key(|block| block.serial);
+    blocks
+}
+
+type Shard = Mutex<FxHashMap<Address, LiveBlock>>;
+
+pub(crate) struct Registry {
+    shards: [Shard; SHARDS],
+    len: AtomicUsize,
+}
+
+impl Registry {
+    const fn new() -> Self {
+        Self {
+            shards: [const { Mutex::new(FxHashMap::with_hasher(FxBuildHasher)) }; SHARDS],
+            len: AtomicUsize::new(0),
+        }
+    }
+
+    fn shard(&self, address: Address) -> &Shard {
+        &self.shards[((address.0 >> 6) ^ (address.0 >> 12)) % SHARDS]
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.len.load(Relaxed) >= MAX_BLOCKS
+    }
+
+    /// Returns whether it is listed now, which fails only when memory is out.
+    pub(crate) fn insert(&self, block: LiveBlock) -> bool {
+        let mut shard = lock(self.shard(block.address));
+        let has_room = shard.try_reserve(1).is_ok();
+        if has_room && shard.insert(block.address, block).is_none() {
+            self.len.fetch_add(1, Relaxed);
+        }
+        has_room
+    }
+
+    pub(crate) fn remove(&self, address: Address) -> Option<LiveBlock> {
+        let block = lock(self.shard(address)).remove(&address)?;
+        self.len.fetch_sub(1, Relaxed);
+        Some(block)
+    }
+
+    pub(crate) fn for_each(&self, mut each: impl FnMut(&LiveBlock)) {
+        for shard in &self.shards {
+            lock(shard).values().for_each(&mut each);
+        }
+    }
+
+    pub(crate) fn retain(&self, keep: impl Fn(&LiveBlock) -> bool) {
+        let _own = OwnMemory::enter();
+        for shard in &self.shards {
+            let mut shard = lock(shard);
+            let before = shard.len();
+            shard.retain(|_, block| keep(block));
+            shard.shrink_to_fit();
+            self.len.fetch_sub(before - shard.len(), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Each thread's counters, in static memory so that they outlive the thread as its blocks do.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, OnceLock};
+
+use crate::book::{BASE, Book, DeviceBook, OPEN};
+use crate::capture::Novelty;
+use crate::tag::{SLOTS, Tag};
+use crate::{Amount, OwnMemory, lock, os};
+
+/// The slot of the finder's own memory.
+pub(crate) const OWN: usize = 0;
+/// The slot shared by threads that are ending, or that found none free.
+pub(crate) const SHARED: usize = 1;
+
+static TABLE: [Slot; SLOTS] = [const { Slot::new() }; SLOTS];
+static USED: AtomicUsize = AtomicUsize::new(SHARED + 1);
+
+thread_local! {
+    // These two have no destructor, so they can be read at any point in a thread's life.
+    /// The slot that allocations count in; `None` sends them down the slow path.
+    pub(crate) static ACTIVE: Cell<Option<&'static Slot>> = const { Cell::new(None) };
+    static HOME: Cell<Option<usize>> = const { Cell::new(None) };
+    static LEASE: Lease = const { Lease };
+}
+
+/// Live bytes and blocks.
+pub(crate) struct Tally {
+    bytes: AtomicI64,
+    blocks: AtomicI64,
+}
+
+impl Tally {
+    const fn new() -> Self {
+        Self { bytes: AtomicI64::new(0), blocks: AtomicI64::new(0) }
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Amount {
+        Amount { bytes: self.bytes.load(Relaxed), blocks: self.blocks.load(Relaxed) }
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, amount: Amount) {
+        self.bytes.store(amount.bytes, Relaxed);
+        self.blocks.store(amount.blocks, Relaxed);
+    }
+
+    /// Adds without a locked instruction, which is exact while only one thread writes.
+    #[inline]
+    pub(crate) fn add_as_owner(&self, amount: Amount) {
+        self.set(self.get() + amount);
+    }
+
+    pub(crate) fn add_from_any_thread(&self, amount: Amount) {
+        self.bytes.fetch_add(amount.bytes, Relaxed);
+        self.blocks.fetch_add(amount.blocks, Relaxed);
+    }
+}
+
+/// Keeps what other threads write off the cache lines that the owner writes.
+#[repr(align(128))]
+pub(crate) struct Apart<T>(pub(crate) T);
+
+/// One thread's counters. Only the owner writes them, but for `remote` and `devices`.
+#[repr(C)]
+pub(crate) struct Slot {
+    tag: AtomicU64,
+    pub(crate) local: Tally,
+    /// What was allocated since the running step began.
+    pub(crate) fresh: Tally,
+    /// The highest `local` since the running step began.
+    pub(crate) peak: AtomicI64,
+    pub(crate) book: OnceLock<&'static Book>,
+    /// Bytes older than a capture that were freed during it.
+    pub(crate) released: AtomicU64,
+    pub(crate) captures: AtomicUsize,
+    pub(crate) novelty: Novelty,
+    /// Its lock also orders the end of a step against frees on other threads.
+    pub(crate) devices: Mutex<Vec<DeviceBook>>,
+    pub(crate) remote: Apart<Tally>,
+    name: [AtomicU8; os::THREAD_NAME_LEN],
+    taken: AtomicBool,
+}
+
+impl Slot {
+    const fn new() -> Self {
+        Self {
+            tag: AtomicU64::new(0),
+            local: Tally::new(),
+            fresh: Tally::new(),
+            peak: AtomicI64::new(0),
+            book: OnceLock::new(),
+            released: AtomicU64::new(0),
+            captures: AtomicUsize::new(0),
+            novelty: Novelty::new(),
+            devices: Mutex::new(Vec::new()),
+            remote: Apart(Tally::new()),
+            name: [const { AtomicU8::new(0) }; os::THREAD_NAME_LEN],
+            taken: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn at(index: usize) -> &'static Self {
+        &TABLE[index % SLOTS]
+    }
+
+    /// The slots that the program's threads have used.
+    pub(crate) fn used() -> impl Iterator<Item = (usize, &'static Self)> {
+        TABLE.iter().enumerate().take(USED.load(Acquire)).skip(SHARED)
+    }
+
+    /// The tag that new blocks get.
+    #[inline]
+    pub(crate) fn tag(&self) -> Tag {
+        Tag(self.tag.load(Relaxed))
+    }
+
+    pub(crate) fn set_tag(&self, tag: Tag) {
+        self.tag.store(tag.0, Relaxed);
+    }
+
+    pub(crate) fn name(&self) -> [u8; os::THREAD_NAME_LEN] {
+        self.name.each_ref().map(|byte| byte.load(Relaxed))
+    }
+
+    pub(crate) fn live(&self) -> Amount {
+        // Frees first: a race then reads too high, which cannot lower a floor.
+        let remote = self.remote.0.get();
+        remote + self.local.get()
+    }
+
+    #[inline]
+    pub(crate) fn count_allocation(&self, size: usize) {
+        let live = self.local.get() + Amount::block(size);
+        self.local.set(live);
+        self.fresh.add_as_owner(Amount::block(size));
+        self.peak.store(self.peak.load(Relaxed).max(live.bytes), Relaxed);
+    }
+
+    /// Counts the owner's free of a block born under the current book.
+    #[inline]
+    pub(crate) fn count_own_free(&self, tag: Tag, size: usize) {
+        self.local.add_as_owner(-Amount::block(size));
+        if let Some(book) = self.book.get() {
+            book.local(book.account(tag)).add_as_owner(-Amount::block(size));
+        }
+    }
+
+    /// Counts any thread's free of a block born in this slot.
+    pub(crate) fn count_free(&self, tag: Tag, size: usize) {
+        self.remote.0.add_from_any_thread(-Amount::block(size));
+        let Some(book) = self.book.get() else { return };
+        // The owner may be closing this very step, so ask again under its lock.
+        let _closing = (self.account(tag) == OPEN && !os::forked()).then(|| lock(&self.devices));
+        book.remote(self.account(tag)).add_from_any_thread(-Amount::block(size));
+    }
+
+    /// The account that a block of this slot belongs to by now.
+    pub(crate) fn account(&self, tag: Tag) -> usize {
+        match self.book.get() {
+            Some(book) if tag.untraced().same_book(self.tag()) => book.account(tag),
+            _ => BASE,
+        }
+    }
+}
+
+/// The index of this thread's slot, which is claimed at the first call.
+pub(crate) fn home() -> usize {
+    HOME.get().unwrap_or_else(claim)
+}
+
+/// This thread's slot, if it has one to itself.
+pub(crate) fn exclusive_home() -> Option<&'static Slot> {
+    HOME.get().filter(|&index| index != SHARED).map(Slot::at)
+}
+
+#[cold]
+fn claim() -> usize {
+    HOME.set(Some(SHARED));
+    // Registering the destructor may allocate.
+    let _own = OwnMemory::enter();
+    if LEASE.try_with(|_| ()).is_err() {
+        return SHARED;
+    }
+    let name = os::thread_name();
+    let take = |index: &usize| !TABLE[*index].taken.swap(true, Acquire);
+    let known = || (SHARED + 1..USED.load(Acquire)).filter(|&i| TABLE[i].tag().slot() == i);
+    let fresh = || USED.fetch_update(Release, Relaxed, |used| (used < SLOTS).then_some(used + 1));
+    // A successor of the same name carries on its figures, so a thread per batch is one account.
+    let namesake = known().filter(|&index| TABLE[index].name() == name).find(take);
+    let Some(index) = namesake.or_else(|| fresh().ok().filter(take)).or_else(|| known().find(take))
+    else {
+        return SHARED;
+    };
+    let slot = &TABLE[index];
+    slot.name.iter().zip(name).for_each(|(to, byte)| to.store(byte, Relaxed));
+    if slot.tag().slot() != index {
+        slot.set_tag(Tag::of_slot(index));
+    }
+    HOME.set(Some(index));
+    index
+}
+
+/// Gives the slot back when its thread ends.
+struct Lease;
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let slot = exclusive_home();
+        ACTIVE.set(None);
+        HOME.set(Some(SHARED));
+        if let Some(slot) = slot {
+            slot.set_tag(slot.tag().next_generation());
+            slot.taken.store(false, Release);
+        }
+    }
+}
