@@ -74,7 +74,7 @@ pub struct Findings {
     pub notes: Vec<String>,
     /// The seconds that the finder spent on loading debug symbols and looking up lines.
     pub symbol_seconds: Option<f64>,
-    /// The live bytes of each kind of memory over the run.
+    /// The live bytes over the run of each kind of memory, then of the steps that move most.
     #[serde(skip)]
     pub curves: Vec<Curve>,
     /// The text of the lines that the rest refers to, where the source was at hand.
@@ -337,6 +337,8 @@ pub struct RankVerdict {
 pub struct Curve {
     /// The kind of memory.
     pub memory: Memory,
+    /// The step in which the bytes were born; `None` for the memory's total.
+    pub step: Option<String>,
     /// Pairs of the iterations done and the live bytes then.
     pub points: Vec<(u64, i64)>,
 }

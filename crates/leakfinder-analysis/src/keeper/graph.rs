@@ -1,0 +1,229 @@
+//! The snapshot as a graph of owners, with as many stale words removed as can be told.
+
+use std::hash::Hash;
+
+use leakfinder_recording::heap::{Block, Edge, Snapshot, Stack};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// What a block is to candle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Tensor,
+    Storage,
+    /// The list of a tensor's operands, as `cat` has one.
+    Operands,
+    Other,
+}
+
+/// Tells keepers apart: the lines of the user's calls, or the step where there are no symbols.
+pub(super) type Place = usize;
+
+pub(super) struct Graph<'a> {
+    pub(super) snapshot: &'a Snapshot,
+    pub(super) blocks: &'a [Block],
+    pub(super) roles: Vec<Role>,
+    /// How many of the first iterations are old enough to count.
+    pub(super) settled: u32,
+    /// Sorted by holder and offset.
+    edges: Vec<Edge>,
+    /// The same, sorted by target.
+    incoming: Vec<Edge>,
+    places: Vec<Place>,
+}
+
+impl<'a> Graph<'a> {
+    pub(super) fn new(snapshot: &'a Snapshot, settled: u32) -> Self {
+        let mut graph = Self {
+            snapshot,
+            blocks: &snapshot.blocks,
+            roles: roles(snapshot),
+            settled,
+            edges: Vec::new(),
+            incoming: Vec::new(),
+            places: places(snapshot),
+        };
+        graph.set_edges(graph.possible_edges());
+        graph.set_edges(graph.owning_edges());
+        graph
+    }
+
+    fn set_edges(&mut self, mut edges: Vec<Edge>) {
+        edges.sort_unstable_by_key(|edge| (edge.to, edge.from, edge.offset));
+        self.incoming.clone_from(&edges);
+        edges.sort_unstable_by_key(|edge| (edge.from, edge.offset));
+        self.edges = edges;
+    }
+
+    /// Drops what candle's types rule out. A tensor never changes, so it points only at its elders.
+    fn possible_edges(&self) -> Vec<Edge> {
+        let role = |edge: &Edge| (self.roles[edge.from], self.roles[edge.to]);
+        let to_storage =
+            self.snapshot.edges.iter().filter(|e| role(e) == (Role::Tensor, Role::Storage));
+        let storage_offset = commonest(to_storage.map(|edge| edge.offset));
+        let possible = |edge: &&Edge| match role(edge) {
+            (Role::Other, _) => true,
+            _ if edge.interior => false,
+            (Role::Tensor, Role::Storage) => Some(edge.offset) == storage_offset,
+            (Role::Tensor, _) => edge.to < edge.from,
+            (Role::Storage, to) => to == Role::Other && edge.to < edge.from,
+            (Role::Operands, to) => to == Role::Tensor,
+        };
+        self.snapshot.edges.iter().filter(possible).copied().collect()
+    }
+
+    /// Drops the edges into a block beyond the owners that it can have.
+    fn owning_edges(&self) -> Vec<Edge> {
+        let is_collection: Vec<_> = (0..self.blocks.len())
+            .map(|block| self.roles[block] == Role::Other && self.iterations_held(block) > 2)
+            .collect();
+        let mut kept = Vec::new();
+        for edges in self.incoming.chunk_by(|a, b| a.to == b.to) {
+            let exact = edges.iter().any(|edge| !edge.interior);
+            let edges = edges.iter().copied().filter(|edge| !(exact && edge.interior));
+            let collected = edges.clone().filter(|edge| is_collection[edge.from]);
+            let target = edges.clone().next().map(|edge| &self.blocks[edge.to]);
+            match target.and_then(|block| block.strong) {
+                Some(strong) if collected.clone().count() as u64 >= strong => {
+                    kept.extend(collected)
+                }
+                Some(_) => kept.extend(edges),
+                None => {
+                    let likeliest = edges.clone().min_by_key(|edge| {
+                        let role = self.roles[edge.from];
+                        let rank = (
+                            !is_collection[edge.from],
+                            role != Role::Storage,
+                            role == Role::Tensor,
+                        );
+                        (rank, edge.from.abs_diff(edge.to))
+                    });
+                    // The links of a list or tree are no owners, but they tie its nodes together.
+                    let is_link = |edge: &Edge| {
+                        self.place(edge.from) == self.place(edge.to)
+                            && self.roles[edge.from] == Role::Other
+                    };
+                    kept.extend(edges.filter(|edge| Some(*edge) == likeliest || is_link(edge)));
+                }
+            }
+        }
+        kept
+    }
+
+    pub(super) fn from(&self, block: usize) -> &[Edge] {
+        let index = |block| self.edges.partition_point(|edge| edge.from < block);
+        &self.edges[index(block)..index(block + 1)]
+    }
+
+    pub(super) fn to(&self, block: usize) -> &[Edge] {
+        let index = |block| self.incoming.partition_point(|edge| edge.to < block);
+        &self.incoming[index(block)..index(block + 1)]
+    }
+
+    pub(super) fn stack(&self, block: usize) -> &'a Stack {
+        &self.snapshot.stacks[self.blocks[block].stack]
+    }
+
+    pub(super) fn place(&self, block: usize) -> Place {
+        self.places[block]
+    }
+
+    /// The iteration in which a block was born, if it has outlived it for long enough.
+    pub(super) fn kept_since(&self, block: usize) -> Option<u32> {
+        self.blocks[block].iteration.filter(|&iteration| iteration < self.settled)
+    }
+
+    pub(super) fn is_graph_node(&self, block: usize) -> bool {
+        matches!(self.roles[block], Role::Tensor | Role::Operands)
+    }
+
+    /// From how many observed iterations `blocks` come.
+    pub(super) fn iterations_among(&self, blocks: impl Iterator<Item = usize>) -> usize {
+        blocks.filter_map(|block| self.blocks[block].iteration).collect::<FxHashSet<_>>().len()
+    }
+
+    pub(super) fn iterations_held(&self, block: usize) -> usize {
+        self.iterations_among(self.from(block).iter().map(|edge| edge.to))
+    }
+
+    /// The observed blocks that `roots` lead to along the edges that `follow` accepts.
+    pub(super) fn reach(
+        &self,
+        roots: impl IntoIterator<Item = usize>,
+        follow: impl Fn(&Edge) -> bool,
+    ) -> FxHashSet<usize> {
+        let mut pending: Vec<_> = roots.into_iter().collect();
+        let mut seen: FxHashSet<_> = pending.iter().copied().collect();
+        while let Some(block) = pending.pop() {
+            let onward = self
+                .from(block)
+                .iter()
+                .filter(|e| self.blocks[e.to].iteration.is_some() && follow(e));
+            pending.extend(onward.map(|edge| edge.to).filter(|&to| seen.insert(to)));
+        }
+        seen
+    }
+
+    /// The block with a storage's elements.
+    pub(super) fn data_of(&self, storage: usize) -> Option<usize> {
+        let targets = self.from(storage).iter().map(|edge| edge.to);
+        targets.max_by_key(|&block| (!self.blocks[block].memory.is_host(), self.blocks[block].size))
+    }
+}
+
+/// Knows tensors by their shape, not by a layout: an `Arc` that candle made, around another `Arc`.
+/// So this holds for any version or fork of candle.
+fn roles(snapshot: &Snapshot) -> Vec<Role> {
+    let blocks = &snapshot.blocks;
+    let by_candle = |block: usize| snapshot.stacks[blocks[block].stack].by_candle;
+    let is_arc = |block: usize| blocks[block].strong.is_some() && blocks[block].size >= 48;
+    let nested = snapshot.edges.iter().filter(|e| !e.interior && is_arc(e.from) && is_arc(e.to));
+    let sizes = nested
+        .filter(|e| by_candle(e.from) && e.to < e.from)
+        .map(|e| (blocks[e.from].size, blocks[e.to].size));
+    let Some((tensor, storage)) = commonest(sizes.filter(|(outer, inner)| outer > inner)) else {
+        return vec![Role::Other; blocks.len()];
+    };
+    let role = |block: usize| match blocks[block].size {
+        size if size == tensor && is_arc(block) => Role::Tensor,
+        size if size == storage && is_arc(block) && by_candle(block) => Role::Storage,
+        _ => Role::Other,
+    };
+    let mut roles: Vec<_> = (0..blocks.len()).map(role).collect();
+    let holds_tensors = |e: &&Edge| {
+        roles[e.from] == Role::Other && roles[e.to] == Role::Tensor && by_candle(e.from)
+    };
+    let lists: FxHashSet<_> =
+        snapshot.edges.iter().filter(holds_tensors).map(|edge| edge.from).collect();
+    for edge in snapshot.edges.iter().filter(|edge| !edge.interior && lists.contains(&edge.to)) {
+        if roles[edge.from] == Role::Tensor {
+            roles[edge.to] = Role::Operands;
+        }
+    }
+    roles
+}
+
+fn places(snapshot: &Snapshot) -> Vec<Place> {
+    let mut known = FxHashMap::default();
+    let mut number = |key| {
+        let next = known.len();
+        *known.entry(key).or_insert(next)
+    };
+    let mut by_stack = FxHashMap::default();
+    let place = |block: &Block| {
+        *by_stack.entry((block.stack, block.step)).or_insert_with(|| {
+            let path = &snapshot.stacks[block.stack].path;
+            let lines = path.iter().map(|frame| frame.at.as_ref().map(|at| (&at.file, at.line)));
+            let lines: Vec<_> = lines.collect();
+            let unlined = lines.first().is_none_or(Option::is_none);
+            number((lines, unlined.then(|| (block.step, path.first()))))
+        })
+    };
+    snapshot.blocks.iter().map(place).collect()
+}
+
+/// The most frequent value, and of several the largest.
+pub(super) fn commonest<T: Copy + Hash + Ord>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut counts = FxHashMap::default();
+    values.for_each(|value| *counts.entry(value).or_insert(0_usize) += 1);
+    counts.into_iter().max_by_key(|&(value, count)| (count, value)).map(|(value, _)| value)
+}

@@ -1,0 +1,75 @@
+//! Which iterations leak, when only some do.
+
+use leakfinder_recording::{Recording, Sample};
+use linfa::prelude::{Dataset, Fit};
+use linfa_trees::DecisionTree;
+use ndarray::{Array1, Array2};
+
+use super::{field_reader, rounded};
+use crate::growth::Growth;
+use crate::trend::{Floor, Pace};
+
+const MAX_FEATURES: usize = 64;
+
+/// A column of the classifier's data, and the words for each side of a split on it.
+enum Feature<'a> {
+    Ran(&'a str),
+    Field(&'a str),
+}
+
+pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<String> {
+    let read = |s: &&Sample| {
+        s.count == 1 && s.first > 1 && (growth.step.is_some() || s.level(growth.account).is_some())
+    };
+    let samples: Vec<_> = recording.samples.iter().filter(read).collect();
+    let floor = Floor::of(recording, growth.account);
+    let rose = |sample: &&Sample| {
+        let rise = floor.between(sample.first, sample.end()).first();
+        rise.is_some_and(|rise| rise.bytes > growth.trend.rate / 2.0)
+    };
+    let leaked: Array1<bool> = samples.iter().map(rose).collect();
+    let leaks = leaked.iter().filter(|&&leaked| leaked).count();
+    if leaks < 3 || leaks * 10 > samples.len() * 9 || growth.trend.pace == Pace::Doubling {
+        return None;
+    }
+
+    let steps = recording.steps.iter().enumerate().take(MAX_FEATURES).map(|(id, step)| {
+        let ran = |sample: &&Sample| f64::from(sample.visits.iter().any(|visit| visit.step == id));
+        (Feature::Ran(&step.name), samples.iter().map(ran).collect::<Vec<_>>())
+    });
+    let fields = recording.fields.iter().enumerate().take(MAX_FEATURES).map(|(id, name)| {
+        let value = field_reader(&samples, id);
+        (Feature::Field(name), samples.iter().map(|sample| value(sample)).collect())
+    });
+    let varies = |(_, column): &(_, Vec<f64>)| column.iter().any(|&value| value != column[0]);
+    let mut columns: Vec<_> = steps.chain(fields).filter(varies).collect();
+    // Of two features that split equally well the first wins, and a step that ran says most.
+    let rare_step = |column: &[f64]| column.iter().sum::<f64>() as usize <= samples.len() / 2;
+    columns.sort_by_key(|(feature, column)| {
+        !(matches!(feature, Feature::Ran(_)) && rare_step(column))
+    });
+
+    let shape = (samples.len(), columns.len());
+    let features = Array2::from_shape_fn(shape, |(row, column)| columns[column].1[row]);
+    let params = DecisionTree::params().max_depth(Some(1));
+    let tree = params.fit(&Dataset::new(features, leaked.clone())).ok()?;
+    let (feature, threshold, _) = Some(tree.root_node()).filter(|root| !root.is_leaf())?.split();
+    let (feature, column) = columns.get(feature)?;
+
+    // The leaves' own labels depend on hash order in a tie, so the sides are scored here.
+    let wrong = |above: bool| {
+        column
+            .iter()
+            .zip(&leaked)
+            .filter(|&(&v, &leaked)| ((v > threshold) == above) != leaked)
+            .count()
+    };
+    let above = wrong(true) < wrong(false);
+    let last_below = column.iter().copied().filter(|&value| value <= threshold).reduce(f64::max)?;
+    (wrong(above) * 10 <= leaks.min(samples.len() - leaks)).then(|| match (feature, above) {
+        (Feature::Ran(step), true) => format!("when `{step}` ran"),
+        (Feature::Ran(step), false) => format!("when `{step}` did not run"),
+        (Feature::Field(name), true) => format!("when `{name}` > {}", rounded(last_below)),
+        (Feature::Field(name), false) => format!("when `{name}` ≤ {}", rounded(last_below)),
+    })
+}

@@ -1,0 +1,98 @@
+//! The per-step table and the curves.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use leakfinder_recording::{Memory, Recording, Sample, StepId, StepRole};
+
+use crate::growth::Growth;
+use crate::{Curve, StepRow, order};
+
+const MAX_STEP_CURVES: usize = 8;
+
+#[derive(Default)]
+struct Totals {
+    allocated: Option<u64>,
+    kept: Option<f64>,
+    peak: Option<i64>,
+}
+
+pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRow> {
+    let mut position = vec![0; recording.steps.len()];
+    for (index, step) in order::step_order(recording).into_iter().enumerate() {
+        position[step] = index;
+    }
+    let mut runs = vec![0_u64; recording.steps.len()];
+    let mut rows: BTreeMap<(Memory, usize, StepId), Totals> = BTreeMap::new();
+    for sample in &recording.samples {
+        for visit in &sample.visits {
+            runs[visit.step] = runs[visit.step].saturating_add(visit.runs);
+        }
+        // A counter's flows only matter where it grows.
+        let grows = |memory| growing.iter().any(|growth| growth.memory == memory);
+        for flow in sample.flows.iter().filter(|f| f.allocated.is_some() || grows(f.memory)) {
+            let row = rows.entry((flow.memory, position[flow.step], flow.step)).or_default();
+            row.peak = row.peak.max(flow.peak);
+            if let Some(bytes) = flow.allocated {
+                row.allocated = Some(row.allocated.unwrap_or(0).saturating_add(bytes));
+                row.kept = Some(0.0);
+            }
+        }
+    }
+    for growth in growing {
+        if let Some(step) = growth.step {
+            let row = rows.entry((growth.memory, position[step], step)).or_default();
+            row.kept = Some(growth.trend.rate);
+        }
+    }
+
+    let iterations = recording.sampled_iterations().max(1);
+    let row = |((memory, _, id), totals): ((Memory, usize, StepId), Totals)| {
+        let step = &recording.steps[id];
+        StepRow {
+            step: step.name.clone(),
+            at: step.at.clone(),
+            memory,
+            runs: (step.role != StepRole::Thread).then_some(runs[id]),
+            allocated: totals.allocated.map(|bytes| bytes / iterations),
+            kept: totals.kept.map(|rate| rate.round() as u64),
+            peak: totals.peak.map(|bytes| bytes.max(0) as u64),
+        }
+    };
+    rows.into_iter().map(row).collect()
+}
+
+pub(crate) fn curves(recording: &Recording) -> Vec<Curve> {
+    let memories: BTreeSet<_> = recording.accounts.iter().map(|account| account.memory).collect();
+    let curve = |memory| {
+        let accounts = recording.accounts.iter().enumerate().filter(|(_, a)| a.memory == memory);
+        // A counter that was not read in an iteration keeps its last reading.
+        let mut levels: Vec<_> = accounts.map(|(account, _)| (account, None)).collect();
+        let points = recording.samples.iter().filter_map(|sample| {
+            for (account, last) in &mut levels {
+                *last = sample.level(*account).map(|level| level.last).or(*last);
+            }
+            let live = levels.iter().filter_map(|(_, last)| *last).reduce(i64::saturating_add)?;
+            Some((sample.end(), live.max(0)))
+        });
+        Curve { memory, step: None, points: points.collect() }
+    };
+    let totals = memories.into_iter().map(curve).filter(|curve| !curve.points.is_empty());
+    totals.chain(step_curves(recording)).collect()
+}
+
+fn step_curves(recording: &Recording) -> impl Iterator<Item = Curve> {
+    let level = |sample: &Sample, account| sample.level(account).map_or(0, |level| level.last);
+    let gain = |account| {
+        let at = |sample: Option<&Sample>| sample.map_or(0, |sample| level(sample, account));
+        at(recording.samples.last()).saturating_sub(at(recording.samples.first()))
+    };
+    let accounts = recording.accounts.iter().enumerate();
+    let mut accounts: Vec<_> = accounts.filter_map(|(i, a)| Some((i, a.memory, a.step?))).collect();
+    accounts.retain(|&(_, _, step)| recording.steps[step].role != StepRole::BeforeLoop);
+    accounts.sort_by_key(|&(account, ..)| std::cmp::Reverse(gain(account)));
+    accounts.into_iter().take(MAX_STEP_CURVES).map(move |(account, memory, step)| Curve {
+        memory,
+        step: Some(recording.steps[step].name.clone()),
+        points: recording.samples.iter().map(|s| (s.end(), level(s, account))).collect(),
+    })
+}

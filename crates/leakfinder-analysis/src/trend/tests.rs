@@ -1,0 +1,125 @@
+//! Planted signals, and look-alikes over many seeds.
+
+use std::collections::{HashSet, VecDeque};
+
+use leakfinder_recording::Level;
+
+use super::*;
+use crate::mix;
+
+/// Uniform in 0..1.
+fn random(seed: u64, i: u64) -> f64 {
+    (mix(mix(seed) ^ i) >> 11) as f64 / (1_u64 << 53) as f64
+}
+
+/// `level` gives the bytes and blocks after each iteration.
+fn judge(iterations: u64, mut level: impl FnMut(u64) -> (u64, u64)) -> Course {
+    let mut reading = |i| (i, Some(level(i)).map(|(a, b)| Level::new(a as i64, b as i64)).unwrap());
+    let readings: Vec<_> = (0..iterations).map(&mut reading).collect();
+    course(&Floor::from_readings(readings.into_iter(), true))
+}
+
+fn rising(course: Course) -> Trend {
+    match course {
+        Course::Rising(trend) => trend,
+        other => panic!("expected growth, got {other:?}"),
+    }
+}
+
+fn count_rising(seeds: u64, run: impl Fn(u64) -> Course) -> usize {
+    (0..seeds).filter(|&seed| matches!(run(seed), Course::Rising(_))).count()
+}
+
+#[test]
+fn a_steady_leak_has_its_exact_rate_despite_a_jump() {
+    let trend = rising(judge(400, |i| (1000 * i + if i > 300 { 50_000 } else { 0 }, i)));
+    assert!((trend.rate - 1000.0).abs() < 1.0, "{trend:?}");
+    assert_eq!((trend.onset, trend.pace), (0, Pace::Every(1)));
+    assert_eq!(rising(judge(20, |i| (64 * i, i))).rate, 64.0);
+}
+
+#[test]
+fn a_late_leak_has_its_onset() {
+    for (iterations, onset) in [(400, 260), (400, 375), (2000, 1970)] {
+        let trend = rising(judge(iterations, |i| (500 * (i + 1).saturating_sub(onset), i)));
+        assert_eq!((trend.onset, trend.rate), (onset, 500.0));
+    }
+}
+
+#[test]
+fn rare_leaks_are_found() {
+    for period in [7, 25, 50, 100] {
+        let trend = rising(judge(400, |i| ((i + 1) / period * 10_000, (i + 1) / period)));
+        assert!((trend.rate * period as f64 / 10_000.0 - 1.0).abs() < 0.02, "{trend:?}");
+    }
+    let found = count_rising(200, |seed| {
+        let mut events = 0;
+        judge(400, |i| {
+            events += u64::from(random(seed, i) < 0.04);
+            (events * 10_000, events)
+        })
+    });
+    assert!(found >= 190, "{found} of 200");
+}
+
+#[test]
+fn a_doubling_buffer_is_found_between_its_jumps() {
+    for iterations in [100, 400, 500, 1000] {
+        let trend = rising(judge(iterations, |i| ((i + 1).next_power_of_two() * 4000, 1)));
+        assert_eq!((trend.rate, trend.pace), (4000.0, Pace::Doubling));
+    }
+}
+
+#[test]
+fn a_small_leak_shows_under_a_large_sawtooth() {
+    for period in [4, 20, 50] {
+        let trend = rising(judge(400, |i| (i % period * 1_000_000 + 64 * i, i % period + i)));
+        assert!((trend.rate - 64.0).abs() < 2.0, "{period}: {trend:?}");
+    }
+}
+
+#[test]
+fn bounded_shapes_are_flat() {
+    assert_eq!(judge(400, |i| (i.min(250) * 1000, i.min(250))), Course::Flat);
+    assert_eq!(judge(400, |i| (u64::from(i > 350) << 30, 1)), Course::Flat);
+    for period in [3, 10, 64, 100, 150, 250] {
+        assert_eq!(judge(400, |i| (i % period * 1000, i % period)), Course::Flat, "{period}");
+    }
+    assert!(matches!(judge(400, |i| (i.min(380) * 1000, i.min(380))), Course::Stopped(_, 380)));
+}
+
+#[test]
+fn random_look_alikes_raise_no_alarm() {
+    let size = |seed, i| (-10_000.0 * (1.0 - random(seed, i)).ln()) as u64;
+    let noise = count_rising(500, |seed| judge(400, |i| (size(seed, i), 1)));
+    let highs = count_rising(500, |seed| {
+        let mut high = 0;
+        judge(400, |i| {
+            high = high.max(size(seed, i));
+            (high, 1)
+        })
+    });
+    let replay = count_rising(500, |seed| {
+        let mut items = VecDeque::new();
+        judge(400, |i| {
+            items.push_front(size(seed, i));
+            items.truncate(50 + seed as usize % 200);
+            (items.iter().sum(), items.len() as u64)
+        })
+    });
+    let cache = count_rising(500, |seed| {
+        let mut shapes = HashSet::new();
+        judge(400, |i| {
+            shapes.insert((random(seed, i) * (4 + seed % 60) as f64) as u64);
+            (shapes.len() as u64 * 10_000, shapes.len() as u64)
+        })
+    });
+    let requests = count_rising(500, |seed| {
+        let mut tokens = 0;
+        judge(400, |i| {
+            tokens = if random(seed, i) < 0.05 { 0 } else { tokens + 1 };
+            (tokens * 1000, tokens)
+        })
+    });
+    assert_eq!([noise, highs, replay, cache, requests], [0; 5]);
+}
