@@ -1,0 +1,166 @@
+//! The options of a finder.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use leakfinder_recording::Bound;
+
+use crate::notice::LowMemoryCallback;
+use crate::{LeakFinder, LowMemory};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Options {
+    pub(crate) tolerance: u64,
+    pub(crate) predict_every: u64,
+    pub(crate) verbose: bool,
+    pub(crate) bounds: Vec<Bound>,
+    pub(crate) census: bool,
+    pub(crate) record_to: Option<PathBuf>,
+    pub(crate) bisect: bool,
+    /// Whether `leakfinder bisect` started the process, which then ends with the search.
+    pub(crate) exit_after_bisection: bool,
+    pub(crate) this_thread_only: bool,
+    pub(crate) low_memory_within: Option<u64>,
+    pub(crate) warn: bool,
+}
+
+/// Sets up a [`LeakFinder`].
+///
+/// ```
+/// let finder = leakfinder::LeakFinder::builder()
+///     .tolerance(0)
+///     .bound("replay", 512 << 20)
+///     .build();
+/// # drop(finder);
+/// ```
+#[must_use]
+pub struct Builder {
+    pub(crate) options: Options,
+    on_low_memory: Option<LowMemoryCallback>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        let options = Options {
+            tolerance: 1024,
+            predict_every: 20,
+            verbose: false,
+            bounds: Vec::new(),
+            census: false,
+            record_to: None,
+            bisect: false,
+            exit_after_bisection: false,
+            this_thread_only: false,
+            low_memory_within: None,
+            warn: true,
+        };
+        Self { options, on_low_memory: None }
+    }
+}
+
+impl Builder {
+    /// Growth below this many bytes per iteration is minor, and no leak. The default is 1 KiB.
+    pub fn tolerance(mut self, bytes_per_iteration: u64) -> Self {
+        self.options.tolerance = bytes_per_iteration;
+        self
+    }
+
+    /// How often to look for growth while the loop runs. The default is every 20 iterations.
+    ///
+    /// The search for the keeper begins only after such a look. 0 counts as 1.
+    pub fn predict_every(mut self, iterations: u64) -> Self {
+        self.options.predict_every = iterations.max(1);
+        self
+    }
+
+    /// Also reports the growth per iteration, its total and the memory in use at each look.
+    pub fn verbose(mut self, verbose: bool) -> Self {
+        self.options.verbose = verbose;
+        self
+    }
+
+    /// Declares that `step` may keep up to so many bytes, as a replay buffer does.
+    ///
+    /// A buffer that is still filling cannot be told from a leak in any other way.
+    pub fn bound(mut self, step: impl Into<String>, bytes: u64) -> Self {
+        self.options.bounds.push(Bound { step: step.into(), bytes });
+        self
+    }
+
+    /// Takes a stack for every allocation, so that [`LeakFinder::census`] can give lines.
+    ///
+    /// That costs some 200 ns per allocation, for the whole run.
+    pub fn census(mut self, census: bool) -> Self {
+        self.options.census = census;
+        self
+    }
+
+    /// Writes a recording to a file, or to a new file in a folder. `LEAKFINDER_OUT` overrides it.
+    pub fn record_to(mut self, path: impl Into<PathBuf>) -> Self {
+        self.options.record_to = Some(path.into());
+        self
+    }
+
+    /// Proves the leaking step by cutting iterations short at the loop's cut points.
+    ///
+    /// A cut loop is not real training, so **do not keep the model**. Unlike `leakfinder bisect`,
+    /// this lets the program go on when the search ends.
+    pub fn bisect(mut self, bisect: bool) -> Self {
+        self.options.bisect = bisect;
+        self
+    }
+
+    /// Judges only heap and device memory born on the loop's thread, as a parallel test must.
+    pub fn this_thread_only(mut self, only: bool) -> Self {
+        self.options.this_thread_only = only;
+        self
+    }
+
+    /// Calls `callback` once, on the loop's thread and between two iterations, when memory is
+    /// projected to run out within so many iterations.
+    ///
+    /// ```
+    /// use std::sync::atomic::{AtomicBool, Ordering};
+    ///
+    /// static STOP: AtomicBool = AtomicBool::new(false);
+    /// let finder = leakfinder::LeakFinder::builder()
+    ///     .on_low_memory(500, |_| STOP.store(true, Ordering::Relaxed))
+    ///     .build();
+    /// for _batch in finder.watch(0..100) {
+    ///     if STOP.load(Ordering::Relaxed) {
+    ///         break; // and save the model
+    ///     }
+    /// }
+    /// ```
+    pub fn on_low_memory(
+        mut self,
+        within_iterations: u64,
+        callback: impl FnOnce(&LowMemory) + Send + 'static,
+    ) -> Self {
+        self.options.low_memory_within = Some(within_iterations);
+        self.on_low_memory = Some(Box::new(callback));
+        self
+    }
+
+    /// Makes the finder. This cannot fail: what cannot be measured becomes a note in the report.
+    #[must_use]
+    pub fn build(mut self) -> LeakFinder {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        if variable("LEAKFINDER").is_some_and(|value| value.eq_ignore_ascii_case("off")) {
+            return LeakFinder::off();
+        }
+        let options = &mut self.options;
+        options.record_to =
+            variable("LEAKFINDER_OUT").map(PathBuf::from).or(options.record_to.take());
+        options.exit_after_bisection =
+            variable("LEAKFINDER_BISECT").is_some_and(|value| value != "0");
+        options.bisect |= options.exit_after_bisection;
+        LeakFinder::on(self.options, self.on_low_memory)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,193 @@
+//! The finder that users hold.
+
+use std::fmt;
+use std::sync::Arc;
+
+use leakfinder_probe::OwnMemory;
+
+use crate::builder::Options;
+use crate::checkpoint::Site;
+use crate::handle::Handle;
+use crate::notice::{self, LowMemoryCallback};
+use crate::session::Session;
+use crate::{Builder, Census, Report, Verdict, Watch};
+
+/// Watches one loop for memory that it keeps.
+///
+/// A finder belongs to the thread of its first iteration, and each thread may run one. While it is
+/// the only finder, it also answers for the other threads, for `malloc` and for mappings.
+///
+/// If it is dropped without [`finish`](Self::finish), as on an early `?`, it prints the report of a
+/// leak to stderr. See the [crate's page](crate) for an example.
+pub struct LeakFinder {
+    /// `None` when `LEAKFINDER=off`.
+    handle: Option<Arc<Handle>>,
+}
+
+impl LeakFinder {
+    /// Makes a finder with the default options.
+    #[must_use]
+    pub fn new() -> Self {
+        Self::builder().build()
+    }
+
+    /// Begins to set up a finder with other options.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) fn off() -> Self {
+        Self { handle: None }
+    }
+
+    pub(crate) fn on(options: Options, on_low_memory: Option<LowMemoryCallback>) -> Self {
+        let _own = OwnMemory::enter();
+        let path = options.record_to.clone();
+        let handle = Handle::new(Session::new(options), on_low_memory);
+        if let Some(path) = path {
+            handle.journal.start(&handle, &path);
+        }
+        Self { handle: Some(handle) }
+    }
+
+    /// Wraps the loop's iterator, so that each item begins an iteration.
+    ///
+    /// It may be called again for each epoch: the numbering goes on, and the code between epochs
+    /// is watched too. Inside another `watch` it counts no iterations.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::new();
+    /// for _epoch in 0..3 {
+    ///     for _batch in finder.watch(0..10) {}
+    /// }
+    /// assert_eq!(finder.finish().findings().iterations, 30);
+    /// ```
+    #[track_caller]
+    pub fn watch<I: IntoIterator>(&self, items: I) -> Watch<'_, I::IntoIter> {
+        Watch::new(self.handle.as_ref(), items.into_iter(), Site::caller())
+    }
+
+    /// Begins an iteration of a loop that has no iterator. Call it first thing in each.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::new();
+    /// let mut loss = 1.0;
+    /// while loss > 0.1 {
+    ///     finder.next_iteration();
+    ///     loss /= 2.0;
+    /// }
+    /// assert_eq!(finder.finish().findings().iterations, 4);
+    /// ```
+    #[track_caller]
+    pub fn next_iteration(&self) {
+        self.next_iteration_at(Site::caller());
+    }
+
+    pub(crate) fn next_iteration_at(&self, site: Site) {
+        if let Some(handle) = self.handle.as_ref().filter(|handle| handle.claim_thread()) {
+            handle.with(|session| session.next_iteration(site));
+        }
+    }
+
+    /// The report so far. The loop can go on afterwards.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::new();
+    /// for step in finder.watch(1..=100) {
+    ///     if step % 50 == 0 {
+    ///         println!("so far: {}", finder.report().verdict());
+    ///     }
+    /// }
+    /// ```
+    #[must_use]
+    pub fn report(&self) -> Report {
+        match &self.handle {
+            Some(handle) => handle.with(Session::report).unwrap_or_else(Report::failed),
+            None => Report::off(),
+        }
+    }
+
+    /// Counts the live tensors by line and candle op, and all other live memory by step.
+    ///
+    /// Lines need [`Builder::census`]. The latest census is also a part of the report.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::builder().census(true).build();
+    /// for step in finder.watch(0..10) {
+    ///     if step == 5 {
+    ///         println!("{}", finder.census());
+    ///     }
+    /// }
+    /// ```
+    #[must_use]
+    pub fn census(&self) -> Census {
+        let census = self.handle.as_ref().and_then(|handle| handle.with(Session::census));
+        Census(census.unwrap_or_default())
+    }
+
+    /// Stops watching, completes the recording if there is one, and gives the final report.
+    #[must_use = "the report is printed only if the finder is dropped instead"]
+    pub fn finish(self) -> Report {
+        self.conclude().unwrap_or_else(|| self.report())
+    }
+
+    /// The final report, the first time that it is asked for.
+    fn conclude(&self) -> Option<Report> {
+        let _own = OwnMemory::enter();
+        let handle = self.handle.as_ref().filter(|handle| handle.retire())?;
+        let report = handle.with(Session::finish).unwrap_or_else(Report::failed);
+        handle.journal.close(handle);
+        notice::emit_findings(report.findings());
+        Some(report)
+    }
+}
+
+impl Default for LeakFinder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for LeakFinder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LeakFinder").field("on", &self.handle.is_some()).finish_non_exhaustive()
+    }
+}
+
+impl Drop for LeakFinder {
+    fn drop(&mut self) {
+        let _own = OwnMemory::enter();
+        let alarming = |report: &Report| {
+            report.verdict() == Verdict::Leak || report.findings().out_of_memory.is_some()
+        };
+        if let Some(report) = self.conclude().filter(alarming) {
+            notice::to_stderr(&report.for_stderr());
+        }
+    }
+}
+
+/// Runs `iteration` so many times, and panics with the report unless that is shown not to leak.
+///
+/// It judges only heap and device memory born on this thread, so other tests may run in parallel.
+/// It needs the [`Allocator`](crate::Allocator), and 100 iterations are enough as a rule.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+///
+/// # fn main() {
+/// let mut last = Vec::new();
+/// leakfinder::assert_no_leak(100, |step| last = vec![step; 1000]);
+/// # }
+/// ```
+///
+/// # Panics
+/// As [`Report::assert_no_leak`] does.
+#[track_caller]
+pub fn assert_no_leak(iterations: u64, iteration: impl FnMut(u64)) {
+    let mut builder = LeakFinder::builder().this_thread_only(true);
+    builder.options.warn = false;
+    let finder = builder.build();
+    finder.watch(0..iterations).for_each(iteration);
+    finder.finish().assert_no_leak();
+}

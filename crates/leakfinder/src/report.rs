@@ -1,0 +1,124 @@
+//! What a finder gives back.
+
+use std::fmt;
+
+use leakfinder_recording::{CensusLine, StepBytes};
+use leakfinder_report::Colour;
+
+use crate::{Findings, Leak, Verdict};
+
+/// What a finder found. It displays as a compiler-style message, in colour on a terminal.
+///
+/// ```
+/// let finder = leakfinder::LeakFinder::new();
+/// for _ in finder.watch(0..3) {}
+/// let report = finder.finish();
+/// assert_eq!(report.verdict(), leakfinder::Verdict::Inconclusive);
+/// assert!(report.leaks().is_empty());
+/// assert!(report.to_json().contains("\"inconclusive\""));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Report {
+    findings: Box<Findings>,
+}
+
+impl Report {
+    pub(crate) fn new(findings: Findings) -> Self {
+        Self { findings: Box::new(findings) }
+    }
+
+    fn inconclusive(reason: &str) -> Self {
+        Self::new(Findings { reason: Some(reason.to_owned()), ended: true, ..Findings::default() })
+    }
+
+    pub(crate) fn off() -> Self {
+        Self::inconclusive(
+            "nothing was measured, because LEAKFINDER=off; unset it to watch the loop",
+        )
+    }
+
+    pub(crate) fn failed() -> Self {
+        Self::inconclusive("the finder cannot report in a forked child, or after an internal error")
+    }
+
+    pub(crate) fn for_stderr(&self) -> String {
+        leakfinder_report::terminal(&self.findings, Colour::for_stderr())
+    }
+
+    /// Whether the loop leaks.
+    pub fn verdict(&self) -> Verdict {
+        self.findings.verdict
+    }
+
+    /// One entry per keeper and kind of memory, largest first.
+    pub fn leaks(&self) -> &[Leak] {
+        &self.findings.leaks
+    }
+
+    /// Growth under the tolerance, largest first.
+    pub fn minor(&self) -> &[Leak] {
+        &self.findings.minor
+    }
+
+    /// The step that the boundary tree predicts for the largest growth, if anything grows.
+    pub fn likely_step(&self) -> Option<&str> {
+        let predicted = self.findings.tree.as_ref().and_then(|tree| tree.step.as_deref());
+        predicted.or_else(|| self.leaks().iter().chain(self.minor()).next()?.step.as_deref())
+    }
+
+    /// Everything in the report, typed.
+    pub fn findings(&self) -> &Findings {
+        &self.findings
+    }
+
+    /// The report as JSON, in the shape of `leakfinder report --json`.
+    pub fn to_json(&self) -> String {
+        leakfinder_report::json(&self.findings)
+    }
+
+    /// Passes only on the verdict `no_leak`.
+    ///
+    /// # Panics
+    /// With the report as its message, if the verdict is `leak` or `inconclusive`.
+    #[track_caller]
+    pub fn assert_no_leak(&self) {
+        assert!(
+            self.verdict() == Verdict::NoLeak,
+            "expected no_leak, but the verdict is {}\n\n{}",
+            self.verdict(),
+            leakfinder_report::terminal(&self.findings, Colour::Plain)
+        );
+    }
+}
+
+/// `{}` is coloured only while stdout and stderr are both terminals. `{:#}` never is.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let coloured = !f.alternate() && Colour::for_stderr() == Colour::Ansi;
+        let colour = if coloured { Colour::for_stdout() } else { Colour::Plain };
+        f.write_str(leakfinder_report::terminal(&self.findings, colour).trim_end())
+    }
+}
+
+/// The live memory at one moment, from [`LeakFinder::census`](crate::LeakFinder::census). It
+/// displays as a table.
+#[derive(Clone, Debug)]
+pub struct Census(pub(crate) leakfinder_recording::Census);
+
+impl Census {
+    /// The live tensors by line, op and device, largest first.
+    pub fn lines(&self) -> &[CensusLine] {
+        &self.0.lines
+    }
+
+    /// All other live memory, by the step in which it was born, largest first.
+    pub fn older(&self) -> &[StepBytes] {
+        &self.0.older
+    }
+}
+
+impl fmt::Display for Census {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(leakfinder_report::census(&self.0).trim_end())
+    }
+}

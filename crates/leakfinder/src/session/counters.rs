@@ -1,0 +1,258 @@
+//! Memory that the ledger does not see, from the process's counters, each within a time budget.
+
+use std::time::{Duration, Instant};
+
+use leakfinder_probe::os::{self, AddressSpace, Statm};
+use leakfinder_probe::{Amount, allocator_installed, own_memory, threads};
+use leakfinder_recording::{Flow, Gauges, Memory, Recording, Sample, StepId};
+
+use super::add_note;
+use super::devices::Devices;
+use crate::budget::Budget;
+
+/// Our tag, glibc's header, and the mean padding of a block.
+const BLOCK_OVERHEAD: i64 = 22;
+/// A reading that takes less is made on schedule, whatever the budget says.
+const CHEAP: Duration = Duration::from_micros(300);
+/// Address space that the heap does not explain, beyond which even a dear reading is made.
+const SUSPICIOUS: i64 = 256 * 1024;
+
+pub(super) struct Counters {
+    pub(super) devices: Devices,
+    /// Whether a counter grows, so that its change in each step is worth reading.
+    pub(super) wants_steps: bool,
+    statm: Option<Statm>,
+    /// Whether the process as a whole is this finder's to judge.
+    enabled: bool,
+    /// The latest reading of each counter.
+    levels: Vec<(Memory, i64)>,
+    is_fresh: bool,
+    reads_steps: bool,
+    next_due: u64,
+    last_read: u64,
+    /// What the last two readings took. The lesser counts, as the other may have been preempted.
+    costs: [Duration; 2],
+    unexplained_high: AddressSpace,
+    shared: Option<(u64, u64)>,
+    malloc_free: Option<u64>,
+    history: HistorySize,
+    budget: Budget,
+    step_budget: Budget,
+    gauge_budget: Budget,
+}
+
+impl Counters {
+    pub(super) fn open(recording: &mut Recording, this_thread_only: bool) -> Self {
+        let statm = Statm::open().and_then(|statm| statm.read().map(|_| statm));
+        if let Err(error) = &statm {
+            let text =
+                format!("/proc/self/statm cannot be read ({error}), so mappings went unmeasured.");
+            add_note(recording, &text);
+        }
+        let has_malloc = os::malloc().is_some();
+        if !has_malloc && statm.is_ok() {
+            add_note(
+                recording,
+                "This C library gives no malloc totals, so `mapped` includes `native`.",
+            );
+        }
+        let coverage = &mut recording.evidence.coverage;
+        coverage.allocator_maps = !this_thread_only && !os::rust_uses_malloc();
+        if !allocator_installed()
+            && (this_thread_only || (statm.is_err() && coverage.allocator_maps))
+        {
+            coverage.unmeasured = Some(
+                "the heap went unmeasured; install `leakfinder::Allocator` as the global allocator"
+                    .into(),
+            );
+        }
+        Self {
+            devices: Devices::default(),
+            wants_steps: false,
+            statm: statm.ok(),
+            enabled: !this_thread_only,
+            levels: Vec::new(),
+            is_fresh: false,
+            reads_steps: false,
+            next_due: 0,
+            last_read: 0,
+            costs: [Duration::ZERO; 2],
+            unexplained_high: AddressSpace::default(),
+            shared: None,
+            malloc_free: None,
+            history: HistorySize::default(),
+            budget: Budget::new(Duration::ZERO, 400),
+            step_budget: Budget::new(Duration::from_millis(30), 100),
+            gauge_budget: Budget::new(Duration::from_micros(100), 1000),
+        }
+    }
+
+    pub(super) fn fresh_levels(&self) -> &[(Memory, i64)] {
+        if self.is_fresh { &self.levels } else { &[] }
+    }
+
+    pub(super) fn step_ended(&mut self, step: StepId, mut each: impl FnMut(Flow)) {
+        if !self.reads_steps {
+            return;
+        }
+        let (start, before) = (Instant::now(), self.levels.clone());
+        self.read();
+        for (&(memory, now), &(same, then)) in self.levels.iter().zip(&before) {
+            if memory == same {
+                each(Flow { step, memory, delta: now - then, allocated: None, peak: None });
+            }
+        }
+        self.step_budget.charge(start);
+    }
+
+    /// Reads what is due at the end of `sample`'s iteration.
+    pub(super) fn iteration_ended(
+        &mut self,
+        recording: &mut Recording,
+        sample: &Sample,
+        now: Instant,
+        thorough: bool,
+    ) -> Option<Gauges> {
+        let iteration = sample.first;
+        self.devices.discover_if_due(recording, iteration);
+        if !self.enabled {
+            return None;
+        }
+        if !allocator_installed() {
+            self.history.update(recording);
+        }
+        let wanted = self.wants_steps || !allocator_installed();
+        self.reads_steps = wanted && !thorough && self.step_budget.allows(now);
+        self.is_fresh = thorough || self.reads_steps || self.is_due(iteration, now);
+        if self.is_fresh {
+            let start = Instant::now();
+            self.read();
+            self.costs = [self.costs[1], self.budget.charge(start)];
+            self.last_read = iteration;
+        }
+        let due = thorough || (self.is_fresh && self.gauge_budget.allows(now));
+        (due || (iteration + 1).is_power_of_two()).then(|| self.gauges())
+    }
+
+    fn is_due(&mut self, iteration: u64, now: Instant) -> bool {
+        let on_schedule = iteration >= self.next_due;
+        if on_schedule {
+            self.next_due =
+                iteration + if iteration < 512 { 1 } else { (iteration / 128).min(256) };
+        }
+        let is_cheap = self.costs[0].min(self.costs[1]) < CHEAP;
+        let is_spaced = iteration > self.last_read + self.last_read / 12;
+        self.budget.allows(now) || (on_schedule && (is_cheap || (is_spaced && self.space_grew())))
+    }
+
+    /// Whether the address space has set a new high that the heap does not account for.
+    fn space_grew(&mut self) -> bool {
+        let Some(space) = self.space() else { return true };
+        let private = space.private.saturating_sub((heap_footprint() + self.own()).max(0) as u64);
+        let now = AddressSpace { total: space.total - space.private.min(space.total), private };
+        let high = &mut self.unexplained_high;
+        let grew = now.total > high.total || now.private as i64 > high.private as i64 + SUSPICIOUS;
+        if grew {
+            *high = AddressSpace {
+                total: high.total.max(now.total),
+                private: high.private.max(now.private),
+            };
+        }
+        grew
+    }
+
+    fn space(&self) -> Option<AddressSpace> {
+        self.statm.as_ref()?.read().ok()
+    }
+
+    fn own(&self) -> i64 {
+        if allocator_installed() { own_memory() } else { self.history.bytes() }
+    }
+
+    fn read(&mut self) {
+        // Other threads go on allocating. With the lesser figure, an error cannot lower a floor.
+        let before = heap_footprint() + self.own();
+        let (malloc, space) = (os::malloc(), self.space());
+        let rust = before.min(heap_footprint() + self.own());
+        let (in_malloc, elsewhere) = if os::rust_uses_malloc() { (rust, 0) } else { (0, rust) };
+
+        self.levels.clear();
+        self.malloc_free = malloc.map(|malloc| malloc.free);
+        if let Some(malloc) = malloc {
+            let mixed = !allocator_installed() && os::rust_uses_malloc();
+            let memory = if mixed { Memory::Heap } else { Memory::Native };
+            self.levels.push((memory, malloc.in_use as i64 - in_malloc));
+        }
+        if let Some(space) = space {
+            let mappings = (space.private + self.shared_mappings(space)) as i64;
+            let of_malloc = malloc.map_or(0, |malloc| malloc.in_use + malloc.free) as i64;
+            self.levels.push((Memory::Mapped, mappings - of_malloc - elsewhere));
+        }
+        self.levels.extend(self.devices.unseen());
+    }
+
+    /// Listing the mappings is dear, so it is done only when those that are not private change.
+    fn shared_mappings(&mut self, space: AddressSpace) -> u64 {
+        let others = space.total.wrapping_sub(space.private);
+        let cached = self.shared.filter(|&(then, _)| then == others);
+        self.shared.insert(cached.unwrap_or_else(|| (others, os::shared_mappings().unwrap_or(0)))).1
+    }
+
+    fn gauges(&mut self) -> Gauges {
+        let start = Instant::now();
+        let resident = os::resident().ok();
+        let gauges = Gauges {
+            anonymous: resident.map(|resident| resident.anonymous),
+            shared: resident.map(|resident| resident.shared),
+            file: resident.map(|resident| resident.file),
+            malloc_free: self.malloc_free,
+            own: allocator_installed().then(|| own_memory().max(0) as u64),
+            pools: self.devices.pools().collect(),
+        };
+        self.gauge_budget.charge(start);
+        gauges
+    }
+}
+
+/// What the ledger's blocks take up in the allocator, on all threads.
+fn heap_footprint() -> i64 {
+    let mut heap = Amount::default();
+    threads(|_, memory, live| {
+        if memory == Memory::Heap {
+            heap += live;
+        }
+    });
+    heap.bytes + BLOCK_OVERHEAD * heap.blocks
+}
+
+/// What the samples take up in malloc. Without the allocator, nothing else counts that.
+#[derive(Default)]
+struct HistorySize {
+    samples: usize,
+    lists: usize,
+    table: usize,
+}
+
+impl HistorySize {
+    fn update(&mut self, recording: &Recording) {
+        fn chunk<T>(list: &Vec<T>) -> usize {
+            match list.capacity() * size_of::<T>() {
+                0 => 0,
+                bytes => (bytes + 8).next_multiple_of(16).max(32),
+            }
+        }
+        if recording.samples.len() < self.samples {
+            *self = Self::default();
+        }
+        for sample in &recording.samples[self.samples..] {
+            self.lists += chunk(&sample.levels) + chunk(&sample.visits) + chunk(&sample.flows);
+            self.lists +=
+                chunk(&sample.fields) + sample.gauges.as_ref().map_or(0, |g| chunk(&g.pools));
+        }
+        (self.samples, self.table) = (recording.samples.len(), chunk(&recording.samples));
+    }
+
+    fn bytes(&self) -> i64 {
+        (self.lists + self.table) as i64
+    }
+}

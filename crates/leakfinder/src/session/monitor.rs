@@ -1,0 +1,234 @@
+//! Looks for growth while the loop runs, starts the search for its keeper, and warns.
+
+use std::time::{Duration, Instant};
+
+use leakfinder_analysis::{Growth, MIN_ITERATIONS, Usage, current_leaks, growth, trend, usage};
+use leakfinder_recording::{Account, Memory, Recording};
+
+use super::Meter;
+use crate::budget::Budget;
+use crate::builder::Options;
+use crate::notice::{self, Event, Notice};
+use crate::search::Searcher;
+use crate::{Leak, LowMemory};
+
+/// Growth must last this long for a warning, unless memory is about to run out.
+const SUSTAINED: u64 = 32;
+/// A warning waits this long at most for the keeper's line.
+const PATIENCE: u64 = 40;
+
+pub(super) struct Monitor {
+    options: Options,
+    lows: Vec<Lows>,
+    /// All growth at the last look, and the part of it that counts as a leak.
+    growing: Vec<Growth>,
+    leaking: Vec<Growth>,
+    /// The memory and the birth steps of each leak that was warned of.
+    warned: Vec<(Memory, Vec<String>)>,
+    owes_warning: bool,
+    low_memory: Option<(u64, LowMemory)>,
+    budget: Budget,
+}
+
+/// An account's lowest level between two looks. Only one whose lows rise is worth a test.
+#[derive(Clone, Copy, Default)]
+struct Lows {
+    running: Option<(i64, i64)>,
+    previous: Option<i64>,
+    record: Option<(i64, i64)>,
+    /// How many records have come with more blocks.
+    gains: u32,
+    is_rising: bool,
+}
+
+impl Monitor {
+    pub(super) fn new(options: &Options) -> Self {
+        Self {
+            options: options.clone(),
+            lows: Vec::new(),
+            growing: Vec::new(),
+            leaking: Vec::new(),
+            warned: Vec::new(),
+            owes_warning: false,
+            low_memory: None,
+            budget: Budget::new(Duration::from_millis(1), 400),
+        }
+    }
+
+    pub(super) fn iteration_ended(
+        &mut self,
+        recording: &mut Recording,
+        meter: &mut Meter,
+        searcher: &mut Searcher,
+        notices: &mut Vec<Notice>,
+    ) {
+        let Some(sample) = recording.samples.last() else { return };
+        let iteration = sample.end();
+        self.lows.resize(sample.levels.len(), Lows::default());
+        for (lows, level) in self.lows.iter_mut().zip(&sample.levels) {
+            let level = level.map(|level| (level.last, level.blocks));
+            lows.running = lows.running.into_iter().chain(level).min();
+        }
+        if iteration.is_multiple_of(self.options.predict_every) {
+            self.predict(recording, meter, searcher, notices);
+        }
+        if let Some((_, low)) = self.low_memory.take_if(|(due, _)| iteration >= *due) {
+            self.options.low_memory_within = None;
+            notices.push(Notice::LowMemory(low));
+        }
+    }
+
+    fn predict(
+        &mut self,
+        recording: &mut Recording,
+        meter: &mut Meter,
+        searcher: &mut Searcher,
+        notices: &mut Vec<Notice>,
+    ) {
+        let iteration = recording.sampled_iterations();
+        let affordable = self.budget.allows(meter.now());
+        let start = Instant::now();
+        let (has_news, hunches) = self.screen(recording, affordable);
+        let any_rising = self.lows.iter().any(|lows| lows.is_rising);
+        let is_awaited =
+            self.owes_warning || self.options.verbose || searcher.wants_retry(iteration);
+        if has_news || (any_rising && (affordable || is_awaited)) {
+            for (account, lows) in self.lows.iter_mut().enumerate() {
+                lows.is_rising = lows.is_rising && trend(recording, account).is_some();
+            }
+            searcher.check_witnesses(recording);
+            self.growing = growth(recording);
+            meter.counters.wants_steps = self.growing.iter().any(|growth| growth.step.is_none());
+            searcher.consider(recording, meter, &self.growing);
+            let leaks;
+            (leaks, self.leaking) = current_leaks(recording, &self.growing);
+            self.warn(recording, leaks, searcher.is_searching(), notices);
+        }
+        searcher.follow_hunch(recording, meter, &hunches);
+        self.budget.charge(start);
+
+        self.project(recording);
+        if self.options.verbose {
+            notices.extend(self.progress(recording).map(Notice::Event));
+        }
+        if notice::wants_steps() {
+            notices.extend(step_events(recording).map(Notice::Event));
+        }
+    }
+
+    /// Returns whether an account has begun to rise, and those that might be doing so rarely.
+    fn screen(&mut self, recording: &Recording, affordable: bool) -> (bool, Vec<usize>) {
+        let (mut has_news, mut hunches) = (false, Vec::new());
+        let is_early = recording.sampled_iterations() < 3 * MIN_ITERATIONS;
+        for (account, lows) in self.lows.iter_mut().enumerate() {
+            let Some((low, blocks)) = lows.running.take() else { continue };
+            let rose = lows.previous.replace(low).is_none_or(|previous| low > previous);
+            let in_ledger = recording.accounts[account].step.is_some();
+            let is_record = lows.record.is_none_or(|(record, _)| low > record);
+            let sizeable = (self.options.tolerance * self.options.predict_every) as i64;
+            let gained =
+                lows.record.is_some_and(|record| low - record.0 >= sizeable && blocks > record.1);
+            lows.record = if is_record { Some((low, blocks)) } else { lows.record };
+            lows.gains += u32::from(gained);
+
+            if !lows.is_rising && rose && (affordable || is_early || (is_record && in_ledger)) {
+                lows.is_rising = trend(recording, account).is_some();
+                has_news |= lows.is_rising;
+                hunches.extend((!lows.is_rising && gained && lows.gains == 2).then_some(account));
+            }
+        }
+        (has_news, hunches)
+    }
+
+    fn warn(
+        &mut self,
+        recording: &Recording,
+        leaks: Vec<Leak>,
+        searching: bool,
+        notices: &mut Vec<Notice>,
+    ) {
+        self.owes_warning = false;
+        let iteration = recording.sampled_iterations();
+        let known = self.warned.len();
+        for leak in leaks.into_iter().filter(|_| self.options.warn) {
+            let same = |(memory, steps): &(Memory, Vec<String>)| {
+                *memory == leak.memory
+                    && (leak.memory == Memory::Native
+                        || leak.memory == Memory::Mapped
+                        || !recording.evidence.coverage.ledger
+                        || leak.allocated_in.first().is_none_or(|step| steps.contains(step)))
+            };
+            if self.warned[..known].iter().any(same) {
+                continue;
+            }
+            let place =
+                usage(recording, &self.leaking).into_iter().find(|u| is_place_of(u, leak.memory));
+            let iterations_left = place.and_then(|usage| usage.iterations_left);
+            let age = iteration.saturating_sub(leak.onset);
+            let can_wait = iterations_left.is_none_or(|left| left > 2 * PATIENCE);
+            if can_wait && (age < SUSTAINED || (searching && age < PATIENCE)) {
+                self.owes_warning = true;
+                continue;
+            }
+            self.warned.push((leak.memory, leak.allocated_in.clone()));
+            notices.push(Notice::Event(Event::Leak {
+                iteration,
+                leak: Box::new(leak),
+                iterations_left,
+            }));
+        }
+    }
+
+    /// Schedules the low-memory callback, which may fall due between two looks.
+    fn project(&mut self, recording: &Recording) {
+        let Some(within) = self.options.low_memory_within else { return };
+        let iteration = recording.sampled_iterations();
+        let schedule = |usage: Usage| {
+            let left = usage.iterations_left?;
+            let iterations_left = left.min(within);
+            let low = LowMemory {
+                used: usage.used?,
+                limit: usage.limit?,
+                place: usage.place,
+                bytes_per_iteration: usage.bytes_per_iteration,
+                iterations_left,
+                seconds_left: usage
+                    .seconds_left
+                    .map(|s| s * iterations_left as f64 / left.max(1) as f64),
+            };
+            Some((iteration.saturating_add(left - iterations_left), low))
+        };
+        self.low_memory = usage(recording, &self.leaking)
+            .into_iter()
+            .filter_map(schedule)
+            .min_by_key(|due| due.0);
+    }
+
+    fn progress(&self, recording: &Recording) -> impl Iterator<Item = Event> {
+        usage(recording, &self.growing).into_iter().map(|usage| {
+            let here = self.growing.iter().filter(|growth| is_place_of(&usage, growth.memory));
+            let total = here.map(|growth| growth.trend.total).sum();
+            Event::Progress { iteration: recording.sampled_iterations(), usage, total }
+        })
+    }
+}
+
+fn is_place_of(usage: &Usage, memory: Memory) -> bool {
+    usage.place == if memory.is_host() { "host".to_owned() } else { memory.to_string() }
+}
+
+/// What each step did in the last iteration.
+fn step_events(recording: &Recording) -> impl Iterator<Item = Event> {
+    recording.samples.last().into_iter().flat_map(move |sample| {
+        sample.flows.iter().map(move |&flow| {
+            let account = Account { memory: flow.memory, step: Some(flow.step) };
+            let index = recording.accounts.iter().position(|known| *known == account);
+            Event::Step {
+                iteration: sample.first,
+                step: recording.steps[flow.step].name.clone(),
+                flow,
+                live: index.and_then(|index| sample.level(index)).map_or(0, |level| level.last),
+            }
+        })
+    })
+}

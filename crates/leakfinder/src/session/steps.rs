@@ -1,0 +1,142 @@
+//! Gives each step a number, and learns which step follows which.
+
+use leakfinder_probe::{Forecast, Origin, ThreadId};
+use leakfinder_recording::{Location, Recording, Step, StepId, StepRole};
+use rustc_hash::FxHashMap;
+
+use super::add_note;
+use crate::checkpoint::Site;
+
+const MAX_CHECKPOINTS: usize = 4096;
+const MAX_THREAD_NAMES: usize = 64;
+const MAX_NAME_BYTES: usize = 256;
+
+pub(crate) struct Steps {
+    by_name: FxHashMap<String, StepId>,
+    by_thread: Vec<Option<StepId>>,
+    /// By step, shifted by one to make room for the start of an iteration.
+    followers: Vec<Option<Forecast>>,
+    previous: Option<StepId>,
+    between_epochs: bool,
+    checkpoints: usize,
+    thread_names: usize,
+    loop_site: Site,
+}
+
+impl Steps {
+    pub(super) fn new(loop_site: Site) -> Self {
+        Self {
+            by_name: FxHashMap::default(),
+            by_thread: Vec::new(),
+            followers: Vec::new(),
+            previous: None,
+            between_epochs: false,
+            checkpoints: 0,
+            thread_names: 0,
+            loop_site,
+        }
+    }
+
+    pub(super) fn begin_iteration(&mut self) {
+        (self.previous, self.between_epochs) = (None, false);
+    }
+
+    pub(super) fn leave_loop(&mut self) {
+        self.between_epochs = true;
+    }
+
+    /// The step that will probably end next.
+    pub(crate) fn forecast(&self) -> Option<Forecast> {
+        self.after(self.previous)
+    }
+
+    fn after(&self, step: Option<StepId>) -> Option<Forecast> {
+        self.followers.get(step.map_or(0, |step| step + 1)).copied().flatten()
+    }
+
+    /// Notes that `step` has ended, and foretells the next. The first follower seen is the usual one.
+    pub(super) fn ended(&mut self, step: StepId, ends_iteration: bool) -> Option<Forecast> {
+        let index = self.previous.map_or(0, |previous| previous + 1);
+        if self.followers.len() <= index {
+            self.followers.resize(index + 1, None);
+        }
+        let follower = self.followers[index].get_or_insert(Forecast { step, certain: true });
+        follower.certain &= follower.step == step;
+        self.previous = Some(step);
+        self.after(self.previous.filter(|_| !ends_iteration))
+    }
+
+    pub(super) fn named(&mut self, recording: &mut Recording, name: &str, site: &Site) -> StepId {
+        let name = &name[..(0..=MAX_NAME_BYTES.min(name.len()))
+            .rfind(|&i| name.is_char_boundary(i))
+            .unwrap_or(0)];
+        if let Some(&step) = self.by_name.get(name) {
+            return step;
+        }
+        let role = if self.between_epochs { StepRole::BetweenEpochs } else { StepRole::Checkpoint };
+        if self.checkpoints == MAX_CHECKPOINTS {
+            add_note(
+                recording,
+                "There are more than 4096 distinct steps. The rest are pooled as `other steps`.",
+            );
+            return self.step(recording, "other steps", role, || None);
+        }
+        self.checkpoints += 1;
+        self.step(recording, name, role, || site.location())
+    }
+
+    /// The step `next`, `end`, or the one that stands for the time before the loop.
+    pub(crate) fn builtin(&mut self, recording: &mut Recording, role: StepRole) -> StepId {
+        let name = match role {
+            StepRole::Next => "next",
+            StepRole::BeforeLoop => "before the loop",
+            _ => "end",
+        };
+        let site = self.loop_site;
+        self.step(recording, name, role, || site.location().filter(|_| role.is_in_loop()))
+    }
+
+    /// `None` for the running step, whose name is not known yet.
+    pub(crate) fn of(&mut self, recording: &mut Recording, origin: Origin) -> Option<StepId> {
+        match origin {
+            Origin::Step(step) => Some(step).filter(|&step| step < recording.steps.len()),
+            Origin::BeforeLoop => Some(self.builtin(recording, StepRole::BeforeLoop)),
+            Origin::Thread(thread) => Some(self.of_thread(recording, thread)),
+            Origin::RunningStep => None,
+        }
+    }
+
+    /// Threads of one name are one step, so that work passed around a pool stays in one account.
+    fn of_thread(&mut self, recording: &mut Recording, thread: ThreadId) -> StepId {
+        if self.by_thread.len() <= thread.index() {
+            self.by_thread.resize(thread.index() + 1, None);
+        }
+        if let Some(step) = self.by_thread[thread.index()] {
+            return step;
+        }
+        // A thread without a name has that of the process.
+        let is_own = |name: &String| {
+            *name != recording.run.program.get(..15).unwrap_or(&recording.run.program)
+        };
+        let name = thread.name().filter(is_own).filter(|_| self.thread_names < MAX_THREAD_NAMES);
+        self.thread_names += usize::from(name.is_some());
+        let name = format!("thread:{}", name.as_deref().unwrap_or("other"));
+        let step = self.step(recording, &name, StepRole::Thread, || None);
+        *self.by_thread[thread.index()].insert(step)
+    }
+
+    fn step(
+        &mut self,
+        recording: &mut Recording,
+        name: &str,
+        role: StepRole,
+        at: impl FnOnce() -> Option<Location>,
+    ) -> StepId {
+        self.by_name.get(name).copied().unwrap_or_else(|| {
+            let after = self.previous.filter(|_| role.is_in_loop());
+            recording.steps.push(Step { name: name.to_owned(), role, at: at(), after });
+            self.by_name.insert(name.to_owned(), recording.steps.len() - 1);
+            recording.steps.len() - 1
+        })
+    }
+}

@@ -1,0 +1,75 @@
+//! The iterator that marks iterations.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::checkpoint::Site;
+use crate::handle::Handle;
+use crate::session::Exit;
+
+/// The iterator that [`LeakFinder::watch`](crate::LeakFinder::watch) returns.
+#[must_use = "nothing is watched unless it is iterated"]
+pub struct Watch<'a, I> {
+    /// `None` once it only passes items on.
+    handle: Option<&'a Arc<Handle>>,
+    items: I,
+    site: Site,
+    entered: bool,
+}
+
+impl<'a, I> Watch<'a, I> {
+    pub(crate) fn new(handle: Option<&'a Arc<Handle>>, items: I, site: Site) -> Self {
+        Self { handle, items, site, entered: false }
+    }
+
+    fn leave(&mut self, exit: Exit) {
+        if let Some(handle) = self.handle.take().filter(|_| self.entered) {
+            handle.with(|session| session.leave_loop(exit));
+        }
+    }
+}
+
+impl<I: Iterator> Iterator for Watch<'_, I> {
+    type Item = I::Item;
+
+    fn next(&mut self) -> Option<I::Item> {
+        if !self.entered {
+            let enters = |handle: &&Arc<Handle>| {
+                handle.claim_thread() && handle.with(|s| s.enter_loop(self.site)) == Some(true)
+            };
+            self.handle = self.handle.filter(enters);
+            self.entered = true;
+        }
+        let Some(handle) = self.handle else { return self.items.next() };
+        loop {
+            let remaining = self.items.size_hint();
+            handle.with(|session| session.before_next(remaining));
+            let Some(item) = self.items.next() else {
+                self.leave(Exit::Exhausted);
+                return None;
+            };
+            // Bisection may cut here, before the body has seen the item.
+            if handle.with(|session| session.after_next()) != Some(true) {
+                return Some(item);
+            }
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.items.size_hint()
+    }
+}
+
+impl<I: ExactSizeIterator> ExactSizeIterator for Watch<'_, I> {}
+
+impl<I> Drop for Watch<'_, I> {
+    fn drop(&mut self) {
+        self.leave(if std::thread::panicking() { Exit::Panicked } else { Exit::Left });
+    }
+}
+
+impl<I: fmt::Debug> fmt::Debug for Watch<'_, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Watch").field("items", &self.items).finish_non_exhaustive()
+    }
+}
