@@ -67,13 +67,15 @@ impl<W: Write> Process<'_, W> {
     fn slices(&mut self, sample: &Sample, mut start: u64, end: u64) -> io::Result<()> {
         let name = if sample.count > 1 { "merged iterations" } else { "iteration" };
         self.slice(name, start, end, json!({ "first": sample.first, "count": sample.count }))?;
+        let mut args_by_step = BTreeMap::<_, Value>::new();
+        for flow in &sample.flows {
+            args_by_step.entry(flow.step).or_default()[flow.memory.to_string()] =
+                json!({ "delta": flow.delta, "allocated": flow.allocated, "peak": flow.peak });
+        }
         for visit in &sample.visits {
             let Some(step) = self.recording.steps.get(visit.step) else { continue };
-            let mut args = json!({ "runs": visit.runs });
-            for flow in sample.flows.iter().filter(|flow| flow.step == visit.step) {
-                args[flow.memory.to_string()] =
-                    json!({ "delta": flow.delta, "allocated": flow.allocated, "peak": flow.peak });
-            }
+            let mut args = args_by_step.remove(&visit.step).unwrap_or_default();
+            args["runs"] = visit.runs.into();
             let stop = start.saturating_add(visit.nanos).min(end);
             self.slice(&printable(&step.name), start, stop, args)?;
             start = stop;

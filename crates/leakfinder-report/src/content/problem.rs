@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use leakfinder_analysis::{AllocationSite, Checkpoint, Confidence, Findings, Leak};
-use leakfinder_recording::{Frame, Location};
+use leakfinder_recording::{Frame, Kind, Location};
 
 use super::excerpt::{Excerpt, Excerpts};
 use super::{file_and_line, name_at, place_of, status};
@@ -54,7 +54,7 @@ impl<'a> Problem<'a> {
     fn new(main: &'a Leak, group: &[&Leak], findings: &'a Findings) -> Self {
         let mut excerpts = Excerpts::new(&findings.sources);
         let at = main.kept_at.as_ref();
-        let cause_shown = at.is_some_and(|at| excerpts.mark(at, cause(main), true));
+        let cause_shown = at.is_some_and(|at| excerpts.mark(at, main.cause.clone(), true));
         let mut unshown_sites = Vec::new();
         let sites = main.allocation_sites.iter().filter(|site| site.share >= MIN_SHARE);
         for site in sites.take(MAX_SITES) {
@@ -72,7 +72,7 @@ impl<'a> Problem<'a> {
             .any(|mark| !mark.primary);
 
         let facts = [
-            ("cause", (!cause_shown).then(|| cause(main))),
+            ("cause", (!cause_shown).then(|| main.cause.clone())),
             ("help", Some(main.fix.clone())),
             ("kind", Some(kind(main))),
             ("only", main.when.clone()),
@@ -139,18 +139,9 @@ fn between(leak: &Leak) -> String {
     if phrase.len() <= 48 { phrase } else { String::new() }
 }
 
-fn cause(leak: &Leak) -> String {
-    match (leak.reserved, leak.cause.is_empty()) {
-        (true, true) => "reserved here".to_owned(),
-        (true, false) if !leak.cause.contains("reserved") => {
-            format!("reserved here: {}", leak.cause)
-        }
-        _ => leak.cause.clone(),
-    }
-}
-
 fn kind(leak: &Leak) -> String {
-    match leak.view {
+    // For a plain collection the view is the cause, and has been told.
+    match leak.view.filter(|_| leak.kind != Kind::GrowingCollection) {
         Some(view) => {
             let (elements, storage) = (count(view.elements), bytes(view.storage_bytes));
             format!("{}; a view of {elements} elements pins a storage of {storage}", leak.kind)

@@ -8,6 +8,9 @@ use serde::Serialize;
 use crate::content::status;
 use crate::text::{printable, shortened};
 
+/// As many as the page has colours.
+const MAX_SERIES: usize = 8;
+
 #[derive(Serialize)]
 pub(super) struct Chart {
     #[serde(skip)]
@@ -56,7 +59,7 @@ impl Series {
     }
 }
 
-/// For the host and each device, memory by kind and its projection.
+/// For the host and each device, memory by kind and its projection; then each kind by step.
 pub(super) fn all(findings: &Findings) -> Vec<Chart> {
     let memories: BTreeSet<_> = findings.curves.iter().map(|curve| curve.memory).collect();
     let mut places: Vec<_> = memories.iter().map(|&memory| status::place(memory)).collect();
@@ -65,7 +68,7 @@ pub(super) fn all(findings: &Findings) -> Vec<Chart> {
     let mut charts = Vec::new();
     for place in places {
         let by_kind = || {
-            let totals = findings.curves.iter();
+            let totals = findings.curves.iter().filter(|curve| curve.step.is_none());
             let here = totals.filter(|curve| status::place(curve.memory) == place);
             here.map(|curve| Series::measured(&curve.memory.to_string(), curve))
         };
@@ -75,6 +78,13 @@ pub(super) fn all(findings: &Findings) -> Vec<Chart> {
             let title = format!("Projection to the {place} limit");
             charts.extend(Chart::new(title, by_kind().chain(projection).collect()));
         }
+    }
+    for memory in memories {
+        let curves = findings.curves.iter().filter(|curve| curve.memory == memory);
+        let by_step =
+            curves.filter_map(|curve| Some(Series::measured(curve.step.as_ref()?, curve)));
+        let title = format!("Kept {memory} memory, by the step that allocated it");
+        charts.extend(Chart::new(title, by_step.take(MAX_SERIES).collect()));
     }
     charts
 }

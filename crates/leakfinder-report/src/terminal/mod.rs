@@ -86,7 +86,7 @@ fn plots(findings: &Findings, colour: Colour) -> Vec<String> {
         }
     }
     let plots = leaking.into_iter().filter_map(|memory| {
-        let curve = findings.curves.iter().find(|curve| curve.memory == memory)?;
+        let curve = findings.curves.iter().find(|c| c.memory == memory && c.step.is_none())?;
         let title = colour.paint(HEADING, &format!("Live {memory} memory"));
         Some(format!("{title}\n{}", plot::plot(&curve.points)?))
     });

@@ -63,7 +63,7 @@ fn tree() -> TreeFit {
 
 fn curve(memory: Memory, base: u64, rate: u64) -> Curve {
     let point = |done: u64| (done, (base + done.saturating_sub(100) * rate) as i64);
-    Curve { memory, points: (1..=400).map(point).collect() }
+    Curve { memory, step: None, points: (1..=400).map(point).collect() }
 }
 
 /// A run that keeps its losses.
@@ -111,7 +111,10 @@ pub(crate) fn typical() -> Findings {
             seconds_left: Some(846.7),
         }],
         steps: steps.map(row).into(),
-        curves: vec![curve(Memory::Heap, 8 * MIB, 238 * KIB)],
+        curves: vec![
+            curve(Memory::Heap, 8 * MIB, 238 * KIB),
+            Curve { step: Some("forward".into()), ..curve(Memory::Heap, 0, 193 * KIB) },
+        ],
         sources: sources.map(source).into(),
         ..Findings::default()
     }

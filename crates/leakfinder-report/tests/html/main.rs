@@ -88,9 +88,10 @@ fn hostile_names_stay_text_in_the_browser() {
     let name = &HOSTILE[HOSTILE.find('<').unwrap()..];
     findings.leaks[0].step = Some(name.into());
     findings.sources[1].text = HOSTILE.into();
+    findings.curves[1].step = Some(name.into());
     browser.open(&html(&findings));
     browser.mouse("mouseMoved", ".chart:last-child svg", 0.5);
-    for selector in [".problem h2", ".problem"] {
+    for selector in [".problem h2", ".legend", ".tooltip"] {
         assert!(browser.text(selector).contains(name), "{selector}");
     }
     assert!(browser.text("pre").contains(&*printable(HOSTILE)));
