@@ -4,6 +4,7 @@
 set -uo pipefail
 results=$(realpath "${1:-results.txt}")
 corpus_options=("${@:2}")
+[ $# -gt 1 ] || corpus_options=(--seeds 1)
 cd "$(dirname "$0")" || exit 2
 # shellcheck source=cuda/parts.sh
 . ./parts.sh

@@ -10,8 +10,6 @@ mod graph;
 mod meetings;
 mod orphans;
 mod summary;
-#[cfg(test)]
-mod tests;
 
 use leakfinder_recording::Keeper;
 use leakfinder_recording::heap::Snapshot;

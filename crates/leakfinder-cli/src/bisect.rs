@@ -26,8 +26,11 @@ pub(crate) fn bisect(args: &CommandArgs) -> anyhow::Result<Status> {
     }
     let (loaded, searches) = load(&inputs, |mut recording| {
         if let Some(search) = &mut recording.evidence.bisection {
-            // A process that dies in a trial cannot record that itself.
-            if search.running.is_some() && !end.succeeded() && !end.interrupted {
+            if end.interrupted {
+                // The cut is not to blame.
+                search.running = None;
+            } else if search.running.is_some() && !end.succeeded() {
+                // A process that dies in a trial cannot record that itself.
                 search.end.get_or_insert(BisectionEnd::LoopFailed);
             }
         }

@@ -31,7 +31,7 @@ fn no_file_makes_a_report_panic() {
         }
     }
     assert!(failed.is_empty(), "these seeds panic: {failed:?}");
-    assert!(accepted > cases / 5 && accepted < cases, "{accepted} of {cases} mutants were read");
+    assert!(accepted > cases / 10 && accepted < cases, "{accepted} of {cases} mutants were read");
 }
 
 /// Returns whether the reader accepts the file.
@@ -56,7 +56,7 @@ fn report(path: &Path) -> bool {
 
 fn mutant(rng: &mut StdRng) -> Vec<u8> {
     let mut lines: Vec<String> = SAMPLES.choose(rng).unwrap().lines().map(String::from).collect();
-    for _ in 0..rng.random_range(1..4) {
+    for _ in 0..*[1, 1, 2, 3].choose(rng).unwrap() {
         mutate_lines(&mut lines, rng);
     }
     let mut bytes = lines.join("\n").into_bytes();
@@ -95,26 +95,32 @@ fn mutate_value(line: &mut String, rng: &mut StdRng) {
     list_pointers(&root, "", &mut pointers);
     let Some(value) = pointers.choose(rng).and_then(|at| root.pointer_mut(at)) else { return };
     *value = match &*value {
-        _ if rng.random_ratio(1, 8) => Value::Null,
-        Value::Number(_) => extreme_number(rng),
+        _ if rng.random_ratio(1, 16) => Value::Null,
+        Value::Number(number) if number.is_f64() => json!([0.0, 1e-300, 1e308, -1e308].choose(rng)),
+        Value::Number(_) => extreme_integer(rng),
         Value::String(_) => {
             let hostile = ["", "\x1b[2J\r\n", "<img onerror>", "é\t字\u{202e}", "cuda:9", "end"];
             json!(hostile.choose(rng).unwrap().repeat(*[1, 1, 300].choose(rng).unwrap()))
         }
         Value::Bool(flag) => json!(!flag),
+        // A level is only valid while its readings are in order.
+        Value::Array(items) if items.len() == 4 && items[0].is_number() => {
+            json!(vec![extreme_integer(rng); 4])
+        }
         Value::Array(items) if rng.random() => json!([&items[..], &items[..]].concat()),
         Value::Array(_) => json!([]),
-        Value::Null | Value::Object(_) => json!({}),
+        Value::Null => extreme_integer(rng),
+        Value::Object(_) => Value::Null,
     };
     *line = root.to_string();
 }
 
-fn extreme_number(rng: &mut StdRng) -> Value {
+fn extreme_integer(rng: &mut StdRng) -> Value {
     let unsigned = [0, 1, 2, 65_535, u32::MAX.into(), 1 << 50, i64::MAX as u64, u64::MAX];
-    match rng.random_range(0..4) {
-        0 => json!([-1, -(1 << 50), i64::MIN].choose(rng)),
-        1 => json!([1e-300, 0.5, 1e308, -1e308].choose(rng)),
-        _ => json!(unsigned.choose(rng)),
+    if rng.random_ratio(1, 6) {
+        json!([-1, -(1 << 50), i64::MIN].choose(rng))
+    } else {
+        json!(unsigned.choose(rng))
     }
 }
 

@@ -62,7 +62,10 @@ fn stretch(floor: &Floor, end: u64, len: u64, min_rises: usize) -> Option<Trend>
     let quarter = |i: u64| start + (end - start) * i / 4;
     let quarters = [0, 1, 2, 3].map(|i| total(floor.between(quarter(i), quarter(i + 1))));
     let typical = median(quarters.into_iter());
-    if typical <= 0.0 || quarters.iter().any(|&bytes| bytes < typical / 4.0) {
+    // A buffer that filled earlier must not lend its rises to the drift that follows.
+    let slows_down = quarters[0] + quarters[1] > 3.0 * (quarters[2] + quarters[3])
+        || quarters[3] < quarters[0].min(quarters[1]) / 3.0;
+    if typical <= 0.0 || slows_down || quarters.iter().any(|&bytes| bytes < typical / 4.0) {
         return None;
     }
     let rate = if quarters.iter().any(|&bytes| bytes > 3.0 * typical) {
@@ -70,9 +73,15 @@ fn stretch(floor: &Floor, end: u64, len: u64, min_rises: usize) -> Option<Trend>
     } else {
         without_a_jump(&rises[1..]) / (last.at - first.at) as f64
     };
-    // A full buffer of items that vary in size drifts like this, but gains no blocks.
-    let margin = if gains_blocks(floor, rises, 2.0) { 4.0 } else { 10.0 };
-    let stands_out = settled || rate * (last.at - first.at) as f64 > margin * floor.noise;
+    // Ever rarer highs, and a full buffer of items that vary in size, drift but gain no blocks.
+    let latest = floor.between(end - (end - start) / 6, end);
+    let stands_out = if gains_blocks(floor, latest, 1) {
+        settled || rate * (last.at - first.at) as f64 > 4.0 * floor.noise
+    } else {
+        let is_dense = 8 * gap <= len && 6.0 * total(latest) > rate * len as f64 / 3.0;
+        is_dense
+            && (len >= 20 * unsettled || total(floor.between(quarter(2), end)) > 6.0 * floor.noise)
+    };
     stands_out.then(|| trend(floor, rate, onset(floor, rises, longest_gap), Pace::Every(gap)))
 }
 
@@ -134,7 +143,7 @@ fn gaps(bursts: &[Rise]) -> impl Iterator<Item = u64> {
 fn periodic(floor: &Floor, bursts: &[Rise], end: u64, fewest: usize) -> Option<Trend> {
     let (shortest, longest) = (gaps(bursts).min()?, gaps(bursts).max()?);
     // Chance seldom makes gaps equal, but often makes a few of them alike.
-    let slack = if gains_blocks(floor, bursts, 2.0) && bursts.len() > fewest { 1.5 } else { 1.05 };
+    let slack = if gains_blocks(floor, bursts, 2) && bursts.len() > fewest { 1.5 } else { 1.05 };
     let regular = longest as f64 <= slack * shortest as f64;
     let overdue = end.saturating_sub(bursts.last()?.at) > longest + longest / 4 + 1;
     (bursts.len() >= fewest && regular && alike(bursts) && !overdue)
@@ -154,7 +163,8 @@ fn scattered(floor: &Floor, bursts: &[Rise]) -> Option<Trend> {
         && floor.end - bursts.last()?.at <= 5 * mean_gap;
     // Ever rarer highs replace one buffer, so they gain no blocks.
     let piles_up = if floor.counts_blocks {
-        gains_blocks(floor, bursts, bursts.len() as f64 / 2.0) || (late >= 8 && alike(bursts))
+        gains_blocks(floor, bursts, bursts.len() / 2)
+            || (late >= 8 && floor.noise == 0.0 && alike(bursts))
     } else {
         alike(bursts)
     };
@@ -181,13 +191,13 @@ fn doubling(floor: &Floor, rises_anyway: bool) -> Option<Trend> {
     let last = late.iter().max_by(|a, b| a.bytes.total_cmp(&b.bytes))?;
     let half_of = |rise: &&Rise| {
         let mut earlier = floor.between(0, rise.at).iter().rev();
-        earlier.find(|earlier| (1.8..2.2).contains(&(rise.bytes / earlier.bytes)))
+        earlier.find(|earlier| (1.9..2.1).contains(&(rise.bytes / earlier.bytes)))
     };
     let jumps: Vec<_> = std::iter::successors(Some(last), half_of).collect();
     let [_, before, earlier, ..] = jumps[..] else { return None };
     let gap = (last.at - before.at) as f64;
     let slowing = gap / (before.at - earlier.at) as f64;
-    let fits = if jumps.len() > 3 { 1.4..2.9 } else { 1.9..2.1 };
+    let fits = if jumps.len() > 4 { 1.4..2.9 } else { 1.9..2.1 };
     let overdue =
         (floor.end - last.at) as f64 > 2.0 * gap * (slowing / 2.0).max(2.0 / slowing) + 2.0;
     let stopped = !rises_anyway && floor.between(last.at + 1, floor.end).len() > 2;
@@ -197,8 +207,9 @@ fn doubling(floor: &Floor, rises_anyway: bool) -> Option<Trend> {
     })
 }
 
-fn gains_blocks(floor: &Floor, rises: &[Rise], blocks: f64) -> bool {
-    !floor.counts_blocks || rises.iter().map(|rise| rise.blocks).sum::<f64>() >= blocks
+/// Whether at least `fewest` of the rises came with more blocks.
+fn gains_blocks(floor: &Floor, rises: &[Rise], fewest: usize) -> bool {
+    !floor.counts_blocks || rises.iter().filter(|rise| rise.blocks > 0.0).count() >= fewest
 }
 
 fn trend(floor: &Floor, rate: f64, onset: u64, pace: Pace) -> Trend {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
+use std::sync::Once;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,8 +16,18 @@ const BINARY: &str = env!("CARGO_BIN_EXE_leakfinder");
 const PATIENCE: Duration = Duration::from_secs(50);
 
 pub(crate) fn fixture() -> String {
+    static BUILT: Once = Once::new();
     let path = Path::new(BINARY).with_file_name("examples/cli_fixture");
-    assert!(path.exists(), "`cargo test --test` builds no examples: leave out `--test`");
+    // Plain `cargo test` builds examples, but `--test` and `--all-targets` do not.
+    BUILT.call_once(|| {
+        if !path.exists() {
+            let mut cargo = Command::new(env!("CARGO"));
+            cargo.args(["build", "--example", "cli_fixture", "--target-dir"]);
+            cargo.arg(path.ancestors().nth(3).unwrap());
+            cargo.args((!cfg!(debug_assertions)).then_some("--release"));
+            assert!(cargo.status().unwrap().success());
+        }
+    });
     path.to_str().unwrap().to_owned()
 }
 

@@ -1,0 +1,198 @@
+//! The allocator's own tests. They also run under valgrind, which checks each use of a tag.
+
+#![allow(unsafe_code, reason = "the raw interface is what is tested")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::hint::black_box;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use leakfinder_probe::{Allocator, Amount, Capture, Ledger, Origin, OwnMemory, traced_blocks};
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator::system();
+
+fn kept(ledger: &Ledger, step: usize) -> Amount {
+    let mut kept = Amount::default();
+    ledger.read(step + 1, |origin, _, amount| {
+        if origin == Origin::Step(step) {
+            kept = amount;
+        }
+    });
+    kept
+}
+
+fn end_step(ledger: &mut Ledger, step: usize) {
+    ledger.end_step(step, None, |_| {});
+}
+
+/// A capture that ends unlists blocks, so those that look at the list take turns.
+fn turn_to_capture() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn use_every_shape() {
+    for align in [1, 2, 8, 16, 64, 4096] {
+        for size in [1, 7, 8, 319, 320, 4097, 70_000] {
+            let layout = Layout::from_size_align(size, align).unwrap();
+            let larger = Layout::from_size_align(2 * size + 1, align).unwrap();
+            // SAFETY: each block is used within its size, and freed with its latest layout.
+            unsafe {
+                let block = ALLOCATOR.alloc_zeroed(layout);
+                assert!(block.addr().is_multiple_of(align));
+                assert_eq!(std::slice::from_raw_parts(block, size), vec![0; size]);
+                block.write_bytes(0xff, size);
+
+                let block = ALLOCATOR.realloc(block, layout, larger.size());
+                assert!(block.addr().is_multiple_of(align));
+                assert_eq!(std::slice::from_raw_parts(block, size), vec![0xff; size]);
+                block.write_bytes(0xee, larger.size());
+
+                let block = ALLOCATOR.realloc(block, larger, size);
+                assert_eq!(std::slice::from_raw_parts(block, size), vec![0xee; size]);
+                ALLOCATOR.dealloc(block, layout);
+            }
+        }
+    }
+}
+
+#[test]
+fn blocks_keep_their_alignment_and_contents_and_cancel_exactly() {
+    let _turn = turn_to_capture();
+    let mut ledger = Ledger::open().unwrap();
+    use_every_shape();
+    end_step(&mut ledger, 0);
+    let capture = Capture::on_thread_of(&ledger);
+    use_every_shape();
+    capture.finish(&[]);
+    end_step(&mut ledger, 1);
+    assert_eq!([kept(&ledger, 0), kept(&ledger, 1)], [Amount::default(); 2]);
+}
+
+#[test]
+fn a_size_with_no_room_for_a_tag_is_refused() {
+    let layout = Layout::from_size_align(isize::MAX as usize - 3, 1).unwrap();
+    // SAFETY: the layout is not empty.
+    assert!(black_box(unsafe { ALLOCATOR.alloc(layout) }).is_null());
+}
+
+#[test]
+fn a_failed_realloc_leaves_the_block_and_the_ledger_as_they_were() {
+    struct NeverGrows;
+    // SAFETY: it forwards to the system, or fails as any allocator may.
+    unsafe impl GlobalAlloc for NeverGrows {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            // SAFETY: passed on to the caller.
+            unsafe { System.alloc(layout) }
+        }
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            // SAFETY: passed on to the caller.
+            unsafe { System.dealloc(block, layout) }
+        }
+        unsafe fn realloc(&self, _: *mut u8, _: Layout, _: usize) -> *mut u8 {
+            std::ptr::null_mut()
+        }
+    }
+    let (allocator, layout) = (Allocator::new(NeverGrows), Layout::new::<[u64; 100]>());
+    let mut ledger = Ledger::open().unwrap();
+    // SAFETY: the block stays live after the failure, and is freed with its layout.
+    unsafe {
+        let block = allocator.alloc(layout);
+        assert!(allocator.realloc(block, layout, 1600).is_null());
+        end_step(&mut ledger, 0);
+        assert_eq!(kept(&ledger, 0), Amount { bytes: 800, blocks: 1 });
+        allocator.dealloc(block, layout);
+    }
+    assert_eq!(kept(&ledger, 0), Amount::default());
+}
+
+#[test]
+fn a_block_freed_on_another_thread_comes_off_its_birth_step() {
+    let mut ledger = Ledger::open().unwrap();
+    let (stays, goes) = black_box((vec![0_u8; 1000], vec![0_u8; 234]));
+    end_step(&mut ledger, 0);
+    assert_eq!(kept(&ledger, 0), Amount { bytes: 1234, blocks: 2 });
+    thread::spawn(move || drop(goes)).join().unwrap();
+    end_step(&mut ledger, 1);
+    assert_eq!(kept(&ledger, 0), Amount { bytes: 1000, blocks: 1 });
+    drop(stays);
+}
+
+#[test]
+fn a_regrown_block_moves_to_the_step_that_regrew_it() {
+    let mut ledger = Ledger::open().unwrap();
+    let mut buffer = black_box(Vec::<u8>::with_capacity(100));
+    end_step(&mut ledger, 0);
+    buffer.reserve_exact(500);
+    end_step(&mut ledger, 1);
+    assert_eq!([kept(&ledger, 0).bytes, kept(&ledger, 1).bytes], [0, 500]);
+}
+
+#[test]
+fn own_memory_is_in_no_account() {
+    let mut ledger = Ledger::open().unwrap();
+    let own = {
+        let _own = OwnMemory::enter();
+        black_box(vec![0_u8; 999])
+    };
+    end_step(&mut ledger, 0);
+    assert_eq!(kept(&ledger, 0), Amount::default());
+    drop(own);
+    assert_eq!(kept(&ledger, 0), Amount::default());
+}
+
+#[test]
+fn a_block_may_outlive_its_ledger_and_its_thread() {
+    let make = || (Ledger::open().unwrap(), black_box(vec![0_u64; 100])).1;
+    let (from_ended_thread, from_closed_ledger) = (thread::spawn(make).join().unwrap(), make());
+    let mut ledger = Ledger::open().unwrap();
+    drop((from_ended_thread, from_closed_ledger));
+    end_step(&mut ledger, 0);
+    assert_eq!(kept(&ledger, 0), Amount::default());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_capture_lists_live_blocks_with_their_own_stacks() {
+    #[inline(never)]
+    fn make(size: usize) -> Vec<u8> {
+        black_box(Vec::with_capacity(size))
+    }
+    let _turn = turn_to_capture();
+    let ledger = Ledger::open().unwrap();
+    let capture = Capture::on_thread_of(&ledger);
+    let repeated: Vec<_> = (0..black_box(3)).map(|_| make(12_345)).collect();
+    let other = make(12_346);
+    let stacks = |size| -> Vec<_> {
+        traced_blocks().iter().filter(|b| b.size == size).map(|b| b.stack.unwrap()).collect()
+    };
+    // The first is unwound, and the others are recognised.
+    let (same, different) = (stacks(12_345), stacks(12_346));
+    assert_eq!(same, [same[0]; 3]);
+    assert_ne!(same[0].addresses(), different[0].addresses());
+    drop((repeated, other));
+    assert_eq!(stacks(12_345), []);
+    capture.finish(&[]);
+}
+
+#[test]
+fn threads_may_allocate_free_and_panic_while_captures_come_and_go() {
+    let _turn = turn_to_capture();
+    let mut ledger = Ledger::open().unwrap();
+    let gifts: Vec<_> = (0..4).map(|_| vec![vec![1_u64; 50]; 200]).collect();
+    end_step(&mut ledger, 0);
+    let churn = |gift: Vec<Vec<u64>>| {
+        thread::spawn(move || {
+            gift.into_iter().for_each(|mut block| black_box(&mut block).extend([2; 100]));
+            std::panic::resume_unwind(Box::new("on purpose"))
+        })
+    };
+    let workers: Vec<_> = gifts.into_iter().map(churn).collect();
+    for _ in 0..20 {
+        Capture::on_all_threads().finish(&traced_blocks());
+        end_step(&mut ledger, 1);
+    }
+    assert!(workers.into_iter().all(|worker| worker.join().is_err()));
+    assert_eq!(kept(&ledger, 0), Amount::default());
+}

@@ -1,0 +1,17 @@
+//! The finder as its users see it, with its allocator installed. Each test gets a process.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod annotation;
+mod bad_use;
+mod bisection;
+mod live;
+mod look_alikes;
+mod measurement;
+mod regression_test;
+mod stress;
+mod verdict;
+
+#[global_allocator]
+static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

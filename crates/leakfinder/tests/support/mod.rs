@@ -1,0 +1,117 @@
+//! Runs a test in a process of its own, and plants leaks of a known size.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::hint::black_box;
+use std::process::{self, Command};
+use std::time::Duration;
+use std::{env, thread};
+
+use leakfinder::{Findings, Leak, Report, Verdict};
+
+const IS_CHILD: &str = "ISOLATED_TEST";
+const MARK: &str = "<<isolated>>";
+/// Far beyond any test's running time: it only turns a deadlock into a failure.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Runs `body` alone in a process, since a finder answers for all of its process's memory.
+pub(crate) fn isolated(body: impl FnOnce()) {
+    stderr_of(&[], body);
+}
+
+/// The same, under these environment variables. It also checks that stdout stays empty.
+pub(crate) fn stderr_of(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
+    if env::var_os(IS_CHILD).is_some() {
+        thread::spawn(|| {
+            thread::sleep(PATIENCE);
+            eprintln!("the test hangs");
+            process::abort();
+        });
+        println!("{MARK}");
+        body();
+        println!("{MARK}");
+        process::exit(0);
+    }
+    let mut command = Command::new(env::current_exe().unwrap());
+    for name in ["LEAKFINDER", "LEAKFINDER_OUT", "LEAKFINDER_BISECT", "CLICOLOR_FORCE"] {
+        command.env_remove(name);
+    }
+    let output = command
+        .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
+        .env(IS_CHILD, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{}\n{stderr}", output.status);
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(stdout.split(MARK).skip(1).collect::<Vec<_>>(), ["\n", "\n"], "{stdout}");
+    stderr
+}
+
+/// A heap block that the optimiser cannot remove.
+pub(crate) fn block(bytes: usize) -> Vec<u8> {
+    black_box(vec![1; bytes])
+}
+
+/// Leaks exactly `bytes`, with no collection whose own growth would add to them.
+pub(crate) fn lose(bytes: usize) {
+    std::mem::forget(block(bytes));
+}
+
+/// Leaks `bytes` as C code would.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+pub(crate) fn lose_native(bytes: usize) {
+    // SAFETY: the block is checked for null, and written only within its size.
+    unsafe {
+        let block = libc::malloc(bytes).cast::<u8>();
+        assert!(!block.is_null());
+        block.write_bytes(1, bytes);
+        black_box(block);
+    }
+}
+
+/// Leaks a mapping of `bytes`, all of it resident. `sharing` is `MAP_PRIVATE` or `MAP_SHARED`.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+pub(crate) fn lose_mapping(bytes: usize, sharing: i32) {
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_ANONYMOUS | sharing);
+    // SAFETY: the mapping is new, checked for failure, and written only within its size.
+    unsafe {
+        let mapping = libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0);
+        assert_ne!(mapping, libc::MAP_FAILED);
+        mapping.cast::<u8>().write_bytes(1, bytes);
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_verdict(report: &Report, verdict: Verdict) {
+    assert_eq!(report.verdict(), verdict, "{report}");
+}
+
+/// The report's one leak, which must be in `step`.
+#[track_caller]
+pub(crate) fn only_leak<'a>(report: &'a Report, step: &str) -> &'a Leak {
+    assert_verdict(report, Verdict::Leak);
+    let steps: Vec<_> = report.leaks().iter().map(|leak| leak.step.as_deref()).collect();
+    assert_eq!(steps, [Some(step)], "{report}");
+    &report.leaks()[0]
+}
+
+#[track_caller]
+pub(crate) fn assert_near(found: u64, planted: u64, percent: u64) {
+    let is_near = found.abs_diff(planted) * 100 <= planted * percent;
+    assert!(is_near, "{found} is not within {percent}% of {planted}");
+}
+
+/// How often `step` ran, if it is in the table.
+pub(crate) fn runs(findings: &Findings, step: &str) -> Option<u64> {
+    findings.steps.iter().find(|row| row.step == step)?.runs
+}
+
+#[track_caller]
+pub(crate) fn assert_note(report: &Report, words: &str) {
+    let notes = &report.findings().notes;
+    assert!(notes.iter().any(|note| note.contains(words)), "no {words:?} in {notes:#?}");
+}
