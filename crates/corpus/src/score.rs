@@ -131,7 +131,13 @@ fn located(
     let is_rival = |leak: &&Leak| leak.memory.is_host() == memory.is_host();
     let mut entries = reported(truth, findings).iter().filter(is_rival);
     let answers: Vec<_> = entries.by_ref().take(keepers.len()).collect();
-    let extra = entries.next().map(|leak| format!("also blames {}", describe(leak)));
+    // Two collections that one line fills are two entries, and both are right.
+    let is_marked = |leak: &&Leak| {
+        let at = leak.kept_at.as_ref();
+        keepers.iter().any(|k| at.is_some_and(|at| at.file == k.file && at.line == k.line))
+    };
+    let extra =
+        entries.find(|leak| !is_marked(leak)).map(|leak| format!("also blames {}", describe(leak)));
 
     let mut checks = vec![Check { measure: Measure::NothingElseBlamed, miss: extra }];
     for (keeper, leak) in keepers.iter().zip(pair_up(keepers, answers)) {

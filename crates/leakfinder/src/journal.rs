@@ -40,7 +40,7 @@ impl Journal {
         let started = Writer::create(path, &run).and_then(|writer| {
             *lock(&self.writer) = Some(writer);
             // Unnamed: std copies a name on the new thread, where it would count as the program's.
- std::thread::Builder::new().spawn(keep_saving)
+            std::thread::Builder::new().spawn(keep_saving)
         });
         match started {
             Ok(_) => _ = self.stop.set(stop),

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, LinkedList, VecDeque};
 use std::sync::mpsc;
 
-use candle_core::{Result, Tensor};
+use candle_core::{Result, Tensor, Var};
 use candle_nn::Optimizer;
 use indexmap::IndexMap;
 use leakfinder::{Kind::RetainedGraph, checkpoint};
@@ -181,15 +181,15 @@ fn inference_scores_in_an_index_map(run: &Run) -> Result<()> {
 
 fn gradient_norms(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let vars = net.weights.vars();
-    let first_layer = vars.iter().max_by_key(|var| var.elem_count()).expect("it has weights");
+    // The gradient of a `Var` has a graph where the other operand has one.
+    let scale = Var::new(1f32, &run.device)?;
     let mut norms = Vec::new();
     for batch in run.batches() {
         let pass = net.forward(batch?)?;
         checkpoint!("forward", cut: continue);
-        let gradients = pass.loss.backward()?;
+        let gradients = (pass.loss * scale.as_tensor())?.backward()?;
         checkpoint!("backward", cut: continue);
-        let gradient = gradients.get(first_layer).expect("the loss depends on it");
+        let gradient = gradients.get(&scale).expect("the loss depends on it");
         let norm = gradient.sqr()?.sum_all()?.sqrt()?;
         next_line_keeps("monitor", RetainedGraph);
         norms.push(run.detach_if_fixed(&norm));

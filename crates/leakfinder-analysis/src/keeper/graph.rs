@@ -78,15 +78,29 @@ impl<'a> Graph<'a> {
             .collect();
         let mut kept = Vec::new();
         for edges in self.incoming.chunk_by(|a, b| a.to == b.to) {
-            let exact = edges.iter().any(|edge| !edge.interior);
+            let (target, exact) = (edges[0].to, edges.iter().any(|edge| !edge.interior));
             let edges = edges.iter().copied().filter(|edge| !(exact && edge.interior));
             let collected = edges.clone().filter(|edge| is_collection[edge.from]);
-            let target = edges.clone().next().map(|edge| &self.blocks[edge.to]);
-            match target.and_then(|block| block.strong) {
+            match self.blocks[target].strong {
                 Some(strong) if collected.clone().count() as u64 >= strong => {
                     kept.extend(collected)
                 }
-                Some(_) => kept.extend(edges),
+                Some(strong) => {
+                    // A stored tensor without a graph may still hold its operand's address.
+                    let is_stored = |edge: &Edge| {
+                        let mut holders = self.to(edge.from).iter();
+                        self.roles[edge.from] == Role::Tensor
+                            && holders.all(|holder| !self.is_graph_node(holder.from))
+                    };
+                    let is_sure = |edge: &Edge| {
+                        let born = |block: usize| self.blocks[block].iteration;
+                        !is_stored(edge)
+                            && (is_collection[edge.from] || born(edge.from) == born(edge.to))
+                    };
+                    let is_full = self.roles[target] == Role::Tensor
+                        && edges.clone().filter(is_sure).count() as u64 >= strong;
+                    kept.extend(edges.filter(|edge| !(is_full && is_stored(edge))));
+                }
                 None => {
                     let likeliest = edges.clone().min_by_key(|edge| {
                         let role = self.roles[edge.from];

@@ -31,8 +31,38 @@ pub(super) struct Group {
 pub(super) fn groups(graph: &Graph<'_>) -> Vec<Group> {
     let mut groups = collections(graph);
     let collected: FxHashSet<_> = groups.iter().flat_map(|group| &group.held).copied().collect();
-    groups.extend(chains(graph, &collected));
+    let mut chains = chains(graph, &collected);
+    // The map in which chains take turns holds only their heads, and does not grow.
+    for chain in chains.iter_mut().filter(|chain| takes_turns(graph, &chain.holders)) {
+        let holds_heads = |group: &mut Group| {
+            let leads_there = chain.holders.iter().all(|holder| group.held.contains(holder));
+            let own = graph.reach(group.roots.iter().copied(), |edge| !crosses(graph, edge));
+            leads_there && chain.roots.iter().all(|link| !own.contains(link))
+        };
+        let heads: Vec<_> = groups.extract_if(.., holds_heads).collect();
+        chain.held.extend(heads.into_iter().flat_map(|group| group.held));
+    }
+    groups.append(&mut chains);
     groups
+}
+
+/// Whether an edge leads to a block of another iteration.
+fn crosses(graph: &Graph<'_>, edge: &Edge) -> bool {
+    graph.blocks[edge.from].iteration != graph.blocks[edge.to].iteration
+}
+
+/// Whether one line extends several chains in turn, as with an average for each class.
+fn takes_turns(graph: &Graph<'_>, holders: &[usize]) -> bool {
+    let place = graph.place(holders[0]);
+    let siblings = (0..graph.blocks.len()).filter(|&block| graph.place(block) == place);
+    let ran: FxHashSet<_> = siblings.filter_map(|block| graph.blocks[block].iteration).collect();
+    let skips_a_turn = |edge: &Edge| {
+        let ends = graph.blocks[edge.to].iteration.zip(graph.blocks[edge.from].iteration);
+        graph.roles[edge.to] == Role::Tensor
+            && ends.is_some_and(|(then, now)| (then + 1..now).any(|i| ran.contains(&i)))
+    };
+    let skipping = holders.iter().filter(|&&holder| graph.from(holder).iter().any(skips_a_turn));
+    skipping.count() >= (holders.len() / 2).max(2)
 }
 
 /// The given blocks by the place of their birth, the most numerous places first.
@@ -123,7 +153,9 @@ fn chains(graph: &Graph<'_>, collected: &FxHashSet<usize>) -> Vec<Group> {
         let behind = graph.reach([newest], follow);
         let linked = graph.iterations_among(holders.iter().copied().filter(|b| behind.contains(b)));
         // Truncated back-propagation links a few iterations at a time, never most of them.
-        if linked < 2 || 2 * linked <= graph.iterations_among(holders.iter().copied()) {
+        let is_unbroken =
+            linked >= 2 && 2 * linked > graph.iterations_among(holders.iter().copied());
+        if !is_unbroken && !takes_turns(graph, &holders) {
             continue;
         }
         // The gates of one recurrent cell lead to one another. The first stands for them all.

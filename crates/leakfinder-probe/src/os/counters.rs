@@ -83,6 +83,37 @@ pub fn malloc() -> Option<Malloc> {
     Some(Malloc { in_use: (info.in_use + info.in_mapped_blocks) as u64, free: info.free as u64 })
 }
 
+/// Fills this thread's cache of freed blocks, in a few microseconds.
+///
+/// glibc counts that cache as in use. Left alone it takes hundreds of iterations to fill, which
+/// looks like a leak of a few KiB in each.
+pub fn fill_thread_cache() {
+    const SIZES: usize = 64;
+    static BLOCKS_PER_SIZE: OnceLock<usize> = OnceLock::new();
+    let mut blocks = [std::ptr::null_mut(); 16];
+    let blocks = &mut blocks[..*BLOCKS_PER_SIZE.get_or_init(cached_blocks_per_size)];
+    for size in (0..SIZES).map(|class| 24 + 16 * class) {
+        // SAFETY: each block is freed once and never used, and null may be freed too.
+        unsafe {
+            blocks.fill_with(|| libc::malloc(size));
+            std::hint::black_box(&*blocks).iter().for_each(|&block| libc::free(block));
+        }
+    }
+}
+
+/// Recent versions of glibc cache more. Too high a guess only costs time.
+#[cfg(target_env = "gnu")]
+fn cached_blocks_per_size() -> usize {
+    // SAFETY: the version is a static C string.
+    let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
+    if version.to_bytes() < b"2.42".as_slice() { 7 } else { 16 }
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn cached_blocks_per_size() -> usize {
+    0
+}
+
 pub(super) fn page_size() -> usize {
     // SAFETY: it has no preconditions.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)

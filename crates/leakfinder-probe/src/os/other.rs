@@ -93,3 +93,6 @@ pub(crate) fn thread_name() -> [u8; THREAD_NAME_LEN] {
 pub(crate) fn thread_token() -> Option<usize> {
     None
 }
+
+/// Does nothing, since no total of `malloc` is read.
+pub fn fill_thread_cache() {}

@@ -137,8 +137,7 @@ impl Counters {
     fn is_due(&mut self, iteration: u64, now: Instant) -> bool {
         let on_schedule = iteration >= self.next_due;
         if on_schedule {
-            self.next_due =
-                iteration + if iteration < 512 { 1 } else { (iteration / 128).min(256) };
+            self.next_due = iteration + (iteration / 64).clamp(1, 512);
         }
         let is_cheap = self.costs[0].min(self.costs[1]) < CHEAP;
         let is_spaced = iteration > self.last_read + self.last_read / 12;
@@ -170,6 +169,7 @@ impl Counters {
     }
 
     fn read(&mut self) {
+        os::fill_thread_cache();
         // Other threads go on allocating. With the lesser figure, an error cannot lower a floor.
         let before = heap_footprint() + self.own();
         let (malloc, space) = (os::malloc(), self.space());
