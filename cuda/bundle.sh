@@ -21,11 +21,12 @@ cuda/cargo.sh build --release --package leakfinder-workspace --package corpus \
 sed -nE 's/.*"executable":"([^"]+)".*/\1/p' "$stage/built.json" | while read -r program; do
   # Cargo puts a hash after the name of a benchmark.
   name=$(basename "$program")
-  ln --symbolic "$program" "$bundle/bin/${name%-*}"
+  # Each program adds 4 MB, and the corpus covers bisection.
+  [[ $name == bisect_* ]] || ln --symbolic "$program" "$bundle/bin/${name%-*}"
 done
 
 # Reports quote the lines that they name.
-find examples benches cuda/check crates/{corpus,trainer}/src -name '*.rs' \
+find examples benches cuda/check crates/{corpus,trainer}/src -name '*.rs' ! -name 'bisect_*' \
   -exec cp --parents --target-directory "$bundle" {} +
 cp cuda/{run,parts}.sh "$bundle"
 echo "leakfinder $(git describe --always --dirty 2>/dev/null), KERNELS=$KERNELS" >"$bundle/version.txt"

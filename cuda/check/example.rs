@@ -27,13 +27,16 @@ fn run(command: &[&str]) -> Result<Value> {
     Ok(report)
 }
 
-/// It must leak on a device, at a line of an example.
+/// It must leak on a device, at a line of an example or of its model.
 pub(crate) fn leaks(command: &[&str]) -> Result {
     let report = run(command)?;
     let mut leaks = report["leaks"].as_array().into_iter().flatten();
     let leak = leaks.find(|leak| is_on_device(leak)).ok_or("no leak on a device was found")?;
     let file = leak["kept_at"]["file"].as_str().unwrap_or_default();
-    ensure(file.contains("examples/"), "the line named is not the example's")
+    ensure(
+        file.starts_with("examples/") || file.starts_with("crates/trainer/"),
+        "the line named is not the example's",
+    )
 }
 
 pub(crate) fn is_clean(command: &[&str]) -> Result {

@@ -132,12 +132,11 @@ fn located(
     let mut entries = reported(truth, findings).iter().filter(is_rival);
     let answers: Vec<_> = entries.by_ref().take(keepers.len()).collect();
     // Two collections that one line fills are two entries, and both are right.
-    let is_marked = |leak: &&Leak| {
-        let at = leak.kept_at.as_ref();
-        keepers.iter().any(|k| at.is_some_and(|at| at.file == k.file && at.line == k.line))
-    };
+    let line = |leak: &Leak| leak.kept_at.as_ref().map(|at| (at.file.clone(), at.line));
+    let is_repeat =
+        |leak: &Leak| line(leak).is_some() && answers.iter().any(|a| line(a) == line(leak));
     let extra =
-        entries.find(|leak| !is_marked(leak)).map(|leak| format!("also blames {}", describe(leak)));
+        entries.find(|leak| !is_repeat(leak)).map(|leak| format!("also blames {}", describe(leak)));
 
     let mut checks = vec![Check { measure: Measure::NothingElseBlamed, miss: extra }];
     for (keeper, leak) in keepers.iter().zip(pair_up(keepers, answers)) {

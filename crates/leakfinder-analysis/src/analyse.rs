@@ -24,7 +24,7 @@ pub fn analyse(recording: &Recording) -> Findings {
         assessment.growing.clear();
     }
     let (charges, mut leaks) = judge(recording, &assessment.growing, &mut assessment.notes);
-    let bisection = bisection::conclude(recording, &mut leaks);
+    let bisection = bisection::conclude(recording, &assessment.growing, &mut leaks);
     leaks.iter_mut().for_each(advise);
 
     let unbounded = unbounded(&charges);

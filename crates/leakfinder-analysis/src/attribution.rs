@@ -3,7 +3,7 @@
 //! For a few iterations a bounded collection takes memory in just as a leaking one does. So the
 //! ledger's lasting growth is the budget, and keepers that let memory go get only what is left.
 
-use leakfinder_recording::{Keeper, Memory, Recording, StepId};
+use leakfinder_recording::{Holding, Keeper, Memory, Recording, StepId};
 
 use crate::growth::Growth;
 use crate::trend::Pace;
@@ -93,17 +93,22 @@ pub(crate) fn charges<'a>(keepers: &'a [Keeper], growing: &[Growth]) -> Vec<Char
 struct Claim<'a> {
     keeper: &'a Keeper,
     rates: Vec<f64>,
+    /// How much more of each it can take, if no other keeper does.
+    spare: Vec<f64>,
 }
 
 impl<'a> Claim<'a> {
     /// Returns `None` if the keeper holds mostly memory that does not last.
     fn new(keeper: &'a Keeper, growing: &[Growth]) -> Option<Self> {
-        let from = |growth: &Growth| {
-            let holds = keeper.holds.iter();
-            let holds = holds.filter(|h| h.memory == growth.memory && Some(h.step) == growth.step);
-            holds.map(|holding| holding.bytes_per_iteration.max(0.0)).sum()
+        let by_account = |figure: fn(&Holding) -> f64| {
+            let from = |growth: &Growth| {
+                let is_it = |h: &&Holding| h.memory == growth.memory && Some(h.step) == growth.step;
+                keeper.holds.iter().filter(is_it).map(|holding| figure(holding).max(0.0)).sum()
+            };
+            growing.iter().map(from).collect()
         };
-        let claim = Self { keeper, rates: growing.iter().map(from).collect() };
+        let rates = by_account(|holding| holding.bytes_per_iteration);
+        let claim = Self { keeper, rates, spare: by_account(|holding| holding.spare) };
         let all: f64 = keeper.holds.iter().map(|holding| holding.bytes_per_iteration).sum();
         (claim.total() > 0.0 && claim.total() >= 0.3 * all).then_some(claim)
     }
@@ -115,6 +120,20 @@ impl<'a> Claim<'a> {
     /// How much of `budget` it could take.
     fn fit(&self, budget: &[f64]) -> f64 {
         self.rates.iter().zip(budget).map(|(rate, budget)| rate.min(budget.max(0.0))).sum()
+    }
+}
+
+/// Gives what is `left` of each account to the claims that can take more of it.
+fn hand_out(left: &mut [f64], claims: &mut [Claim<'_>]) {
+    for (index, left) in left.iter_mut().enumerate().filter(|(_, left)| **left > 0.0) {
+        let spare: f64 = claims.iter().map(|claim| claim.spare[index]).sum();
+        let part = (*left / spare).min(1.0);
+        for claim in claims.iter_mut() {
+            let more = part * claim.spare[index];
+            claim.rates[index] += more;
+            claim.spare[index] -= more;
+            *left -= more;
+        }
     }
 }
 
@@ -147,7 +166,8 @@ fn credible_claims<'a>(keepers: &'a [Keeper], growing: &[Growth]) -> Vec<Claim<'
     // A queue with a slow consumer lets memory go, and still leaks.
     doubted.retain(|claim| claim.keeper.releases);
     loop {
-        let left = left_by(&trusted);
+        let mut left = left_by(&trusted);
+        hand_out(&mut left, &mut trusted);
         let closeness = |claim: &Claim<'_>| claim.fit(&left).powi(2) / claim.total();
         doubted.sort_by(|a, b| closeness(a).total_cmp(&closeness(b)));
         let Some(mut claim) = doubted.pop() else { return trusted };

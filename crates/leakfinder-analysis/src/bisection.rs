@@ -1,17 +1,25 @@
 //! Sets the result of a search by cuts beside the passive answer.
 
-use leakfinder_recording::{Bisection, BisectionEnd, Boundary, Recording, StepRole, TrialOutcome};
+use leakfinder_recording::{
+    Bisection, BisectionEnd, Boundary, Recording, Sample, StepRole, TrialOutcome,
+};
 
+use crate::growth::Growth;
+use crate::trend::Floor;
 use crate::{BisectionFinding, Confidence, Leak, leaks};
 
 /// Describes the search, and lets it confirm or supply the steps of `leaks`.
-pub(crate) fn conclude(recording: &Recording, leaks: &mut [Leak]) -> Option<BisectionFinding> {
+pub(crate) fn conclude(
+    recording: &Recording,
+    growing: &[Growth],
+    leaks: &mut [Leak],
+) -> Option<BisectionFinding> {
     let search = recording.evidence.bisection.as_ref()?;
     let mut by_size: Vec<_> = search.boundaries.iter().collect();
     by_size.sort_by(|a, b| b.bytes_per_iteration.total_cmp(&a.bytes_per_iteration));
     let passive = leaks.first().and_then(|leak| leak.step.clone());
     let steps: Vec<_> =
-        by_size.iter().map(|boundary| step_of(recording, boundary, leaks)).collect();
+        by_size.iter().map(|boundary| step_of(recording, boundary, growing, leaks)).collect();
 
     let mut sentences: Vec<_> =
         by_size.iter().zip(&steps).map(|(b, step)| describe(b, step)).collect();
@@ -56,13 +64,19 @@ pub(crate) fn conclude(recording: &Recording, leaks: &mut [Leak]) -> Option<Bise
         boundaries: search.boundaries.clone(),
         cut_points: search.cuts.iter().filter(|cut| cut.step != "next").count(),
         end: search.end,
+        watched: passive,
         agrees,
         summary: sentences.join(" "),
     })
 }
 
 /// Cuts cannot tell apart the steps between two of them, but the passive answer can.
-fn step_of(recording: &Recording, boundary: &Boundary, leaks: &[Leak]) -> Option<String> {
+fn step_of(
+    recording: &Recording,
+    boundary: &Boundary,
+    growing: &[Growth],
+    leaks: &[Leak],
+) -> Option<String> {
     let uncuttable = |name: &String| {
         let step = recording.steps.iter().find(|step| &step.name == name);
         step.is_some_and(|step| matches!(step.role, StepRole::Thread | StepRole::BetweenEpochs))
@@ -75,8 +89,29 @@ fn step_of(recording: &Recording, boundary: &Boundary, leaks: &[Leak]) -> Option
         recording.evidence.bisection.as_ref().is_some_and(|b| b.end == Some(BisectionEnd::Done));
     passive
         .filter(|_| boundary.exact || done)
-        .or(boundary.steps.last().filter(|_| boundary.exact))
+        .or_else(|| runs_with_growth(recording, boundary, growing).filter(|_| boundary.exact))
         .cloned()
+}
+
+/// The last of a boundary's steps, unless one in a branch runs just when memory rises.
+fn runs_with_growth<'a>(
+    recording: &Recording,
+    boundary: &'a Boundary,
+    growing: &[Growth],
+) -> Option<&'a String> {
+    let growth = growing.iter().find(|growth| growth.memory == boundary.memory);
+    let Some(growth) = growth.filter(|growth| !growth.trend.pace.is_steady()) else {
+        return boundary.steps.last();
+    };
+    let floor = Floor::of(recording, growth.account);
+    boundary.steps.iter().max_by_key(|&name| {
+        let agrees = |sample: &&Sample| {
+            let rise = floor.between(sample.first, sample.end()).first();
+            let ran = sample.visits.iter().any(|visit| &recording.steps[visit.step].name == name);
+            sample.count == 1 && ran == rise.is_some_and(|rise| rise.bytes > growth.trend.rate)
+        };
+        recording.samples.iter().filter(agrees).count()
+    })
 }
 
 fn apply(recording: &Recording, boundary: &Boundary, step: &String, leaks: &mut [Leak]) {

@@ -250,6 +250,8 @@ pub struct BisectionFinding {
     pub cut_points: usize,
     /// Why the search ended; `None` if it still runs or the process died.
     pub end: Option<BisectionEnd>,
+    /// The passive answer: the step that watching the uncut loop gave.
+    pub watched: Option<String>,
     /// Whether `step` is also the passive answer; `None` unless both exist.
     pub agrees: Option<bool>,
     /// The outcome in sentences, with any disagreement and what to do next.

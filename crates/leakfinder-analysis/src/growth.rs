@@ -172,13 +172,17 @@ fn drop_turnover(recording: &Recording, result: &mut Assessment) {
                 && change(index, first, middle) < 0.0
                 && change(index, middle, last) < 0.0
         };
-        let fall: f64 =
-            (0..recording.accounts.len()).filter(falls).map(|i| -change(i, first, last)).sum();
+        let each_fall: Vec<_> =
+            (0..recording.accounts.len()).filter(falls).map(|i| -change(i, first, last)).collect();
         let rise = |growth: &Growth| {
             let in_ledger = growth.memory == memory && growth.step.is_some();
             if in_ledger { change(growth.account, first, last) } else { 0.0 }
         };
-        let matches = |rise: f64| fall > 0.0 && (rise - fall).abs() <= 0.1 * fall;
+        // A sawtooth beside it may seem to fall too, so each is also tried alone.
+        let matches = |rise: f64| {
+            let mut falls = each_fall.iter().copied().chain([each_fall.iter().sum()]);
+            falls.any(|fall| fall > 0.0 && (rise - fall).abs() <= 0.1 * fall)
+        };
         let before = result.growing.len();
         if matches(result.growing.iter().map(rise).sum()) {
             result.growing.retain(|growth| rise(growth) == 0.0);

@@ -46,6 +46,8 @@ pub struct Suspect {
     pub open: Option<Question>,
     /// Blocks that it holds, oldest first. A bounded collection will let them go.
     pub roots: Vec<usize>,
+    /// The block that points at them all, if it is a collection with a single buffer.
+    pub buffer: Option<usize>,
 }
 
 /// What a snapshot cannot say of a [`Suspect`].

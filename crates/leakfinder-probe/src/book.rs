@@ -72,6 +72,8 @@ pub(crate) struct DeviceBook {
     pub(crate) device: u16,
     pub(crate) accounts: Vec<Amount>,
     pub(crate) live: Amount,
+    /// The live bytes that came from the device's pool.
+    pub(crate) pooled: i64,
     /// What was allocated since the running step began.
     pub(crate) fresh: u64,
     pub(crate) at_step_start: i64,

@@ -31,7 +31,7 @@ pub(crate) enum Event {
     Regrown,
 }
 
-/// While it lives, every new block is listed with its stack, which costs some 200 ns each.
+/// While it lives, every new block is listed with its stack.
 pub struct Capture {
     thread: Option<&'static Slot>,
     first_serial: u64,
@@ -127,8 +127,7 @@ pub(crate) fn trace(block: *mut u8, layout: Layout, tag: Tag) -> Tag {
     let mut listed = LiveBlock::new(block.addr(), layout.size(), Memory::Heap, tag);
     listed.may_hold_pointers = may_hold_pointers(layout);
     listed.stack = stack::current();
-    HOST.insert(listed);
-    tag.traced()
+    HOST.insert(listed).map_or(tag, |_| tag.traced())
 }
 
 pub(crate) fn forget(block: *mut u8) {

@@ -10,12 +10,13 @@ mod hook;
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use leakfinder_recording::Memory;
 
 pub use driver::{active_devices, describe, pool};
 
+use crate::slot::Slot;
 use crate::{LiveBlock, OwnMemory, StackId, lock, threads};
 
 /// Whether this build sees each device allocation.
@@ -24,7 +25,6 @@ pub const HOOKED: bool = cfg!(all(feature = "cuda", target_os = "linux"));
 const MAX_DEVICES: usize = 64;
 
 static CALLED: AtomicBool = AtomicBool::new(false);
-static POOLED: [AtomicI64; MAX_DEVICES] = [const { AtomicI64::new(0) }; MAX_DEVICES];
 static FAILURES: AtomicU64 = AtomicU64::new(0);
 static LAST_FAILURE: Mutex<Option<Failure>> = Mutex::new(None);
 
@@ -59,7 +59,10 @@ pub fn live_bytes(device: u16) -> u64 {
 
 /// The part of [`live_bytes`] that came from the device's pool.
 pub fn pooled_bytes(device: u16) -> u64 {
-    POOLED.get(usize::from(device)).map_or(0, |bytes| bytes.load(Relaxed).max(0) as u64)
+    let of_thread = |(_, slot): (usize, &Slot)| {
+        lock(&slot.devices).iter().find(|book| book.device == device).map(|book| book.pooled)
+    };
+    Slot::used().filter_map(of_thread).sum::<i64>().max(0) as u64
 }
 
 /// How many device allocations have failed for want of memory.

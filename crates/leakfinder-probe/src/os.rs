@@ -15,7 +15,7 @@ mod reader;
 
 #[cfg(target_os = "linux")]
 pub use self::{
-    counters::{Statm, fill_thread_cache, malloc, resident},
+    counters::{Statm, fill_thread_cache, main_stack, malloc, resident},
     limit::limit,
     mappings::shared_mappings,
 };
@@ -30,7 +30,7 @@ pub(crate) use other::{
     Reader, forked, private_mappings, resident_parts, switched_off, thread_name, thread_token,
 };
 #[cfg(not(target_os = "linux"))]
-pub use other::{Statm, fill_thread_cache, limit, malloc, resident, shared_mappings};
+pub use other::{Statm, fill_thread_cache, limit, main_stack, malloc, resident, shared_mappings};
 
 use std::hint::black_box;
 use std::sync::OnceLock;

@@ -2,6 +2,7 @@
 //!
 //! Its locks are taken only under [`OwnMemory`], so what it allocates never comes back to it.
 
+use std::collections::TryReserveError;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -16,8 +17,8 @@ const SHARDS: usize = 16;
 /// Bounds the list's memory and the time that a scan of it takes.
 const MAX_BLOCKS: usize = 400_000;
 
-pub(crate) static HOST: Registry = Registry::new();
-pub(crate) static DEVICE: Registry = Registry::new();
+pub(crate) static HOST: Registry = Registry::new(Some(AtomicUsize::new(0)));
+pub(crate) static DEVICE: Registry = Registry::new(None);
 static SERIAL: AtomicU64 = AtomicU64::new(0);
 
 /// An address, stored inverted so that a scan never takes the finder's copy for a pointer.
@@ -102,15 +103,13 @@ type Shard = Mutex<FxHashMap<Address, LiveBlock>>;
 
 pub(crate) struct Registry {
     shards: [Shard; SHARDS],
-    len: AtomicUsize,
+    /// Counted only where the list is bounded.
+    len: Option<AtomicUsize>,
 }
 
 impl Registry {
-    const fn new() -> Self {
-        Self {
-            shards: [const { Mutex::new(FxHashMap::with_hasher(FxBuildHasher)) }; SHARDS],
-            len: AtomicUsize::new(0),
-        }
+    const fn new(len: Option<AtomicUsize>) -> Self {
+        Self { shards: [const { Mutex::new(FxHashMap::with_hasher(FxBuildHasher)) }; SHARDS], len }
     }
 
     fn shard(&self, address: Address) -> &Shard {
@@ -118,23 +117,30 @@ impl Registry {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        self.len.load(Relaxed) >= MAX_BLOCKS
+        self.len.as_ref().is_some_and(|len| len.load(Relaxed) >= MAX_BLOCKS)
     }
 
-    /// Returns whether it is listed now, which fails only when memory is out.
-    pub(crate) fn insert(&self, block: LiveBlock) -> bool {
+    /// Returns the block that was listed at its address, or an error if memory is out.
+    pub(crate) fn insert(&self, block: LiveBlock) -> Result<Option<LiveBlock>, TryReserveError> {
         let mut shard = lock(self.shard(block.address));
-        let has_room = shard.try_reserve(1).is_ok();
-        if has_room && shard.insert(block.address, block).is_none() {
-            self.len.fetch_add(1, Relaxed);
+        shard.try_reserve(1)?;
+        let old = shard.insert(block.address, block);
+        if let (Some(len), None) = (&self.len, old) {
+            len.fetch_add(1, Relaxed);
         }
-        has_room
+        Ok(old)
     }
 
     pub(crate) fn remove(&self, address: Address) -> Option<LiveBlock> {
         let block = lock(self.shard(address)).remove(&address)?;
-        self.len.fetch_sub(1, Relaxed);
+        self.count_removed(1);
         Some(block)
+    }
+
+    fn count_removed(&self, blocks: usize) {
+        if let Some(len) = &self.len {
+            len.fetch_sub(blocks, Relaxed);
+        }
     }
 
     pub(crate) fn for_each(&self, mut each: impl FnMut(&LiveBlock)) {
@@ -150,7 +156,7 @@ impl Registry {
             let before = shard.len();
             shard.retain(|_, block| keep(block));
             shard.shrink_to_fit();
-            self.len.fetch_sub(before - shard.len(), Relaxed);
+            self.count_removed(before - shard.len());
         }
     }
 }

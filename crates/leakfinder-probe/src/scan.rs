@@ -14,6 +14,7 @@ use crate::os::{self, Reader};
 use crate::{Address, LiveBlock};
 
 const WORD: usize = size_of::<usize>();
+const LOWEST_ADDRESS: usize = 1 << 16;
 /// Blocks this close are copied in one call, with what lies between them.
 const MAX_GAP: usize = 2048;
 const MAX_REMEMBERED_BLOCK: usize = 256 * 1024;
@@ -169,11 +170,23 @@ pub fn sweep(blocks: &[LiveBlock], wanted: &[usize], deadline: Instant) -> io::R
     Ok(sweep)
 }
 
-/// A hash of `len` bytes, to tell which step writes to them.
+/// Whether a word of `holder` points into one of `items`, if it can be read.
+pub fn points_to(holder: &LiveBlock, items: &[LiveBlock]) -> Option<bool> {
+    let mut found = false;
+    let each = |_, word| found |= items.iter().any(|item| span(item).contains(&word));
+    Reader::open().ok()?.words(span(holder), None, each);
+    Some(found)
+}
+
+/// A hash of `len` bytes, to tell which step stores pointers in them.
+///
+/// Small words count as 0, since a channel's receiver sets flags beside the items.
 pub fn fingerprint(start: Address, len: usize) -> Option<u64> {
     let mut hash = 0_u64;
-    let mix =
-        |_, word| hash = (hash.rotate_left(5) ^ word as u64).wrapping_mul(0x517c_c1b7_2722_0a95);
+    let mix = |_, word| {
+        let pointer = if word < LOWEST_ADDRESS { 0 } else { word as u64 };
+        hash = (hash.rotate_left(5) ^ pointer).wrapping_mul(0x517c_c1b7_2722_0a95);
+    };
     Reader::open().ok()?.words(start.get()..start.get().saturating_add(len), None, mix);
     Some(hash)
 }

@@ -138,8 +138,11 @@ pub struct Holding {
     pub memory: Memory,
     /// The step in which it was born.
     pub step: StepId,
-    /// How fast.
+    /// How fast. What several keepers hold is divided among them.
     pub bytes_per_iteration: f64,
+    /// How much more it would explain if the others let go, or if it goes on speeding up.
+    #[serde(default)]
+    pub spare: f64,
 }
 
 /// A line that allocates what a keeper holds.

@@ -25,7 +25,7 @@ mod terminal;
 mod text;
 mod units;
 
-pub use content::headline;
+pub use content::{full_in, headline};
 #[cfg(feature = "html")]
 pub use html::html;
 pub use json::json;

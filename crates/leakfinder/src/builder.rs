@@ -89,7 +89,7 @@ impl Builder {
 
     /// Takes a stack for every allocation, so that [`LeakFinder::census`] can give lines.
     ///
-    /// That costs some 200 ns per allocation, for the whole run.
+    /// That slows every allocation down, for the whole run.
     pub fn census(mut self, census: bool) -> Self {
         self.options.census = census;
         self

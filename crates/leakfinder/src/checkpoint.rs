@@ -8,7 +8,7 @@ use crate::handle;
 ///
 /// It needs no handle, and works in any function that the loop's thread calls. It may run
 /// conditionally, or many times in one iteration. With no finder running it costs one load and
-/// evaluates none of its arguments; with one, about 100 ns.
+/// evaluates none of its arguments.
 ///
 /// - `checkpoint!()` is named by its file and line. Any other name is a `&str` or `String`.
 /// - `rows = n` records a field of any primitive number type, which can explain *when* a loop leaks.

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use leakfinder_analysis::Usage;
 use leakfinder_recording::{Bytes, Flow};
-use leakfinder_report::{headline, printable};
+use leakfinder_report::{full_in, headline, printable};
 use tracing::Level;
 
 use crate::{Findings, Leak, Report};
@@ -66,7 +66,7 @@ impl Event {
     pub(crate) fn emit(self) {
         match self {
             Self::Leak { iteration, leak, iterations_left } => {
-                let left = iterations_left.map(|left| format!("; full in about {left} iterations"));
+                let left = iterations_left.map(|left| format!("; {}", full_in(left)));
                 tell!(
                     Level::WARN,
                     format!("warning: {}{}", headline(&leak), left.unwrap_or_default()),

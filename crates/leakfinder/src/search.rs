@@ -7,19 +7,21 @@ mod examine;
 mod snapshot;
 mod symbols;
 mod window;
+mod witnesses;
 mod writer;
 
 use std::time::Duration;
 
 use leakfinder_analysis::{Growth, growth, unexplained};
-use leakfinder_probe::{Capture, LiveBlock, allocator_installed, cuda, scrub_stack};
-use leakfinder_recording::{Keeper, Recording, StepId};
+use leakfinder_probe::{Capture, allocator_installed, cuda, scrub_stack};
+use leakfinder_recording::{Frame, Keeper, Recording, StepId};
 use rustc_hash::FxHashMap;
 
 use crate::checkpoint::Site;
 use crate::session::{Meter, add_note};
 use symbols::Symbols;
 use window::Window;
+use witnesses::{Fate, Witnesses};
 use writer::WriterWatch;
 
 /// How often one account's growth is searched before it is left unexplained.
@@ -37,6 +39,10 @@ pub(crate) struct Searcher {
     /// The earliest iteration at which unexplained growth may be searched again.
     retry_at: Option<u64>,
     hunches: u32,
+    /// The calls that fill collections which were seen to pass their items on.
+    acquitted: Vec<Vec<Frame>>,
+    /// The most iterations that one of them took to do so.
+    turnover: u64,
     /// Runs for as long as the finder does, if the user asked for a census.
     census_capture: Option<Capture>,
     device_failures: u64,
@@ -46,8 +52,7 @@ pub(crate) struct Searcher {
 /// What is still watched of a keeper that was found.
 #[derive(Default)]
 struct Lead {
-    /// Its oldest items. If they are freed, it lets memory go.
-    witnesses: Vec<LiveBlock>,
+    witnesses: Witnesses,
     writer: Option<WriterWatch>,
     /// The first iteration of the window that found it.
     window: u64,
@@ -62,6 +67,8 @@ impl Searcher {
             tries: FxHashMap::default(),
             retry_at: None,
             hunches: 0,
+            acquitted: Vec::new(),
+            turnover: 0,
             census_capture: census.then(Capture::on_all_threads),
             device_failures: cuda::failures(),
             gave_up: false,
@@ -121,7 +128,7 @@ impl Searcher {
                 let (tries, due) = self.tries.entry(growth.account).or_default();
                 (*tries, *due) = (*tries + 1, iteration + (128 << (2 * (*tries).min(MAX_TRIES))));
             }
-            self.window.insert(Window::open(recording, meter)).aim_at(&open);
+            self.window.insert(Window::open(recording, meter, self.turnover)).aim_at(&open);
         }
     }
 
@@ -135,7 +142,7 @@ impl Searcher {
         let is_free = self.window.is_none() && !self.gave_up && self.hunches < MAX_HUNCHES;
         if is_free && !accounts.is_empty() && allocator_installed() {
             self.hunches += 1;
-            self.window.insert(Window::open(recording, meter)).follow(accounts);
+            self.window.insert(Window::open(recording, meter, 0)).follow(accounts);
         }
     }
 
@@ -205,10 +212,13 @@ impl Searcher {
     }
 
     /// Newer findings replace those of the same window, and older ones of the same keeper.
-    fn adopt(&mut self, recording: &mut Recording, found: Vec<(Keeper, Lead)>, window: u64) {
+    fn adopt(&mut self, recording: &mut Recording, mut found: Vec<(Keeper, Lead)>, window: u64) {
         // An empty scan at the very end only shows that the variable is gone.
         if found.is_empty() {
             return;
+        }
+        for (keeper, _) in &mut found {
+            keeper.releases |= self.acquitted.contains(&keeper.path);
         }
         let keepers = std::mem::take(&mut recording.evidence.keepers);
         let is_replaced = |(old, lead): &(Keeper, Lead)| {
@@ -225,13 +235,21 @@ impl Searcher {
         self.symbols.copy_sources(&mut recording.evidence);
     }
 
-    /// Marks the keepers whose oldest items have been freed since they were found.
+    /// Marks the keepers that have freed their oldest items, and drops those that passed them on.
     pub(crate) fn check_witnesses(&mut self, recording: &mut Recording) {
-        for (lead, keeper) in self.leads.iter_mut().zip(&mut recording.evidence.keepers) {
-            let freed = lead.witnesses.iter().filter(|witness| !witness.is_live()).count();
-            if 2 * freed > lead.witnesses.len() {
-                keeper.releases = true;
-                lead.witnesses.clear();
+        let iteration = recording.sampled_iterations();
+        let keepers = &mut recording.evidence.keepers;
+        for index in (0..self.leads.len()).rev() {
+            match self.leads[index].witnesses.look(iteration) {
+                Some(Fate::Freed) => keepers[index].releases = true,
+                Some(Fate::PassedOn) => {
+                    let path = keepers.remove(index).path;
+                    self.acquitted.extend((!path.is_empty()).then_some(path));
+                    self.turnover = self.turnover.max(iteration - self.leads.remove(index).window);
+                    self.tries.values_mut().for_each(|(_, due)| *due = iteration);
+                    self.retry_at = Some(iteration);
+                }
+                None => {}
             }
         }
     }
@@ -239,7 +257,7 @@ impl Searcher {
     fn close_window(&mut self) {
         if let Some(window) = self.window.take() {
             let witnesses: Vec<_> =
-                self.leads.iter().flat_map(|lead| &lead.witnesses).copied().collect();
+                self.leads.iter().flat_map(|lead| lead.witnesses.blocks()).collect();
             window.close(&witnesses);
             self.symbols.release();
         }

@@ -42,7 +42,7 @@ pub(super) fn add(
         let all: f64 = buffers.iter().map(|buffer| buffer.rate).sum();
         for buffer in buffers {
             let bytes_per_iteration = tidy(buffer.rate * (left / all).min(1.0));
-            let holding = Holding { memory: growth.memory, step, bytes_per_iteration };
+            let holding = Holding { memory: growth.memory, step, bytes_per_iteration, spare: 0.0 };
             let keeper = born_with(graph, buffer.largest, buffer.kind);
             match suspects
                 .iter_mut()
@@ -53,7 +53,7 @@ pub(super) fn add(
                     let sites = sites(graph, &[(buffer.largest, 1.0)]);
                     let keeper =
                         leakfinder_recording::Keeper { holds: vec![holding], sites, ..keeper };
-                    suspects.push(Suspect { keeper, open: None, roots: Vec::new() });
+                    suspects.push(Suspect { keeper, open: None, roots: Vec::new(), buffer: None });
                 }
             }
         }

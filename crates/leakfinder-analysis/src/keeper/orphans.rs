@@ -1,5 +1,6 @@
 //! Lasting blocks that no collection or chain leads to.
 
+use leakfinder_recording::heap::Edge;
 use rustc_hash::FxHashSet;
 
 use super::graph::Graph;
@@ -9,7 +10,11 @@ pub(super) fn add(graph: &Graph<'_>, groups: &mut Vec<Group>) {
     let claimed: FxHashSet<_> = groups.iter().flat_map(|group| &group.held).copied().collect();
     let is_loose = |block: usize| graph.kept_since(block).is_some() && !claimed.contains(&block);
     for roots in by_place(graph, roots(graph, &is_loose).into_iter()).into_iter().take(MAX_GROUPS) {
-        let held = graph.reach(roots.iter().copied(), |edge| is_loose(edge.to));
+        // What an orphan shares with a collection lives on when that lets it go.
+        let is_shared = |edge: &Edge| {
+            claimed.contains(&edge.from) || graph.blocks[edge.to].strong.is_some_and(|n| n > 1)
+        };
+        let held = graph.reach(roots.iter().copied(), |edge| is_loose(edge.to) || is_shared(edge));
         // A queue's older segment predates the snapshot, but holds items like those of the newer.
         let stack = graph.blocks[roots[0]].stack;
         let takes_the_like = |group: &&mut Group| {

@@ -116,7 +116,8 @@ fn suspect(graph: &Graph<'_>, group: &Group, observation: &Observation<'_>) -> S
         }
         _ => None,
     };
-    Suspect { keeper, open, roots }
+    let buffer = (group.shape == Shape::Collection && group.holders.len() == 1).then_some(block);
+    Suspect { keeper, open, roots, buffer }
 }
 
 /// The tensors that a group holds itself, not through another tensor's graph.
@@ -141,16 +142,21 @@ fn view(graph: &Graph<'_>, tensor: usize) -> Option<PinnedView> {
 }
 
 fn holdings(graph: &Graph<'_>, kept: &[(usize, f64)]) -> Vec<Holding> {
-    let mut bytes: BTreeMap<(Memory, StepId), f64> = BTreeMap::new();
+    let mut accounts: BTreeMap<(Memory, StepId), (f64, BTreeMap<_, u64>)> = BTreeMap::new();
     for &(block, size) in kept {
-        *bytes.entry((graph.blocks[block].memory, graph.blocks[block].step)).or_default() += size;
+        let block = &graph.blocks[block];
+        let (share, by_iteration) = accounts.entry((block.memory, block.step)).or_default();
+        *share += size;
+        *by_iteration.entry(block.iteration).or_default() += block.size;
     }
-    let holding = |((memory, step), bytes): (_, f64)| Holding {
-        memory,
-        step,
-        bytes_per_iteration: tidy(bytes / f64::from(graph.settled)),
+    let holding = |((memory, step), (share, by_iteration)): (_, (f64, BTreeMap<_, u64>))| {
+        // A chain through `cat` keeps every earlier version, and each is larger than the last.
+        let speeds_up = by_iteration.len() >= 8 && by_iteration.values().is_sorted_by(|a, b| a < b);
+        let most = by_iteration.values().sum::<u64>() as f64 * if speeds_up { 1e6 } else { 1.0 };
+        let rate = |bytes: f64| tidy(bytes / f64::from(graph.settled));
+        Holding { memory, step, bytes_per_iteration: rate(share), spare: rate(most - share) }
     };
-    bytes.into_iter().map(holding).collect()
+    accounts.into_iter().map(holding).collect()
 }
 
 /// The lines that allocate most of each memory.

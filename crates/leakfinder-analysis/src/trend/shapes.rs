@@ -79,7 +79,9 @@ fn stretch(floor: &Floor, end: u64, len: u64, min_rises: usize) -> Option<Trend>
         settled || rate * (last.at - first.at) as f64 > 4.0 * floor.noise
     } else {
         let is_dense = 8 * gap <= len && 6.0 * total(latest) > rate * len as f64 / 3.0;
+        let was_filling = gains_blocks(floor, rises, rises.len() / 2);
         is_dense
+            && !was_filling
             && (len >= 20 * unsettled || total(floor.between(quarter(2), end)) > 6.0 * floor.noise)
     };
     stands_out.then(|| trend(floor, rate, onset(floor, rises, longest_gap), Pace::Every(gap)))
@@ -156,7 +158,11 @@ fn scattered(floor: &Floor, bursts: &[Rise]) -> Option<Trend> {
     let (late, latest) = (since(floor.end / 2), since(floor.end / 3 * 2));
     let early = floor.between(0, floor.end / 2).len().min(2 * (bursts.len() - late));
     let mean_gap = gaps(bursts).sum::<u64>() / (bursts.len().max(2) as u64 - 1);
+    // At an even pace, their mean time is the middle of the run, give or take a standard error.
+    let count = bursts.len() as f64;
+    let mean_time = bursts.iter().map(|b| b.at as f64).sum::<f64>() / count / floor.end as f64;
     let keeps_coming = bursts.len() >= 4
+        && (0.5 - mean_time) * (12.0 * count).sqrt() < 2.1
         && late >= 2
         && 4 * late >= early
         && (latest >= 2 || (latest == 1 && bursts.len() >= 5))

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::Memory;
 
-use super::{CALLED, FAILURES, Failure, LAST_FAILURE, POOLED};
+use super::{CALLED, FAILURES, Failure, LAST_FAILURE};
 use crate::book::DeviceBook;
 use crate::registry::DEVICE;
 use crate::slot::{self, SHARED, Slot};
@@ -19,15 +19,16 @@ pub(super) fn allocated(device: u16, address: u64, size: usize, pooled: bool) {
     let index = slot::home();
     let slot = Slot::at(index);
     let tag = if index == SHARED { Tag::of_slot(SHARED) } else { slot.tag() };
-    // The address is still listed if its free went past the hook.
-    freeing(address);
     let mut block = LiveBlock::new(address as usize, size, Memory::Cuda(device), tag);
     block.pooled = pooled;
     block.stack = capture::covers(slot).then(stack::current).flatten();
-    if DEVICE.insert(block) {
-        CALLED.store(true, Relaxed);
-        count(&block, Amount::block(size));
+    let Ok(stale) = DEVICE.insert(block) else { return };
+    // The address was still listed if its free went past the hook.
+    if let Some(stale) = stale {
+        count(&stale, -Amount::block(stale.size));
     }
+    CALLED.store(true, Relaxed);
+    count(&block, Amount::block(size));
 }
 
 /// Must come before the free: afterwards another thread may be given the address.
@@ -47,9 +48,6 @@ pub(super) fn freeing(address: u64) {
 
 fn count(block: &LiveBlock, amount: Amount) {
     let Memory::Cuda(device) = block.memory else { return };
-    if let Some(pooled) = POOLED.get(usize::from(device)).filter(|_| block.pooled) {
-        pooled.fetch_add(amount.bytes, Relaxed);
-    }
     let slot = Slot::at(block.tag.slot());
     let mut books = lock(&slot.devices);
     let index = books.iter().position(|book| book.device == device).unwrap_or_else(|| {
@@ -59,6 +57,7 @@ fn count(block: &LiveBlock, amount: Amount) {
     let book = &mut books[index];
     *book.account(slot.account(block.tag)) += amount;
     book.live += amount;
+    book.pooled += if block.pooled { amount.bytes } else { 0 };
     book.fresh += amount.bytes.max(0) as u64;
     book.peak = book.peak.max(book.live.bytes);
 }

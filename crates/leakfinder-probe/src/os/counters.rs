@@ -40,6 +40,16 @@ impl Statm {
 /// # Errors
 /// If the file cannot be read or lacks those lines.
 pub fn resident() -> io::Result<Resident> {
+    let [anonymous, shared, file] = status(["RssAnon:", "RssShmem:", "RssFile:"])?;
+    Ok(Resident { anonymous, shared, file })
+}
+
+/// The size of the main thread's stack, which is a part of the private address space.
+pub fn main_stack() -> Option<u64> {
+    status(["VmStk:"]).ok().map(|[bytes]| bytes)
+}
+
+fn status<const N: usize>(keys: [&str; N]) -> io::Result<[u64; N]> {
     let mut buffer = [0; 4096];
     let len = File::open("/proc/self/status")?.read(&mut buffer)?;
     let bytes = |key: &str| {
@@ -48,11 +58,11 @@ pub fn resident() -> io::Result<Resident> {
         let kib = value.and_then(|value| str::from_utf8(value).ok()?.split_whitespace().next());
         kib.and_then(|kib| kib.parse::<u64>().ok()).map(|kib| kib * 1024).ok_or_else(malformed)
     };
-    Ok(Resident {
-        anonymous: bytes("RssAnon:")?,
-        shared: bytes("RssShmem:")?,
-        file: bytes("RssFile:")?,
-    })
+    let mut sizes = [0; N];
+    for (size, key) in sizes.iter_mut().zip(keys) {
+        *size = bytes(key)?;
+    }
+    Ok(sizes)
 }
 
 /// glibc's `struct mallinfo2`.

@@ -96,3 +96,8 @@ pub(crate) fn thread_token() -> Option<usize> {
 
 /// Does nothing, since no total of `malloc` is read.
 pub fn fill_thread_cache() {}
+
+/// Unknown here.
+pub fn main_stack() -> Option<u64> {
+    None
+}

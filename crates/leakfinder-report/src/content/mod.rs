@@ -12,6 +12,7 @@ pub(crate) use excerpt::{Excerpt, ExcerptLine};
 pub(crate) use problem::Problem;
 pub use problem::headline;
 pub(crate) use sections::Section;
+pub use status::full_in;
 pub(crate) use table::{Align, Table};
 
 use leakfinder_recording::{Frame, Location};

@@ -50,15 +50,20 @@ pub(crate) fn fullness(usage: &Usage) -> Option<String> {
             text += &format!(" ({})", details.join(", "));
         }
     }
-    match usage.iterations_left {
-        Some(0) => text += "; full now",
-        Some(left) => {
-            text += &format!("; full in about {}", counted(roughly(left), "iteration"));
-            text.extend(usage.seconds_left.map(|seconds| format!(" ({})", duration(seconds))));
-        }
-        None => {}
+    if let Some(left) = usage.iterations_left {
+        text += &format!("; {}", full_in(left));
+        let seconds = usage.seconds_left.filter(|_| left > 0);
+        text.extend(seconds.map(|seconds| format!(" ({})", duration(seconds))));
     }
     Some(text)
+}
+
+/// A projection in words: "full in about 8,400 iterations".
+pub fn full_in(iterations: u64) -> String {
+    match iterations {
+        0 => "full now".to_owned(),
+        _ => format!("full in about {}", counted(roughly(iterations), "iteration")),
+    }
 }
 
 /// What a run without a leak has to say of memory: how full it is, and where it peaks.

@@ -138,6 +138,7 @@ fn bisection() -> BisectionFinding {
         boundaries: Vec::new(),
         cut_points: 3,
         end: Some(BisectionEnd::Done),
+        watched: Some("log".into()),
         agrees: Some(false),
         summary: "growth sets in between `forward` and `backward`".into(),
     }

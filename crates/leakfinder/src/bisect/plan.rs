@@ -29,6 +29,8 @@ pub(super) struct Target {
     pace: Pace,
     /// How much the floor of `whole` iterations strays from the last one's plus the rate.
     wobble: f64,
+    /// Whether it gives back enough to need time for that.
+    pub(super) settles: bool,
 }
 
 impl Plan {
@@ -53,7 +55,8 @@ impl Plan {
             Pace::Every(_) => growth.trend.rate >= (total / 50.0).min(tolerance.max(64.0)),
         });
 
-        let settling = growing.iter().map(|growth| growth.trend.settling).max().unwrap_or(0);
+        let settling =
+            growing.iter().filter(|g| settles(g)).map(|g| g.trend.settling).max().unwrap_or(0);
         let whole = (settling + 1).min(recording.sampled_iterations() / 4).clamp(2, 256);
         let targets = growing.iter().map(|growth| Target::new(recording, growth, whole)).collect();
         let mut plan =
@@ -113,6 +116,11 @@ impl Plan {
     }
 }
 
+fn settles(growth: &Growth) -> bool {
+    let Pace::Every(gap) = growth.trend.pace else { return true };
+    growth.trend.noise as f64 > SMALLEST_MARGIN * growth.trend.rate * gap as f64
+}
+
 impl Target {
     fn new(recording: &Recording, growth: &Growth, whole: u64) -> Self {
         let rate = growth.trend.rate;
@@ -141,6 +149,7 @@ impl Target {
             rate,
             pace: growth.trend.pace,
             wobble: wobble.max(least),
+            settles: settles(growth),
         }
     }
 

@@ -76,8 +76,11 @@ impl Runner {
                 let share = (stayed / (target.rate * self.cut.max(1) as f64)).max(0.0);
                 through.push(if target.is_lumpy() { f64::from(share > 0.15) } else { share });
                 let carried = self.floor[index] + rate * whole as f64;
-                self.before[index] =
-                    if target.is_lumpy() && plan.whole <= 2 { level } else { carried };
+                self.before[index] = if target.is_lumpy() && (plan.whole <= 2 || !target.settles) {
+                    level
+                } else {
+                    carried
+                };
             }
         }
         if is_last { Progress::Done(through) } else { Progress::Running }

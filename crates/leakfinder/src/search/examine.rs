@@ -11,6 +11,7 @@ use leakfinder_recording::{Keeper, Kind, Recording, StepRole};
 
 use super::symbols::Symbols;
 use super::window::Window;
+use super::witnesses::Witnesses;
 use super::writer::WriterWatch;
 use super::{Lead, snapshot};
 use crate::session::{Meter, add_note};
@@ -18,7 +19,6 @@ use crate::session::{Meter, add_note};
 /// With the analysis between them, the two scans pause the loop for under two seconds.
 pub(super) const SCAN_TIME: Duration = Duration::from_millis(400);
 const SWEEP_TIME: Duration = Duration::from_millis(700);
-const WITNESSES: usize = 5;
 
 pub(super) fn keepers(
     recording: &mut Recording,
@@ -28,7 +28,8 @@ pub(super) fn keepers(
     symbols: &mut Symbols,
 ) -> io::Result<Vec<(Keeper, Lead)>> {
     let mut blocks = traced_blocks();
-    if recording.run.this_thread_only {
+    // Other finders list the blocks of their threads too.
+    if !window.covers_all_threads {
         blocks.retain(|block| !matches!(meter.ledger.origin(block), Origin::Thread(_)));
     }
     let links = scan::links(&blocks, &window.before, Instant::now() + SCAN_TIME)?;
@@ -59,7 +60,8 @@ pub(super) fn keepers(
         if keeper.step.is_some_and(|step| recording.steps[step].role == StepRole::BeforeLoop) {
             (keeper.step, keeper.reserved) = (None, true);
         }
-        let witnesses = suspect.roots.iter().take(WITNESSES).map(|&root| blocks[root]).collect();
+        let items = suspect.roots.iter().map(|&root| blocks[root]);
+        let witnesses = Witnesses::new(items, suspect.buffer.map(|b| blocks[b]), keeper.found_at);
         (keeper, Lead { witnesses, writer, window: window.first_iteration() })
     });
     Ok(found.collect())

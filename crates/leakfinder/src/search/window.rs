@@ -13,6 +13,8 @@ use crate::session::Meter;
 const FIRST_LOOK: u64 = 12;
 /// Long enough for a channel to begin a new segment, or a young vector to regrow.
 const STEADY_LIMIT: u64 = 48;
+/// The longest that a window is drawn out to see a collection's items replaced.
+const LATEST_FIRST_LOOK: u64 = 400;
 /// Rare growth is examined after so many events, and given up after twice as many.
 const EVENTS: u64 = 3;
 /// The last blocks of a window are too young to count.
@@ -23,8 +25,10 @@ const MAX_ITERATIONS: u64 = 100_000;
 
 pub(super) struct Window {
     capture: Capture,
+    pub(super) covers_all_threads: bool,
     pub(super) before: Before,
     first_iteration: u64,
+    first_look: u64,
     /// The serial at which each iteration began, the running one included.
     starts: Vec<u64>,
     /// By step: the bytes from before the window that were freed in it.
@@ -50,15 +54,18 @@ struct Target {
 }
 
 impl Window {
-    pub(super) fn open(recording: &Recording, meter: &Meter) -> Self {
+    /// Chains that take turns in a collection link only iterations that are a `turnover` apart.
+    pub(super) fn open(recording: &Recording, meter: &Meter, turnover: u64) -> Self {
         let is_alone = !recording.run.this_thread_only && handle::population().0 == 1;
         let capture =
             if is_alone { Capture::on_all_threads() } else { Capture::on_thread_of(&meter.ledger) };
         Self {
             starts: vec![Capture::serial()],
             capture,
+            covers_all_threads: is_alone,
             before: Before::of(&traced_blocks()),
             first_iteration: recording.sampled_iterations(),
+            first_look: (2 * turnover).clamp(FIRST_LOOK, LATEST_FIRST_LOOK),
             released: Vec::new(),
             released_so_far: meter.ledger.released(),
             earlier: FxHashMap::default(),
@@ -182,7 +189,7 @@ impl Window {
     pub(super) fn is_ripe(&self) -> bool {
         let (iterations, events) = self.examined;
         let steady =
-            self.has_steady_target() && self.iterations() >= (2 * iterations).max(FIRST_LOOK);
+            self.has_steady_target() && self.iterations() >= (2 * iterations).max(self.first_look);
         steady || (self.events() > events && self.events() >= EVENTS)
     }
 
@@ -202,7 +209,7 @@ impl Window {
                     < self.first_iteration.min(400)
             }
             (_, Some(gap)) => self.iterations() < 8 * gap,
-            (_, None) => self.iterations() < STEADY_LIMIT,
+            (_, None) => self.iterations() < STEADY_LIMIT.max(self.first_look),
         };
         let captured = Capture::serial() - self.starts[0];
         !self.targets.iter().any(waits)

@@ -9,6 +9,7 @@ const ENOUGH_CHANGES: usize = 4;
 const MAX_HASHED_BYTES: usize = 512 << 20;
 
 pub(super) struct WriterWatch {
+    block: LiveBlock,
     start: Address,
     len: usize,
     fingerprint: Option<u64>,
@@ -25,6 +26,7 @@ impl WriterWatch {
         let (start, len) = (block.address.offset(offset), (block.size - offset).min(2 * REACH));
         let fingerprint = scan::fingerprint(start, len);
         Self {
+            block: *block,
             start,
             len,
             fingerprint,
@@ -35,7 +37,8 @@ impl WriterWatch {
     }
 
     pub(super) fn step_ended(&mut self, step: StepId) {
-        if self.hashed < MAX_HASHED_BYTES {
+        // Once it is freed, the writes are those of whoever gets its address.
+        if self.hashed < MAX_HASHED_BYTES && self.block.is_live() {
             self.hashed += self.len;
             let now = scan::fingerprint(self.start, self.len);
             self.changes

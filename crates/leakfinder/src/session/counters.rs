@@ -34,6 +34,8 @@ pub(super) struct Counters {
     costs: [Duration; 2],
     unexplained_high: AddressSpace,
     shared: Option<(u64, u64)>,
+    /// The private mappings outside malloc, and the main stack's size when they last changed.
+    stack: Option<(i64, u64)>,
     malloc_free: Option<u64>,
     history: HistorySize,
     budget: Budget,
@@ -79,6 +81,7 @@ impl Counters {
             costs: [Duration::ZERO; 2],
             unexplained_high: AddressSpace::default(),
             shared: None,
+            stack: None,
             malloc_free: None,
             history: HistorySize::default(),
             budget: Budget::new(Duration::ZERO, 400),
@@ -184,11 +187,19 @@ impl Counters {
             self.levels.push((memory, malloc.in_use as i64 - in_malloc));
         }
         if let Some(space) = space {
-            let mappings = (space.private + self.shared_mappings(space)) as i64;
             let of_malloc = malloc.map_or(0, |malloc| malloc.in_use + malloc.free) as i64;
-            self.levels.push((Memory::Mapped, mappings - of_malloc - elsewhere));
+            let private = space.private as i64 - of_malloc;
+            let mappings = private - self.main_stack(private) + self.shared_mappings(space) as i64;
+            self.levels.push((Memory::Mapped, mappings - elsewhere));
         }
         self.levels.extend(self.devices.unseen());
+    }
+
+    /// candle walks a graph by recursion, so the stack grows with a chain that leaks already.
+    fn main_stack(&mut self, private: i64) -> i64 {
+        let cached = self.stack.filter(|&(then, _)| then == private);
+        let read = || (private, os::main_stack().unwrap_or(0));
+        self.stack.insert(cached.unwrap_or_else(read)).1 as i64
     }
 
     /// Listing the mappings is dear, so it is done only when those that are not private change.

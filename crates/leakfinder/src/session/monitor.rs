@@ -88,6 +88,7 @@ impl Monitor {
         let iteration = recording.sampled_iterations();
         let affordable = self.budget.allows(meter.now());
         let start = Instant::now();
+        searcher.check_witnesses(recording);
         let (has_news, hunches) = self.screen(recording, affordable);
         let any_rising = self.lows.iter().any(|lows| lows.is_rising);
         let is_awaited =
@@ -96,7 +97,6 @@ impl Monitor {
             for (account, lows) in self.lows.iter_mut().enumerate() {
                 lows.is_rising = lows.is_rising && trend(recording, account).is_some();
             }
-            searcher.check_witnesses(recording);
             self.growing = growth(recording);
             meter.counters.wants_steps = self.growing.iter().any(|growth| growth.step.is_none());
             searcher.consider(recording, meter, &self.growing);

@@ -52,27 +52,22 @@ fn the_closure_form_is_right_200_times_among_leaks_and_other_finders() {
                 thread::sleep(std::time::Duration::from_millis(1));
             }
         };
-        let repeat = |bytes| {
+        let repeat = |(bytes, times)| {
             let step = |iteration| {
                 let _batch = block(1000 + iteration as usize * 100);
                 lose(bytes);
                 checkpoint!("step");
                 thread::yield_now();
             };
-            let passes = |n: &u32| {
-                let t = std::time::Instant::now();
-                let r = failure(|| assert_no_leak(100, step)).is_none();
-                eprintln!("DBG {bytes} {n} {r} {:?}", t.elapsed());
-                r
-            };
-            (0..200).filter(passes).count()
+            (0..times).filter(|_| failure(|| assert_no_leak(100, step)).is_none()).count()
         };
         let passed = thread::scope(|scope| {
             scope.spawn(|| neighbour(|| lose(2000)));
             #[cfg(all(target_os = "linux", target_env = "gnu"))]
             scope.spawn(|| neighbour(|| lose_native(2000)));
             scope.spawn(|| neighbour(|| LeakFinder::new().watch(0..30).for_each(|_| lose(16))));
-            let tests = [0, 0, 2048].map(|bytes| scope.spawn(move || repeat(bytes)));
+            // A failing check looks up its line, which takes far longer.
+            let tests = [(0, 200), (0, 200), (2048, 5)].map(|t| scope.spawn(move || repeat(t)));
             let passed = tests.map(|test| test.join().ok());
             is_done.store(true, Ordering::Relaxed);
             passed
