@@ -8,6 +8,9 @@ use leakfinder_recording::{Holding, Keeper, Memory, Recording, StepId};
 use crate::growth::Growth;
 use crate::trend::Pace;
 
+/// Batches vary, so keepers that were seen to take this share of an account explain all of it.
+const EXPLAINED: f64 = 0.7;
+
 /// A keeper's part in the growth of one memory, or growth that no keeper explains.
 #[derive(Debug)]
 pub(crate) struct Charge<'a> {
@@ -36,9 +39,11 @@ impl Charge<'_> {
     }
 }
 
-/// The growth in the ledger whose keeper, or that keeper's step, is still unknown.
+/// The growth in the ledger whose keeper is unknown, lacks a step, or is only the best one seen.
 pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
-    let open = |charge: &Charge<'_>| charge.keeper.is_none_or(|keeper| keeper.step.is_none());
+    let open = |charge: &Charge<'_>| {
+        charge.keeper.is_none_or(|keeper| keeper.step.is_none() || keeper.releases)
+    };
     let charges = charges(&recording.evidence.keepers, growing).into_iter().filter(open);
     charges.flat_map(|c| c.parts).map(|(growth, _)| growth).filter(|g| g.step.is_some()).collect()
 }
@@ -50,7 +55,7 @@ pub(crate) fn charges<'a>(keepers: &'a [Keeper], growing: &[Growth]) -> Vec<Char
     for (index, growth) in growing.iter().enumerate() {
         let claimed: f64 = claims.iter().map(|claim| claim.rates[index]).sum();
         // A short look at rare events gives only a rough rate.
-        let enough = if growth.trend.pace.is_steady() { 0.7 } else { 0.3 };
+        let enough = if growth.trend.pace.is_steady() { EXPLAINED } else { 0.3 };
         if claimed >= enough * growth.trend.rate {
             claims.iter_mut().for_each(|claim| claim.rates[index] *= growth.trend.rate / claimed);
         } else {
@@ -168,6 +173,8 @@ fn credible_claims<'a>(keepers: &'a [Keeper], growing: &[Growth]) -> Vec<Claim<'
     loop {
         let mut left = left_by(&trusted);
         hand_out(&mut left, &mut trusted);
+        let is_explained = |(left, all): &(&mut f64, &f64)| **left <= (1.0 - EXPLAINED) * **all;
+        left.iter_mut().zip(&budget).filter(is_explained).for_each(|(left, _)| *left = 0.0);
         let closeness = |claim: &Claim<'_>| claim.fit(&left).powi(2) / claim.total();
         doubted.sort_by(|a, b| closeness(a).total_cmp(&closeness(b)));
         let Some(mut claim) = doubted.pop() else { return trusted };

@@ -39,9 +39,9 @@ pub(crate) struct Searcher {
     /// The earliest iteration at which unexplained growth may be searched again.
     retry_at: Option<u64>,
     hunches: u32,
-    /// The calls that fill collections which were seen to pass their items on.
-    acquitted: Vec<Vec<Frame>>,
-    /// The most iterations that one of them took to do so.
+    /// The calls that fill collections which were seen to let their items go.
+    releasing: Vec<Vec<Frame>>,
+    /// The most iterations that one of them took to pass its items on.
     turnover: u64,
     /// Runs for as long as the finder does, if the user asked for a census.
     census_capture: Option<Capture>,
@@ -67,7 +67,7 @@ impl Searcher {
             tries: FxHashMap::default(),
             retry_at: None,
             hunches: 0,
-            acquitted: Vec::new(),
+            releasing: Vec::new(),
             turnover: 0,
             census_capture: census.then(Capture::on_all_threads),
             device_failures: cuda::failures(),
@@ -218,7 +218,7 @@ impl Searcher {
             return;
         }
         for (keeper, _) in &mut found {
-            keeper.releases |= self.acquitted.contains(&keeper.path);
+            keeper.releases |= self.releasing.contains(&keeper.path);
         }
         let keepers = std::mem::take(&mut recording.evidence.keepers);
         let is_replaced = |(old, lead): &(Keeper, Lead)| {
@@ -240,17 +240,18 @@ impl Searcher {
         let iteration = recording.sampled_iterations();
         let keepers = &mut recording.evidence.keepers;
         for index in (0..self.leads.len()).rev() {
-            match self.leads[index].witnesses.look(iteration) {
-                Some(Fate::Freed) => keepers[index].releases = true,
-                Some(Fate::PassedOn) => {
-                    let path = keepers.remove(index).path;
-                    self.acquitted.extend((!path.is_empty()).then_some(path));
-                    self.turnover = self.turnover.max(iteration - self.leads.remove(index).window);
-                    self.tries.values_mut().for_each(|(_, due)| *due = iteration);
-                    self.retry_at = Some(iteration);
-                }
-                None => {}
+            let Some(fate) = self.leads[index].witnesses.look(iteration) else { continue };
+            let keeper = &mut keepers[index];
+            keeper.releases = true;
+            if !keeper.path.is_empty() && !self.releasing.contains(&keeper.path) {
+                self.releasing.push(keeper.path.clone());
             }
+            if fate == Fate::PassedOn {
+                keepers.remove(index);
+                self.turnover = self.turnover.max(iteration - self.leads.remove(index).window);
+                self.tries.values_mut().for_each(|(_, due)| *due = iteration);
+            }
+            self.retry_at = Some(iteration);
         }
     }
 

@@ -22,6 +22,7 @@ pub(super) const CASES: &[Case] = &[
     // These back-propagate through the whole chain, so a long run takes quadratic time.
     case!(TensorLeak, previous_feature).iterations(150).without_cuts(),
     case!(TensorLeak, trained_gru_state).iterations(100).without_cuts(),
+    case!(TensorLeak, memory_bank),
 ];
 
 fn running_total(run: &Run) -> Result<()> {
@@ -204,6 +205,21 @@ fn trained_gru_state(run: &Run) -> Result<()> {
         let logits = net.model.classify(&features.broadcast_add(&state.h)?)?;
         net.learn(&cross_entropy(&logits, &y)?)?;
         checkpoint!("backward");
+    }
+    Ok(())
+}
+
+/// Each slot is a chain of its own, and gets its turn less often than a first search lasts.
+fn memory_bank(run: &Run) -> Result<()> {
+    let mut net = run.net()?;
+    let mut bank = vec![run.zeros(())?; 40];
+    for batch in run.batches() {
+        let pass = net.train(batch?)?;
+        checkpoint!("train", cut: continue);
+        let (slot, mean) = (&mut bank[run.iteration() % 40], pass.features.mean_all()?);
+        next_line_keeps("remember", GraphChain);
+        *slot = (&*slot + run.detach_if_fixed(&mean))?;
+        checkpoint!("remember", cut: continue);
     }
     Ok(())
 }

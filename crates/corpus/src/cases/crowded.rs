@@ -17,6 +17,7 @@ pub(super) const CASES: &[Case] = &[
     case!(TensorLeak, two_collections),
     case!(TensorLeak, beside_a_bounded_buffer),
     case!(TensorLeak, beside_a_sawtooth),
+    case!(TensorLeak, shared_with_a_window).quick(),
     case!(TensorLeak, after_growth_that_a_cut_causes).quick(),
     case!(TensorLeak, in_one_layer_of_many).without_cuts(),
     case!(TensorLeak, in_a_while_loop),
@@ -119,6 +120,23 @@ fn beside_a_sawtooth(run: &Run) -> Result<()> {
         next_line_keeps("sum", GraphChain);
         total = (total + run.detach_if_fixed(&pass.loss))?;
         checkpoint!("sum", cut: continue);
+    }
+    Ok(())
+}
+
+/// `recent` holds the very tensors that leak, but only for a while.
+fn shared_with_a_window(run: &Run) -> Result<()> {
+    let mut net = run.net()?;
+    let (mut recent, mut history) = (VecDeque::new(), Vec::new());
+    for batch in run.batches() {
+        let pass = net.train(batch?)?;
+        checkpoint!("train", cut: continue);
+        recent.truncate(29);
+        recent.push_front(pass.loss.clone());
+        checkpoint!("smooth", cut: continue);
+        next_line_keeps("log", RetainedGraph);
+        history.push(run.detach_if_fixed(&pass.loss));
+        checkpoint!("log", cut: continue);
     }
     Ok(())
 }

@@ -28,6 +28,8 @@ pub(crate) struct Floor {
     pub(crate) noise: f64,
     /// The longest time above the floor.
     pub(crate) settling: u64,
+    /// The last iteration that added blocks for good.
+    pub(crate) last_gain: u64,
     /// A counter knows no blocks.
     pub(crate) counts_blocks: bool,
 }
@@ -56,6 +58,9 @@ impl Floor {
         for (at, level) in readings {
             if later < WARM_UP {
                 break;
+            }
+            if level.blocks < last.blocks {
+                floor.last_gain = floor.last_gain.max(later);
             }
             if level.floor < bytes {
                 let rise = (bytes - level.floor) as f64;

@@ -55,7 +55,11 @@ fn stretch(floor: &Floor, end: u64, len: u64, min_rises: usize) -> Option<Trend>
     let longest_gap = rises.windows(2).map(|pair| pair[1].at - pair[0].at).max()?;
     // Old samples are merged, so only the recent gaps show the pace.
     let gap = rises.windows(2).rev().take(32).map(|pair| pair[1].at - pair[0].at).max()?;
-    if rises.len() < min_rises || end - last.at > (2 * gap + 1).max(4) || longest_gap > len / 3 {
+    let is_recent = |at: u64| end.saturating_sub(at) <= (2 * gap + 1).max(4);
+    // A dip of a full buffer in the same account can hide the last rises, but not their blocks.
+    let is_hidden = is_recent(floor.last_gain)
+        && total(rises) * (end - last.at) as f64 <= 3.0 * floor.noise * len as f64;
+    if rises.len() < min_rises || !(is_recent(last.at) || is_hidden) || longest_gap > len / 3 {
         return None;
     }
 

@@ -123,3 +123,16 @@ fn random_look_alikes_raise_no_alarm() {
     });
     assert_eq!([noise, highs, replay, cache, requests], [0; 5]);
 }
+
+#[test]
+fn a_periodic_leak_shows_beside_a_full_buffer_of_uneven_items() {
+    let found = count_rising(200, |seed| {
+        let mut items = VecDeque::new();
+        judge(400, |i| {
+            items.push_front(16_000 + (48_000.0 * random(seed, i)) as u64);
+            items.truncate(30);
+            (items.iter().sum::<u64>() + i / 10 * 45_000, items.len() as u64 + i / 10)
+        })
+    });
+    assert!(found >= 196, "{found} of 200");
+}
