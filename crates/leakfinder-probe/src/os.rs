@@ -66,6 +66,8 @@ pub struct Malloc {
     pub in_use: u64,
     /// What it holds for reuse.
     pub free: u64,
+    /// Moves with the address space that it takes, but for what threads' arenas have reserved.
+    pub extent: u64,
 }
 
 /// Whether Rust's blocks come from the `malloc` that [`malloc`] counts.

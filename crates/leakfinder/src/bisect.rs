@@ -30,6 +30,8 @@ const LONGEST_BASELINE: u64 = 5000;
 const FULL: f64 = 0.9;
 
 pub(crate) struct Bisector {
+    /// For how many iterations a bounded collection was seen to share what leaks.
+    pub(crate) turnover: u64,
     exits: bool,
     /// By step: in how many uncut iterations it offered a cut, and the last of those.
     offers: Vec<(u64, u64)>,
@@ -58,6 +60,7 @@ impl Bisector {
     pub(crate) fn new(recording: &mut Recording, exits: bool) -> Self {
         recording.evidence.bisection = Some(Bisection::default());
         Self {
+            turnover: 0,
             exits,
             offers: Vec::new(),
             iteration: 0,
@@ -138,7 +141,7 @@ impl Bisector {
             return enough && self.end(recording, BisectionEnd::NoGrowth);
         }
 
-        let plan = Plan::new(recording, &leaking);
+        let plan = Plan::new(recording, &leaking, self.turnover);
         let ranges = Ranges::new(recording, &self.offers, &plan);
         let trials = u64::from((ranges.cuts() + 1).next_power_of_two().ilog2());
         let needed = (trials * (plan.cut_iterations(iteration) + plan.whole) + plan.whole) as usize;
@@ -243,7 +246,7 @@ impl Bisector {
             let was_judged = recording.sampled_iterations() >= MIN_ITERATIONS;
             return if was_judged { BisectionEnd::NoGrowth } else { BisectionEnd::DataRanOut };
         }
-        let plan = Plan::new(recording, &leaking);
+        let plan = Plan::new(recording, &leaking, self.turnover);
         let ranges = Ranges::new(recording, &self.offers, &plan);
         if ranges.lacks_cuts(recording) {
             return BisectionEnd::NoCuts;

@@ -91,6 +91,10 @@ impl Searcher {
         self.window.is_some() || self.leads.iter().any(|lead| lead.writer.is_some())
     }
 
+    pub(crate) fn turnover(&self) -> u64 {
+        self.turnover
+    }
+
     pub(crate) fn wants_retry(&self, iteration: u64) -> bool {
         self.retry_at.is_some_and(|due| iteration >= due)
     }

@@ -2,6 +2,8 @@
 
 mod counters;
 mod devices;
+mod history_size;
+mod mappings;
 mod meter;
 mod monitor;
 mod steps;
@@ -218,6 +220,7 @@ impl Session {
         };
         if let Some(bisector) = &mut self.bisector {
             let searching = self.searcher.is_searching();
+            bisector.turnover = self.searcher.turnover();
             let changed = match trial_sample {
                 Some(sample) => bisector.trial_iteration_ended(recording, &sample),
                 None => bisector.uncut_iteration_ended(recording, remaining, searching),

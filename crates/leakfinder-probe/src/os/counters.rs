@@ -90,7 +90,13 @@ pub fn malloc() -> Option<Malloc> {
     });
     // SAFETY: it takes no arguments, and locks each arena itself.
     let info = unsafe { (*function)?() };
-    Some(Malloc { in_use: (info.in_use + info.in_mapped_blocks) as u64, free: info.free as u64 })
+    // SAFETY: an increment of 0 only asks where the main heap ends.
+    let heap_end = unsafe { libc::sbrk(0) }.addr();
+    Some(Malloc {
+        in_use: (info.in_use + info.in_mapped_blocks) as u64,
+        free: info.free as u64,
+        extent: heap_end.wrapping_add(info.in_mapped_blocks) as u64,
+    })
 }
 
 /// Fills this thread's cache of freed blocks, in a few microseconds.

@@ -34,7 +34,7 @@ pub(super) struct Target {
 }
 
 impl Plan {
-    pub(super) fn new(recording: &Recording, leaking: &[Growth]) -> Self {
+    pub(super) fn new(recording: &Recording, leaking: &[Growth], turnover: u64) -> Self {
         let mut growing: Vec<Growth> = Vec::new();
         for part in leaking {
             match growing.iter_mut().find(|growth| growth.account == part.account) {
@@ -57,7 +57,8 @@ impl Plan {
 
         let settling =
             growing.iter().filter(|g| settles(g)).map(|g| g.trend.settling).max().unwrap_or(0);
-        let whole = (settling + 1).min(recording.sampled_iterations() / 4).clamp(2, 256);
+        let whole =
+            (settling + 1).min(recording.sampled_iterations() / 4).max(turnover).clamp(2, 256);
         let targets = growing.iter().map(|growth| Target::new(recording, growth, whole)).collect();
         let mut plan =
             Self { targets, whole, cut: FEWEST_CUT, tolerance: tolerance.min(total / 2.0) };

@@ -8,6 +8,8 @@ use leakfinder_recording::{Flow, Gauges, Memory, Recording, Sample, StepId};
 
 use super::add_note;
 use super::devices::Devices;
+use super::history_size::HistorySize;
+use super::mappings::Mappings;
 use crate::budget::Budget;
 
 /// Our tag, glibc's header, and the mean padding of a block.
@@ -33,9 +35,7 @@ pub(super) struct Counters {
     /// What the last two readings took. The lesser counts, as the other may have been preempted.
     costs: [Duration; 2],
     unexplained_high: AddressSpace,
-    shared: Option<(u64, u64)>,
-    /// The private mappings outside malloc, and the main stack's size when they last changed.
-    stack: Option<(i64, u64)>,
+    mappings: Mappings,
     malloc_free: Option<u64>,
     history: HistorySize,
     budget: Budget,
@@ -80,8 +80,7 @@ impl Counters {
             last_read: 0,
             costs: [Duration::ZERO; 2],
             unexplained_high: AddressSpace::default(),
-            shared: None,
-            stack: None,
+            mappings: Mappings::default(),
             malloc_free: None,
             history: HistorySize::default(),
             budget: Budget::new(Duration::ZERO, 400),
@@ -187,26 +186,9 @@ impl Counters {
             self.levels.push((memory, malloc.in_use as i64 - in_malloc));
         }
         if let Some(space) = space {
-            let of_malloc = malloc.map_or(0, |malloc| malloc.in_use + malloc.free) as i64;
-            let private = space.private as i64 - of_malloc;
-            let mappings = private - self.main_stack(private) + self.shared_mappings(space) as i64;
-            self.levels.push((Memory::Mapped, mappings - elsewhere));
+            self.levels.push((Memory::Mapped, self.mappings.size(space, malloc) - elsewhere));
         }
         self.levels.extend(self.devices.unseen());
-    }
-
-    /// candle walks a graph by recursion, so the stack grows with a chain that leaks already.
-    fn main_stack(&mut self, private: i64) -> i64 {
-        let cached = self.stack.filter(|&(then, _)| then == private);
-        let read = || (private, os::main_stack().unwrap_or(0));
-        self.stack.insert(cached.unwrap_or_else(read)).1 as i64
-    }
-
-    /// Listing the mappings is dear, so it is done only when those that are not private change.
-    fn shared_mappings(&mut self, space: AddressSpace) -> u64 {
-        let others = space.total.wrapping_sub(space.private);
-        let cached = self.shared.filter(|&(then, _)| then == others);
-        self.shared.insert(cached.unwrap_or_else(|| (others, os::shared_mappings().unwrap_or(0)))).1
     }
 
     fn gauges(&mut self) -> Gauges {
@@ -234,36 +216,4 @@ fn heap_footprint() -> i64 {
         }
     });
     heap.bytes + BLOCK_OVERHEAD * heap.blocks
-}
-
-/// What the samples take up in malloc. Without the allocator, nothing else counts that.
-#[derive(Default)]
-struct HistorySize {
-    samples: usize,
-    lists: usize,
-    table: usize,
-}
-
-impl HistorySize {
-    fn update(&mut self, recording: &Recording) {
-        fn chunk<T>(list: &Vec<T>) -> usize {
-            match list.capacity() * size_of::<T>() {
-                0 => 0,
-                bytes => (bytes + 8).next_multiple_of(16).max(32),
-            }
-        }
-        if recording.samples.len() < self.samples {
-            *self = Self::default();
-        }
-        for sample in &recording.samples[self.samples..] {
-            self.lists += chunk(&sample.levels) + chunk(&sample.visits) + chunk(&sample.flows);
-            self.lists +=
-                chunk(&sample.fields) + sample.gauges.as_ref().map_or(0, |g| chunk(&g.pools));
-        }
-        (self.samples, self.table) = (recording.samples.len(), chunk(&recording.samples));
-    }
-
-    fn bytes(&self) -> i64 {
-        (self.lists + self.table) as i64
-    }
 }
