@@ -80,6 +80,9 @@ impl Worker {
         // glibc moves these as a program runs, and the page faults that follow would decide a ratio.
         command.env("MALLOC_TRIM_THRESHOLD_", (1u64 << 32).to_string());
         command.env("MALLOC_MMAP_THRESHOLD_", (32u64 << 20).to_string());
+        // Unless it is told, candle counts the cores for each matrix product, which would more than
+        // double a tiny loop's time. Its workers also spin, and would slow the other side down.
+        command.env("RAYON_NUM_THREADS", "1").env("CANDLE_NUM_THREADS", "1");
         if !job.allocator.is_watched() {
             // The CUDA hook is linked in, whichever allocator is chosen.
             command.env("LEAKFINDER", "off");

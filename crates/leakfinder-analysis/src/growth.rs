@@ -3,9 +3,12 @@
 use leakfinder_recording::{Account, Bytes, Memory, Recording, Sample, StepId, StepRole};
 
 use crate::trend::{self, Course, Floor, Trend};
+use crate::usage::last_gauges;
 
 /// A counter wobbles by a few of the allocator's cached blocks.
 const COUNTER_NOISE: f64 = 8192.0;
+/// glibc counts a thread's cache of freed blocks as in use, and that takes long to fill.
+const THREAD_CACHE: f64 = 65_536.0;
 /// The slowest growth that can be told from the finder's own in a counter.
 const COUNTER_RESOLUTION: f64 = 32.0;
 /// What a CUDA driver may spend on the host for each device block, with its events.
@@ -108,7 +111,11 @@ fn is_side_effect(recording: &Recording, growth: &Growth) -> bool {
     let overhead = match growth.memory {
         // Large blocks are rounded up to pages, and small ones to 16 bytes.
         Memory::Heap | Memory::Native => {
-            heap / 30.0 + 16.0 * heap_blocks + DRIVER_BYTES_PER_BLOCK * device_blocks
+            let threads = last_gauges(recording).and_then(|(_, gauges)| gauges.busy_threads);
+            heap / 30.0
+                + 16.0 * heap_blocks
+                + DRIVER_BYTES_PER_BLOCK * device_blocks
+                + THREAD_CACHE * threads.unwrap_or(0) as f64
         }
         Memory::Mapped if recording.evidence.coverage.allocator_maps => {
             // Such allocators reserve far ahead, so only resident pages can confirm it.

@@ -100,7 +100,10 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
 #[inline]
 fn padded(size: usize, layout: Layout) -> Option<Layout> {
     // A valid size is at most `isize::MAX`, so the sum cannot wrap.
-    Layout::from_size_align(size + size_of::<Tag>(), layout.align()).ok()
+    let (size, align) = (size + size_of::<Tag>(), layout.align());
+    // SAFETY: the alignment is a layout's, and rounding the size up to it stays within `isize`.
+    (size <= (isize::MAX as usize + 1) - align)
+        .then(|| unsafe { Layout::from_size_align_unchecked(size, align) })
 }
 
 /// # Safety

@@ -92,6 +92,12 @@ pub fn threads(mut each: impl FnMut(ThreadId, Memory, Amount)) {
     }
 }
 
+/// How many other threads have allocated a megabyte or more.
+pub fn busy_threads() -> u64 {
+    let is_busy = |slot: &Slot| slot.fresh.load(Relaxed) >= 1 << 20;
+    Slot::used().filter(|&(index, slot)| index != slot::home() && is_busy(slot)).count() as u64
+}
+
 /// Where memory was born, as one [`Ledger`] sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -125,6 +131,7 @@ pub struct Ledger {
     next_entry: usize,
     /// The live heap, and the owner's part of that sum, when the running step began.
     at_step_start: (i64, i64),
+    local_at_step_start: Amount,
 }
 
 impl Ledger {
@@ -146,7 +153,14 @@ impl Ledger {
             device.accounts = vec![device.live];
             device.begin_step();
         }
-        let mut ledger = Self { slot, book, tag, next_entry: ACCOUNTS, at_step_start: (0, 0) };
+        let mut ledger = Self {
+            slot,
+            book,
+            tag,
+            next_entry: ACCOUNTS,
+            at_step_start: (0, 0),
+            local_at_step_start: Amount::default(),
+        };
         ledger.begin_step(None);
         Some(ledger)
     }
@@ -177,16 +191,16 @@ impl Ledger {
         }
         let account = book.account(self.tag);
 
-        let fresh = slot.fresh.get();
-        book.local(account).add_as_owner(fresh + book.take(OPEN));
+        let survivors = slot.local.get() + -self.local_at_step_start;
+        book.local(account).add_as_owner(survivors + book.take(OPEN));
         if allocator_installed() {
-            let (live, local) = self.at_step_start;
+            let (live, owned) = self.at_step_start;
             each(Flow {
                 step,
                 memory: Memory::Heap,
                 delta: slot.live().bytes - live,
-                allocated: Some(fresh.bytes as u64),
-                peak: Some(live + slot.peak.load(Relaxed) - local),
+                allocated: Some(slot.fresh.load(Relaxed)),
+                peak: Some(live + slot.peak.load(Relaxed) - owned),
             });
         }
         for device in devices.iter_mut().flat_map(|devices| devices.iter_mut()) {
@@ -214,11 +228,12 @@ impl Ledger {
         };
         self.tag = self.tag.with_entry(entry);
         self.slot.set_tag(self.tag);
-        self.slot.fresh.set(Amount::default());
+        self.slot.fresh.store(0, Relaxed);
         self.slot.novelty.set_context(forecast.map_or(0, |forecast| forecast.step + 1));
-        let local = self.slot.local.get().bytes;
-        self.slot.peak.store(local, Relaxed);
-        self.at_step_start = (self.slot.live().bytes, local);
+        let owned = self.slot.owned_bytes();
+        self.slot.peak.store(owned, Relaxed);
+        self.at_step_start = (self.slot.live().bytes, owned);
+        self.local_at_step_start = self.slot.local.get();
     }
 
     /// Calls `each` with what is live from before the loop and from each of the first `steps` steps.

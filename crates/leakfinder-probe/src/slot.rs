@@ -68,10 +68,13 @@ pub(crate) struct Apart<T>(pub(crate) T);
 #[repr(C)]
 pub(crate) struct Slot {
     tag: AtomicU64,
+    /// The owner's allocations, less what it freed in the step of their birth.
     pub(crate) local: Tally,
-    /// What was allocated since the running step began.
-    pub(crate) fresh: Tally,
-    /// The highest `local` since the running step began.
+    /// The owner's frees of blocks from earlier steps.
+    older: Tally,
+    /// The bytes allocated since the running step began.
+    pub(crate) fresh: AtomicU64,
+    /// The highest [`Self::owned_bytes`] since the running step began.
     pub(crate) peak: AtomicI64,
     pub(crate) book: OnceLock<&'static Book>,
     /// Bytes older than a capture that were freed during it.
@@ -90,7 +93,8 @@ impl Slot {
         Self {
             tag: AtomicU64::new(0),
             local: Tally::new(),
-            fresh: Tally::new(),
+            older: Tally::new(),
+            fresh: AtomicU64::new(0),
             peak: AtomicI64::new(0),
             book: OnceLock::new(),
             released: AtomicU64::new(0),
@@ -129,22 +133,33 @@ impl Slot {
 
     pub(crate) fn live(&self) -> Amount {
         // Frees first: a race then reads too high, which cannot lower a floor.
-        let remote = self.remote.0.get();
-        remote + self.local.get()
+        let freed = self.remote.0.get() + self.older.get();
+        freed + self.local.get()
+    }
+
+    /// The live bytes, but for what other threads have freed.
+    #[inline]
+    pub(crate) fn owned_bytes(&self) -> i64 {
+        self.local.get().bytes.wrapping_add(self.older.get().bytes)
     }
 
     #[inline]
     pub(crate) fn count_allocation(&self, size: usize) {
-        let live = self.local.get() + Amount::block(size);
-        self.local.set(live);
-        self.fresh.add_as_owner(Amount::block(size));
-        self.peak.store(self.peak.load(Relaxed).max(live.bytes), Relaxed);
+        let local = self.local.get() + Amount::block(size);
+        self.local.set(local);
+        self.fresh.store(self.fresh.load(Relaxed).wrapping_add(size as u64), Relaxed);
+        let owned = local.bytes.wrapping_add(self.older.bytes.load(Relaxed));
+        self.peak.store(self.peak.load(Relaxed).max(owned), Relaxed);
     }
 
     /// Counts the owner's free of a block born under the current book.
     #[inline]
     pub(crate) fn count_own_free(&self, tag: Tag, size: usize) {
-        self.local.add_as_owner(-Amount::block(size));
+        // Most blocks are temporaries, which the book never hears of.
+        if tag == self.tag() {
+            return self.local.add_as_owner(-Amount::block(size));
+        }
+        self.older.add_as_owner(-Amount::block(size));
         if let Some(book) = self.book.get() {
             book.local(book.account(tag)).add_as_owner(-Amount::block(size));
         }

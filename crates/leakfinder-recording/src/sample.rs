@@ -72,7 +72,7 @@ pub struct Flow {
     pub peak: Option<i64>,
 }
 
-/// Counters that give context to a verdict but decide none.
+/// Counters that give context to a verdict.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gauges {
     /// Resident anonymous memory.
@@ -85,6 +85,9 @@ pub struct Gauges {
     pub malloc_free: Option<u64>,
     /// The finder's own memory, where the allocator counts it.
     pub own: Option<u64>,
+    /// How many threads beside the loop's have allocated much.
+    #[serde(default)]
+    pub busy_threads: Option<u64>,
     /// The CUDA memory pools.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<Pool>,
@@ -145,24 +148,24 @@ impl Sample {
     }
 
     /// Takes in the sample that follows. This is associative, so the order of thinning is free.
-    pub(crate) fn absorb(&mut self, later: Sample) {
+    pub(crate) fn absorb(&mut self, later: &mut Sample) {
         self.count = later.end().saturating_sub(self.first);
         self.nanos = later.nanos;
-        combine_all(&mut self.levels, later.levels, |old, new| Level {
+        combine_all(&mut self.levels, &later.levels, |old, new| Level {
             floor: old.floor.min(new.floor),
             high: old.high.max(new.high),
             ..new
         });
-        combine_all(&mut self.fields, later.fields, |_, new| new);
+        combine_all(&mut self.fields, &later.fields, |_, new| new);
         // Iterations mostly run their steps in one order, which spares a search among thousands.
-        for (index, visit) in later.visits.into_iter().enumerate() {
+        for (index, &visit) in later.visits.iter().enumerate() {
             self.add_visit_from(index, visit);
         }
-        for (index, flow) in later.flows.into_iter().enumerate() {
+        for (index, &flow) in later.flows.iter().enumerate() {
             self.add_flow_from(index, flow);
         }
         if later.gauges.is_some() {
-            self.gauges = later.gauges;
+            self.gauges = later.gauges.take();
         }
     }
 }
@@ -179,9 +182,9 @@ fn combine<T>(old: Option<T>, new: Option<T>, both: impl Fn(T, T) -> T) -> Optio
     }
 }
 
-fn combine_all<T: Copy>(old: &mut Vec<Option<T>>, new: Vec<Option<T>>, both: impl Fn(T, T) -> T) {
+fn combine_all<T: Copy>(old: &mut Vec<Option<T>>, new: &[Option<T>], both: impl Fn(T, T) -> T) {
     old.resize(old.len().max(new.len()), None);
-    for (old, new) in old.iter_mut().zip(new) {
+    for (old, &new) in old.iter_mut().zip(new) {
         *old = combine(*old, new, &both);
     }
 }

@@ -87,7 +87,9 @@ impl Handle {
         let notices = session.take_notices();
         // A subscriber or a callback may well ask the finder for a report.
         drop(session);
-        notices.into_iter().for_each(|notice| self.deliver(notice));
+        if !notices.is_empty() {
+            notices.into_iter().for_each(|notice| self.deliver(notice));
+        }
         result
     }
 

@@ -6,6 +6,7 @@ mod history_size;
 mod mappings;
 mod meter;
 mod monitor;
+mod spares;
 mod steps;
 
 use std::time::SystemTime;
@@ -213,7 +214,7 @@ impl Session {
         let trial_sample = if cutting {
             Some(sample)
         } else {
-            recording.push(sample);
+            recording.push_and_recycle(sample, |merged| meter.spares.put(merged));
             self.searcher.iteration_ended(recording, meter);
             self.monitor.iteration_ended(recording, meter, &mut self.searcher, &mut self.notices);
             None

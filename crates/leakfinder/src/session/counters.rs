@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use leakfinder_probe::os::{self, AddressSpace, Statm};
-use leakfinder_probe::{Amount, allocator_installed, own_memory, threads};
+use leakfinder_probe::{Amount, allocator_installed, busy_threads, own_memory, threads};
 use leakfinder_recording::{Flow, Gauges, Memory, Recording, Sample, StepId};
 
 use super::add_note;
@@ -200,6 +200,7 @@ impl Counters {
             file: resident.map(|resident| resident.file),
             malloc_free: self.malloc_free,
             own: allocator_installed().then(|| own_memory().max(0) as u64),
+            busy_threads: allocator_installed().then(busy_threads),
             pools: self.devices.pools().collect(),
         };
         self.gauge_budget.charge(start);

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::add_note;
 use super::counters::Counters;
+use super::spares::Spares;
 use super::steps::Steps;
 use crate::builder::Options;
 use crate::checkpoint::Site;
@@ -19,6 +20,7 @@ pub(crate) struct Meter {
     pub(crate) ledger: Ledger,
     pub(crate) steps: Steps,
     pub(super) counters: Counters,
+    pub(super) spares: Spares,
     accounts: FxHashMap<Account, usize>,
     /// The running iteration's.
     sample: Sample,
@@ -40,6 +42,7 @@ impl Meter {
             ledger: Ledger::open()?,
             steps: Steps::new(site),
             counters,
+            spares: Spares::default(),
             accounts: FxHashMap::default(),
             sample: Sample { count: 1, ..Sample::default() },
             last_ran: Vec::new(),
@@ -107,15 +110,16 @@ impl Meter {
     /// With `thorough`, every counter is read, whatever it costs.
     pub(super) fn end_iteration(&mut self, recording: &mut Recording, thorough: bool) -> Sample {
         self.note_company(recording);
-        let mut levels = Vec::with_capacity(recording.accounts.len());
+        let mut levels = std::mem::take(&mut self.sample.levels);
         levels.extend(
             recording.accounts.iter().map(|account| account.step.map(|_| Level::default())),
         );
         let mut enter = |recording: &mut Recording, account: Account, amount: Amount| {
-            let index = *self.accounts.entry(account).or_insert_with(|| {
+            let index = self.accounts.get(&account).copied().unwrap_or_else(|| {
+                self.accounts.insert(account, levels.len());
                 recording.accounts.push(account);
                 levels.push(None);
-                recording.accounts.len() - 1
+                levels.len() - 1
             });
             let so_far = levels[index].unwrap_or_default();
             levels[index] =
@@ -134,15 +138,9 @@ impl Meter {
             enter(recording, Account { memory, step: None }, Amount { bytes, blocks: 0 });
         }
 
-        let next = Sample {
-            first: self.sample.end(),
-            count: 1,
-            visits: Vec::with_capacity(self.sample.visits.len()),
-            flows: Vec::with_capacity(self.sample.flows.len()),
-            ..Sample::default()
-        };
-        let nanos = (now - self.start).as_nanos() as u64;
-        Sample { nanos, levels, ..std::mem::replace(&mut self.sample, next) }
+        (self.sample.levels, self.sample.nanos) = (levels, (now - self.start).as_nanos() as u64);
+        let next = self.spares.next(&self.sample);
+        std::mem::replace(&mut self.sample, next)
     }
 
     /// What is live right now, by origin.

@@ -67,6 +67,9 @@ impl Steps {
     }
 
     pub(super) fn named(&mut self, recording: &mut Recording, name: &str, site: &Site) -> StepId {
+        if let Some(step) = self.expected(recording, name) {
+            return step;
+        }
         let name = &name[..(0..=MAX_NAME_BYTES.min(name.len()))
             .rfind(|&i| name.is_char_boundary(i))
             .unwrap_or(0)];
@@ -93,7 +96,14 @@ impl Steps {
             _ => "end",
         };
         let site = self.loop_site;
-        self.step(recording, name, role, || site.location().filter(|_| role.is_in_loop()))
+        self.expected(recording, name).unwrap_or_else(|| {
+            self.step(recording, name, role, || site.location().filter(|_| role.is_in_loop()))
+        })
+    }
+
+    /// The step that usually ends next, if it has this name. That spares a look-up.
+    fn expected(&self, recording: &Recording, name: &str) -> Option<StepId> {
+        Some(self.forecast()?.step).filter(|&step| recording.steps[step].name == name)
     }
 
     /// `None` for the running step, whose name is not known yet.
