@@ -12,7 +12,7 @@ use std::time::Instant;
 use duel::{Duel, Length, Plan};
 use leakfinder::{Bytes, checkpoint};
 use support::allocator::{Choice, Chosen};
-use support::worker::{self, Job};
+use support::worker::{self, Job, Outcome};
 use support::workload::{Model, is_keeper};
 use support::{Result, judge, median, run_parts, show, time};
 
@@ -81,13 +81,19 @@ fn against_bare(label: &str, bare: &Job, plan: Plan, target: f64) -> Result<Duel
 fn transformer() -> Result {
     let bare = Job::bare(Model::TRANSFORMER);
     let duel = against_bare("width 128, 2 layers", &bare, Plan::default(), TARGET)?;
-    if duel.outcomes().all(|outcome| outcome.peak_bytes.is_some()) {
+    let whole: fn(&Outcome) -> _ = |end| end.peak_bytes;
+    let without_code: fn(&Outcome) -> _ = |end| end.peak_bytes?.checked_sub(end.file_bytes?);
+    for (label, bytes) in [("peak resident memory", whole), ("without pages of code", without_code)]
+    {
+        if duel.outcomes().any(|end| bytes(end).is_none()) {
+            continue;
+        }
         let peak =
-            |side: usize| duel.median(|pair| pair.outcomes[side].peak_bytes.unwrap_or(0) as f64);
+            |side: usize| duel.median(|pair| bytes(&pair.outcomes[side]).unwrap_or(0) as f64);
         let ratio = peak(1) / peak(0);
         let figure =
             format!("baseline {}; watched {}, {ratio:.3}×", Bytes(peak(0)), Bytes(peak(1)));
-        judge("peak resident memory", figure, format!("{TARGET:.2}×"), ratio <= TARGET);
+        judge(label, figure, format!("{TARGET:.2}×"), ratio <= TARGET);
     }
     Ok(())
 }

@@ -51,6 +51,8 @@ impl Job {
 pub(crate) struct Outcome {
     /// The most resident memory that the process had, where the system tells.
     pub(crate) peak_bytes: Option<u64>,
+    /// How much of the program's code and other files was resident at its end.
+    pub(crate) file_bytes: Option<u64>,
     pub(crate) finish_seconds: f64,
     pub(crate) symbol_seconds: Option<f64>,
     pub(crate) verdict: Option<String>,
@@ -158,7 +160,7 @@ fn work(job: &Job) -> Result {
     } else {
         Turns::default().try_for_each(|()| workload.step())?;
     }
-    outcome.peak_bytes = peak_resident_bytes();
+    (outcome.peak_bytes, outcome.file_bytes) = (status_bytes("VmHWM:"), status_bytes("RssFile:"));
     println!("{REPLY}{}", serde_json::to_string(&outcome)?);
     // Heap profilers call a leak only what is alive when the process ends.
     std::mem::forget(workload);
@@ -180,9 +182,9 @@ fn ballast(job: &Job) -> Vec<Vec<u8>> {
     blocks.into_iter().step_by(stride).collect()
 }
 
-fn peak_resident_bytes() -> Option<u64> {
+fn status_bytes(key: &str) -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let figure = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let figure = status.lines().find_map(|line| line.strip_prefix(key))?;
     Some(figure.trim_end_matches("kB").trim().parse::<u64>().ok()? * 1024)
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use leakfinder_analysis::Usage;
-use leakfinder_recording::{Bytes, Flow};
+use leakfinder_recording::{Bytes, Flow, Memory};
 use leakfinder_report::{full_in, headline, printable};
 use tracing::Level;
 
@@ -41,6 +41,7 @@ pub(crate) enum Notice {
 
 pub(crate) enum Event {
     Leak { iteration: u64, leak: Box<Leak>, iterations_left: Option<u64> },
+    Stopped { iteration: u64, memory: Memory, step: Option<String> },
     Progress { iteration: u64, usage: Usage, total: u64 },
     Step { iteration: u64, step: String, flow: Flow, live: i64 },
     Trouble(String),
@@ -78,6 +79,19 @@ impl Event {
                     kept_at = leak.kept_at.as_ref().map(tracing::field::display),
                     iterations_left
                 );
+            }
+            Self::Stopped { iteration, memory, step } => {
+                let place = step.as_ref().map(|step| format!(" in step `{}`", printable(step)));
+                let message = format!(
+                    "iteration {iteration}: the {memory} growth{} has stopped, so it was no leak",
+                    place.unwrap_or_default()
+                );
+                // A subscriber that took the warning, and takes nothing less, wants no stderr.
+                if tracing::event_enabled!(target: "leakfinder", Level::WARN) {
+                    tracing::info!(target: "leakfinder", iteration, %memory, step, "{message}");
+                } else {
+                    to_stderr(&format!("leakfinder: {message}"));
+                }
             }
             Self::Progress { iteration, usage, total } => {
                 let bytes = |bytes: u64| Bytes(bytes as f64).to_string();

@@ -8,6 +8,7 @@ mod meter;
 mod monitor;
 mod spares;
 mod steps;
+mod warnings;
 
 use std::time::SystemTime;
 

@@ -52,6 +52,9 @@ impl Counters {
             add_note(recording, &text);
         }
         let has_malloc = os::malloc().is_some();
+        if has_malloc && !this_thread_only {
+            os::fill_thread_cache();
+        }
         if !has_malloc && statm.is_ok() {
             add_note(
                 recording,
@@ -83,9 +86,9 @@ impl Counters {
             mappings: Mappings::default(),
             malloc_free: None,
             history: HistorySize::default(),
-            budget: Budget::new(Duration::ZERO, 400),
+            budget: Budget::new(Duration::ZERO, 1000),
             step_budget: Budget::new(Duration::from_millis(30), 100),
-            gauge_budget: Budget::new(Duration::from_micros(100), 1000),
+            gauge_budget: Budget::new(Duration::from_micros(100), 4000),
         }
     }
 
@@ -139,7 +142,8 @@ impl Counters {
     fn is_due(&mut self, iteration: u64, now: Instant) -> bool {
         let on_schedule = iteration >= self.next_due;
         if on_schedule {
-            self.next_due = iteration + (iteration / 64).clamp(1, 512);
+            self.next_due =
+                iteration + (iteration / 64).max(iteration.saturating_sub(512) / 32).clamp(1, 1024);
         }
         let is_cheap = self.costs[0].min(self.costs[1]) < CHEAP;
         let is_spaced = iteration > self.last_read + self.last_read / 12;
@@ -171,7 +175,6 @@ impl Counters {
     }
 
     fn read(&mut self) {
-        os::fill_thread_cache();
         // Other threads go on allocating. With the lesser figure, an error cannot lower a floor.
         let before = heap_footprint() + self.own();
         let (malloc, space) = (os::malloc(), self.space());

@@ -6,16 +6,12 @@ use leakfinder_analysis::{Growth, MIN_ITERATIONS, Usage, current_leaks, growth, 
 use leakfinder_recording::{Account, Memory, Recording};
 
 use super::Meter;
+use super::warnings::Warnings;
 use crate::budget::Budget;
 use crate::builder::Options;
 use crate::notice::{self, Event, Notice};
 use crate::search::Searcher;
 use crate::{Leak, LowMemory};
-
-/// Growth must last this long for a warning, unless memory is about to run out.
-const SUSTAINED: u64 = 32;
-/// A warning waits this long at most for the keeper's line.
-const PATIENCE: u64 = 40;
 
 pub(super) struct Monitor {
     options: Options,
@@ -23,9 +19,7 @@ pub(super) struct Monitor {
     /// All growth at the last look, and the part of it that counts as a leak.
     growing: Vec<Growth>,
     leaking: Vec<Growth>,
-    /// The memory and the birth steps of each leak that was warned of.
-    warned: Vec<(Memory, Vec<String>)>,
-    owes_warning: bool,
+    warnings: Warnings,
     low_memory: Option<(u64, LowMemory)>,
     budget: Budget,
 }
@@ -48,10 +42,9 @@ impl Monitor {
             lows: Vec::new(),
             growing: Vec::new(),
             leaking: Vec::new(),
-            warned: Vec::new(),
-            owes_warning: false,
+            warnings: Warnings::default(),
             low_memory: None,
-            budget: Budget::new(Duration::from_millis(1), 400),
+            budget: Budget::new(Duration::from_millis(1), 1000),
         }
     }
 
@@ -92,7 +85,7 @@ impl Monitor {
         let (has_news, hunches) = self.screen(recording, affordable);
         let any_rising = self.lows.iter().any(|lows| lows.is_rising);
         let is_awaited =
-            self.owes_warning || self.options.verbose || searcher.wants_retry(iteration);
+            self.warnings.is_owed || self.options.verbose || searcher.wants_retry(iteration);
         if has_news || (any_rising && (affordable || is_awaited)) {
             for (account, lows) in self.lows.iter_mut().enumerate() {
                 lows.is_rising = lows.is_rising && trend(recording, account).is_some();
@@ -102,8 +95,12 @@ impl Monitor {
             searcher.consider(recording, meter, &self.growing);
             let leaks;
             (leaks, self.leaking) = current_leaks(recording, &self.growing);
-            self.warn(recording, leaks, searcher.is_searching(), notices);
+            if self.options.warn {
+                let warnings = self.warn(recording, leaks, searcher.is_searching());
+                notices.extend(warnings.into_iter().map(Notice::Event));
+            }
         }
+        notices.extend(self.warnings.take_back(iteration).map(Notice::Event));
         searcher.follow_hunch(recording, meter, &hunches);
         self.budget.charge(start);
 
@@ -140,43 +137,13 @@ impl Monitor {
         (has_news, hunches)
     }
 
-    fn warn(
-        &mut self,
-        recording: &Recording,
-        leaks: Vec<Leak>,
-        searching: bool,
-        notices: &mut Vec<Notice>,
-    ) {
-        self.owes_warning = false;
-        let iteration = recording.sampled_iterations();
-        let known = self.warned.len();
-        for leak in leaks.into_iter().filter(|_| self.options.warn) {
-            let same = |(memory, steps): &(Memory, Vec<String>)| {
-                *memory == leak.memory
-                    && (leak.memory == Memory::Native
-                        || leak.memory == Memory::Mapped
-                        || !recording.evidence.coverage.ledger
-                        || leak.allocated_in.first().is_none_or(|step| steps.contains(step)))
-            };
-            if self.warned[..known].iter().any(same) {
-                continue;
-            }
-            let place =
-                usage(recording, &self.leaking).into_iter().find(|u| is_place_of(u, leak.memory));
-            let iterations_left = place.and_then(|usage| usage.iterations_left);
-            let age = iteration.saturating_sub(leak.onset);
-            let can_wait = iterations_left.is_none_or(|left| left > 2 * PATIENCE);
-            if can_wait && (age < SUSTAINED || (searching && age < PATIENCE)) {
-                self.owes_warning = true;
-                continue;
-            }
-            self.warned.push((leak.memory, leak.allocated_in.clone()));
-            notices.push(Notice::Event(Event::Leak {
-                iteration,
-                leak: Box::new(leak),
-                iterations_left,
-            }));
-        }
+    fn warn(&mut self, recording: &Recording, leaks: Vec<Leak>, searching: bool) -> Vec<Event> {
+        let places = usage(recording, &self.leaking);
+        let with_time_left = |leak: Leak| {
+            let place = places.iter().find(|usage| is_place_of(usage, leak.memory));
+            (leak, place.and_then(|usage| usage.iterations_left))
+        };
+        self.warnings.give(recording, leaks.into_iter().map(with_time_left).collect(), searching)
     }
 
     /// Schedules the low-memory callback, which may fall due between two looks.

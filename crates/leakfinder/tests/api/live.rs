@@ -159,3 +159,18 @@ fn the_low_memory_callback_runs_once_and_only_when_memory_will_run_out_in_time()
         assert_eq!(calls(left.unwrap() * 4, 100_000).0, 1);
     });
 }
+
+#[test]
+fn a_warning_is_taken_back_when_a_buffer_has_filled_and_given_again_for_a_leak() {
+    let stderr = stderr_of(&[], || {
+        let finder = LeakFinder::new();
+        for iteration in finder.watch(0..1000) {
+            lose(if (100..500).contains(&iteration) { 0 } else { 4096 });
+            checkpoint!("log");
+        }
+        only_leak(&finder.finish(), "log");
+    });
+    let is_warning = |line: &str| line.contains("warning");
+    assert_eq!(stderr.lines().map(is_warning).collect::<Vec<_>>(), [true, false, true], "{stderr}");
+    assert!(stderr.contains("in step `log` has stopped"), "{stderr}");
+}

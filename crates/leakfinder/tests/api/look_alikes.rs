@@ -30,6 +30,12 @@ fn warm_up() {
     assert_cleared(|(): &mut (), i| lose(if i < 50 { 100_000 } else { 0 }));
 }
 
+/// On a thread, glibc keeps what it has trimmed mapped, and out of its totals.
+#[test]
+fn a_growing_peak_of_small_blocks() {
+    assert_cleared(|(): &mut (), i| drop((0..i).map(|_| block(20_000)).collect::<Vec<_>>()));
+}
+
 #[test]
 fn a_single_late_jump() {
     assert_cleared(|(): &mut (), i| lose(if i == 350 { 20_000_000 } else { 0 }));

@@ -1,0 +1,95 @@
+//! Warns of each leak once, and takes the warning back if the growth stops.
+
+use leakfinder_recording::{Memory, Recording};
+
+use crate::Leak;
+use crate::notice::Event;
+
+/// Growth must last this long for a warning, unless memory is about to run out.
+const SUSTAINED: u64 = 32;
+/// A warning waits this long at most for the keeper's line.
+const PATIENCE: u64 = 40;
+
+#[derive(Default)]
+pub(super) struct Warnings {
+    given: Vec<Given>,
+    /// Whether a leak is known whose warning still waits.
+    pub(super) is_owed: bool,
+}
+
+struct Given {
+    memory: Memory,
+    born_in: Vec<String>,
+    step: Option<String>,
+    /// The most that it has built up.
+    total: u64,
+    stopped_at: Option<u64>,
+    taken_back: bool,
+}
+
+impl Warnings {
+    /// The warnings that are due, given all `leaks`, each with the iterations until memory is full.
+    pub(super) fn give(
+        &mut self,
+        recording: &Recording,
+        leaks: Vec<(Leak, Option<u64>)>,
+        searching: bool,
+    ) -> Vec<Event> {
+        let iteration = recording.sampled_iterations();
+        self.given.retain_mut(|given| {
+            let same = leaks.iter().filter(|(leak, _)| given.covers(recording, leak));
+            let total = same.map(|(leak, _)| leak.total_bytes).max();
+            given.stopped_at = total.is_none().then(|| given.stopped_at.unwrap_or(iteration));
+            if !given.taken_back {
+                given.total = given.total.max(total.unwrap_or(0));
+            }
+            // The next tooth of a sawtooth is no news, but growth far beyond it is.
+            total.is_none_or(|total| total / 2 <= given.total)
+        });
+
+        self.is_owed = false;
+        let (known, mut events) = (self.given.len(), Vec::new());
+        for (leak, iterations_left) in leaks {
+            if self.given[..known].iter().any(|given| given.covers(recording, &leak)) {
+                continue;
+            }
+            let age = iteration.saturating_sub(leak.onset);
+            let can_wait = iterations_left.is_none_or(|left| left > 2 * PATIENCE);
+            if can_wait && (age < SUSTAINED || (searching && age < PATIENCE)) {
+                self.is_owed = true;
+                continue;
+            }
+            self.given.push(Given {
+                memory: leak.memory,
+                born_in: leak.allocated_in.clone(),
+                step: leak.step.clone(),
+                total: leak.total_bytes,
+                stopped_at: None,
+                taken_back: false,
+            });
+            events.push(Event::Leak { iteration, leak: Box::new(leak), iterations_left });
+        }
+        events
+    }
+
+    /// The all-clear for growth that has stayed away for a good while.
+    pub(super) fn take_back(&mut self, iteration: u64) -> impl Iterator<Item = Event> {
+        self.given.iter_mut().filter(|given| !given.taken_back).filter_map(move |given| {
+            let stopped_at = given.stopped_at?;
+            given.taken_back = iteration >= stopped_at + SUSTAINED.max(stopped_at / 4);
+            let event =
+                || Event::Stopped { iteration, memory: given.memory, step: given.step.clone() };
+            given.taken_back.then(event)
+        })
+    }
+}
+
+impl Given {
+    fn covers(&self, recording: &Recording, leak: &Leak) -> bool {
+        // A counter's step is a guess, which may change.
+        let is_counter = matches!(leak.memory, Memory::Native | Memory::Mapped)
+            || !recording.evidence.coverage.ledger;
+        self.memory == leak.memory
+            && (is_counter || leak.allocated_in.first().is_none_or(|s| self.born_in.contains(s)))
+    }
+}
