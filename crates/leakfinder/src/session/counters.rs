@@ -28,6 +28,7 @@ pub(super) struct Counters {
     enabled: bool,
     /// The latest reading of each counter.
     levels: Vec<(Memory, i64)>,
+    highs: Vec<i64>,
     is_fresh: bool,
     reads_steps: bool,
     next_due: u64,
@@ -77,6 +78,7 @@ impl Counters {
             statm: statm.ok(),
             enabled: !this_thread_only,
             levels: Vec::new(),
+            highs: Vec::new(),
             is_fresh: false,
             reads_steps: false,
             next_due: 0,
@@ -133,6 +135,9 @@ impl Counters {
             let start = Instant::now();
             self.read();
             self.costs = [self.costs[1], self.budget.charge(start)];
+            if self.has_set_a_high() {
+                self.next_due = self.next_due.min(iteration + 1 + iteration / 1024);
+            }
             self.last_read = iteration;
         }
         let due = thorough || (self.is_fresh && self.gauge_budget.allows(now));
@@ -142,12 +147,22 @@ impl Counters {
     fn is_due(&mut self, iteration: u64, now: Instant) -> bool {
         let on_schedule = iteration >= self.next_due;
         if on_schedule {
-            self.next_due =
-                iteration + (iteration / 64).max(iteration.saturating_sub(512) / 32).clamp(1, 1024);
+            self.next_due = iteration + (iteration / 24).clamp(1, 1024);
         }
         let is_cheap = self.costs[0].min(self.costs[1]) < CHEAP;
         let is_spaced = iteration > self.last_read + self.last_read / 12;
         self.budget.allows(now) || (on_schedule && (is_cheap || (is_spaced && self.space_grew())))
+    }
+
+    /// A leak that begins late needs more readings than the schedule would give it.
+    fn has_set_a_high(&mut self) -> bool {
+        self.highs.resize(self.levels.len(), i64::MIN);
+        let mut rose = false;
+        for (&(_, level), high) in self.levels.iter().zip(&mut self.highs) {
+            rose |= level > *high;
+            *high = level.max(*high);
+        }
+        rose
     }
 
     /// Whether the address space has set a new high that the heap does not account for.

@@ -6,7 +6,9 @@
 use leakfinder_probe::allocator_installed;
 use leakfinder_recording::Sample;
 
-const MAX_BATCH: u64 = 256;
+/// By then the loop has opened most of its accounts.
+const WARM_UP: u64 = 3;
+const MAX_BATCH: usize = 256;
 /// Bounds a batch's memory when there are thousands of steps.
 const MAX_BATCH_CELLS: usize = 8192;
 
@@ -36,7 +38,7 @@ impl Spares {
         };
         if self.0.is_empty() && allocator_installed() {
             let fitting = MAX_BATCH_CELLS / (last.levels.len() + last.flows.len()).max(1);
-            let batch = fitting.min((last.first / 2).min(MAX_BATCH) as usize);
+            let batch = fitting.min(if last.first < WARM_UP { 0 } else { MAX_BATCH });
             self.0.extend(std::iter::repeat_with(make).take(batch));
         }
         Sample { first: last.end(), count: 1, ..self.0.pop().unwrap_or_else(make) }
