@@ -132,7 +132,7 @@ impl<'a> Claim<'a> {
 fn hand_out(left: &mut [f64], claims: &mut [Claim<'_>]) {
     for (index, left) in left.iter_mut().enumerate().filter(|(_, left)| **left > 0.0) {
         let spare: f64 = claims.iter().map(|claim| claim.spare[index]).sum();
-        let part = (*left / spare).min(1.0);
+        let part = if spare > *left { *left / spare } else { 1.0 };
         for claim in claims.iter_mut() {
             let more = part * claim.spare[index];
             claim.rates[index] += more;
@@ -186,6 +186,53 @@ fn credible_claims<'a>(keepers: &'a [Keeper], growing: &[Growth]) -> Vec<Claim<'
                 .zip(left)
                 .for_each(|(rate, left)| *rate = rate.min(left.max(0.0)));
             trusted.push(claim);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::Kind;
+
+    use super::*;
+    use crate::{Trend, mix};
+
+    #[test]
+    fn whatever_the_keepers_claim_all_growth_is_charged_once() {
+        for seed in 0..2000 {
+            let mut state = mix(seed);
+            let mut random = |below: u64| {
+                state = mix(state);
+                state % below
+            };
+            let growing = [0, 1, 2].map(|account| {
+                let (rate, pace) = ((1 << random(16)) as f64, Pace::Every(1 + random(6)));
+                let trend = Trend { rate, onset: 0, total: 0, pace, noise: 0, settling: 0 };
+                Growth { account, memory: Memory::Heap, step: Some(account), trend }
+            });
+            let keepers = [(); 3].map(|()| Keeper {
+                kind: Kind::RetainedGraph,
+                step: Some(random(4) as usize),
+                path: Vec::new(),
+                reserved: false,
+                holds: (0..random(4))
+                    .map(|_| Holding {
+                        memory: Memory::Heap,
+                        step: random(4) as usize,
+                        bytes_per_iteration: (1 << random(16)) as f64,
+                        spare: (random(2) << random(16)) as f64,
+                    })
+                    .collect(),
+                sites: Vec::new(),
+                view: None,
+                joined: 10,
+                observed: 10,
+                found_at: 32,
+                releases: random(2) == 0,
+            });
+            let charged: f64 = charges(&keepers, &growing).iter().map(Charge::rate).sum();
+            let grown: f64 = growing.iter().map(|growth| growth.trend.rate).sum();
+            assert!((charged - grown).abs() < 0.01, "seed {seed}: {charged} of {grown}");
         }
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Mutex;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::{OwnMemory, lock, os};
+use crate::{OwnMemory, capture, lock, os};
 
 /// Deep enough to reach the loop from inside a debug build of candle.
 const MAX_DEPTH: usize = 128;
@@ -170,13 +170,19 @@ unsafe fn stack_word(at: usize) -> Option<usize> {
     }
 }
 
-/// Zeroes the unused stack just below the caller.
+/// Zeroes the unused stack just below the caller, if a capture is running.
 ///
 /// Values are built there and copied to the heap with their padding, so a pointer left by one
 /// iteration would seem to link the next one's blocks to it.
-#[inline(never)]
+#[inline]
 pub fn scrub_stack() {
-    black_box(&mut [0_u8; 16 * 1024]);
+    #[inline(never)]
+    fn scrub() {
+        black_box(&mut [0_u8; 16 * 1024]);
+    }
+    if capture::any_running() {
+        scrub();
+    }
 }
 
 /// A function, or an inlined call, as the debug information gives it.

@@ -46,6 +46,8 @@ pub(crate) fn take_stray_checkpoint() -> bool {
 }
 
 /// Runs `action` on the session that is bound to this thread.
+// Not inlined, so that its frame is among those that the caller scrubs.
+#[inline(never)]
 pub(crate) fn with_current<T>(action: impl FnOnce(&mut Session) -> T) -> Option<T> {
     let result = CURRENT.try_with(|current| {
         let current = current.try_borrow().ok()?;
@@ -77,6 +79,7 @@ impl Handle {
     }
 
     /// Runs `action`, then delivers what it has to tell. A panic in it stops the finder, not the loop.
+    #[inline(never)]
     pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Session) -> T) -> Option<T> {
         let _own = OwnMemory::enter();
         let mut session = self.session()?;

@@ -13,7 +13,7 @@ mod writer;
 use std::time::Duration;
 
 use leakfinder_analysis::{Growth, growth, unexplained};
-use leakfinder_probe::{Capture, allocator_installed, cuda, scrub_stack};
+use leakfinder_probe::{Capture, allocator_installed, cuda};
 use leakfinder_recording::{Frame, Keeper, Recording, StepId};
 use rustc_hash::FxHashMap;
 
@@ -157,7 +157,6 @@ impl Searcher {
         }
         if let Some(window) = &mut self.window {
             window.step_ended(meter, step);
-            scrub_stack();
         }
     }
 
@@ -175,7 +174,6 @@ impl Searcher {
         if answered || is_spent {
             self.close_window();
         }
-        scrub_stack();
     }
 
     /// The leaking variable may not outlive the loop, so this is the last sure chance to scan.

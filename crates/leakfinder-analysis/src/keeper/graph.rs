@@ -60,10 +60,15 @@ impl<'a> Graph<'a> {
         let to_storage =
             self.snapshot.edges.iter().filter(|e| role(e) == (Role::Tensor, Role::Storage));
         let storage_offset = commonest(to_storage.map(|edge| edge.offset));
+        let born = |block: usize| self.blocks[block].iteration;
+        let is_leaf = |block| self.stack(block).op.as_deref().is_some_and(makes_a_leaf);
         let possible = |edge: &&Edge| match role(edge) {
             (Role::Other, _) => true,
             _ if edge.interior => false,
             (Role::Tensor, Role::Storage) => Some(edge.offset) == storage_offset,
+            // Its dimensions and its list of operands are made with it.
+            (Role::Tensor, Role::Other) if born(edge.to) != born(edge.from) => false,
+            (Role::Tensor, Role::Tensor | Role::Operands) if is_leaf(edge.from) => false,
             (Role::Tensor, _) => edge.to < edge.from,
             (Role::Storage, to) => to == Role::Other && edge.to < edge.from,
             (Role::Operands, to) => to == Role::Tensor,
@@ -182,6 +187,13 @@ impl<'a> Graph<'a> {
         let targets = self.from(storage).iter().map(|edge| edge.to);
         targets.max_by_key(|&block| (!self.blocks[block].memory.is_host(), self.blocks[block].size))
     }
+}
+
+/// Whether a candle function's results have no graph, so that the room for one holds stale words.
+fn makes_a_leaf(op: &str) -> bool {
+    const PREFIXES: [&str; 7] =
+        ["from_vec", "from_slice", "from_iter", "rand", "zeros", "ones", "arange"];
+    ["detach", "new", "full", "eye"].contains(&op) || PREFIXES.iter().any(|p| op.starts_with(p))
 }
 
 /// Knows tensors by their shape, not by a layout: an `Arc` that candle made, around another `Arc`.
