@@ -92,6 +92,11 @@ pub fn threads(mut each: impl FnMut(ThreadId, Memory, Amount)) {
     }
 }
 
+/// What the ledgers' tables take up in `malloc`. Little of it is ever resident.
+pub fn ledger_tables() -> i64 {
+    (Slot::used().filter(|(_, slot)| slot.book.get().is_some()).count() * size_of::<Book>()) as i64
+}
+
 /// How many other threads have allocated a megabyte or more.
 pub fn busy_threads() -> u64 {
     let is_busy = |slot: &Slot| slot.fresh.load(Relaxed) >= 1 << 20;

@@ -20,7 +20,9 @@ mod tag;
 
 pub use allocator::Allocator;
 pub use capture::Capture;
-pub use ledger::{Amount, Forecast, Ledger, MAX_STEPS, Origin, ThreadId, busy_threads, threads};
+pub use ledger::{
+    Amount, Forecast, Ledger, MAX_STEPS, Origin, ThreadId, busy_threads, ledger_tables, threads,
+};
 pub use own::{OwnMemory, allocator_installed, own_memory};
 pub use registry::{Address, LiveBlock, traced_blocks};
 pub use stack::{RawFrame, StackId, release_symbols, resolve, scrub_stack};

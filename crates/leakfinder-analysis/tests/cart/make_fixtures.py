@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import sklearn  # type: ignore[import-untyped]
+import sklearn
 from numpy.typing import NDArray
-from sklearn.tree import DecisionTreeRegressor  # type: ignore[import-untyped]
+from sklearn.tree import DecisionTreeRegressor
 
 Floats = NDArray[np.float64]
 

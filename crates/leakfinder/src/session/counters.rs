@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use leakfinder_probe::os::{self, AddressSpace, Statm};
-use leakfinder_probe::{Amount, allocator_installed, busy_threads, own_memory, threads};
+use leakfinder_probe::{
+    Amount, allocator_installed, busy_threads, ledger_tables, own_memory, threads,
+};
 use leakfinder_recording::{Flow, Gauges, Memory, Recording, Sample, StepId};
 
 use super::add_note;
@@ -201,7 +203,7 @@ impl Counters {
         if let Some(malloc) = malloc {
             let mixed = !allocator_installed() && os::rust_uses_malloc();
             let memory = if mixed { Memory::Heap } else { Memory::Native };
-            self.levels.push((memory, malloc.in_use as i64 - in_malloc));
+            self.levels.push((memory, malloc.in_use as i64 - in_malloc - ledger_tables()));
         }
         if let Some(space) = space {
             self.levels.push((Memory::Mapped, self.mappings.size(space, malloc) - elsewhere));
