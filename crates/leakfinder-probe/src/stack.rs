@@ -81,9 +81,10 @@ impl Trie {
         loop {
             match self.node(id).caller {
                 Caller::None => return Some(id),
-                // SAFETY: this thread has had a return address there, above this stack pointer.
                 Caller::StoredAt(at) => {
-                    id = *self.children.get(&(id, unsafe { stack_word(at) }?))?
+                    // SAFETY: this thread has had a return address there, above this stack pointer.
+                    let address = unsafe { stack_word(at) }?;
+                    id = *self.children.get(&(id, address))?;
                 }
                 Caller::Elsewhere => return None,
             }
