@@ -19,6 +19,7 @@ pub(super) struct Monitor {
     /// All growth at the last look, and the part of it that counts as a leak.
     growing: Vec<Growth>,
     leaking: Vec<Growth>,
+    judged_at: u64,
     warnings: Warnings,
     low_memory: Option<(u64, LowMemory)>,
     budget: Budget,
@@ -42,6 +43,7 @@ impl Monitor {
             lows: Vec::new(),
             growing: Vec::new(),
             leaking: Vec::new(),
+            judged_at: 0,
             warnings: Warnings::default(),
             low_memory: None,
             budget: Budget::new(Duration::from_millis(1), 1000),
@@ -86,7 +88,9 @@ impl Monitor {
         let any_rising = self.lows.iter().any(|lows| lows.is_rising);
         let is_awaited =
             self.warnings.is_owed || self.options.verbose || searcher.wants_retry(iteration);
-        if has_news || (any_rising && (affordable || is_awaited)) {
+        let is_stale = iteration > self.judged_at + self.judged_at / 4;
+        if has_news || (any_rising && (affordable || is_awaited || is_stale)) {
+            self.judged_at = iteration;
             for (account, lows) in self.lows.iter_mut().enumerate() {
                 lows.is_rising = lows.is_rising && trend(recording, account).is_some();
             }
