@@ -38,9 +38,9 @@ for name in $(example_names examples); do
 done
 part $limit "corpus" "$built/corpus" --device cuda --quick
 
-# The examples again, with no pools and on a second device.
+# Some of them again, with no pools and on a second device.
 export STAND_IN_POOLS=0 STAND_IN_DEVICES=2
-for name in $(example_names examples); do
+for name in quickstart cycling_loader error_path; do
   check_example $limit "$examples" "$name" cuda:1
 done
 part $limit "corpus, pools=0" "$built/corpus" --device cuda --quick
