@@ -45,8 +45,8 @@ fn main() -> Result {
             &[
                 ("tiny", || compare(Model::TINY, 2_000)),
                 ("mid", || compare(Model::MID, 500)),
-                ("transformer", || compare(Model::TRANSFORMER, 100)),
-                ("threads", || compare(Model::TINY_THREADS, 300)),
+                ("transformer", || compare(Model::TRANSFORMER, 50)),
+                ("threads", || compare(Model::TINY_THREADS, 100)),
             ],
             &[],
         )

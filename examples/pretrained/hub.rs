@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
-use hf_hub::api::sync::ApiBuilder;
+use hf_hub::Cache;
+use hf_hub::api::sync::{ApiBuilder, ApiError};
 use serde::de::DeserializeOwned;
 use tokenizers::Tokenizer;
 
@@ -34,5 +35,23 @@ fn read(model: &str, file: &str) -> Result<Vec<u8>> {
 }
 
 fn download(model: &str, file: &str) -> Result<PathBuf> {
-    Ok(ApiBuilder::from_env().build()?.model(model.into()).get(file)?)
+    let repository = ApiBuilder::from_env().build()?.model(model.into());
+    match repository.get(file) {
+        // hf-hub needs an ETag in the answer to a range request, which some mirrors leave out.
+        Err(ApiError::MissingHeader(_)) => {
+            let path = Cache::from_env().path().join("without-etag").join(model).join(file);
+            download_whole(&repository.url(file), &path).map(|()| path)
+        }
+        other => Ok(other?),
+    }
+}
+
+fn download_whole(url: &str, path: &Path) -> Result<()> {
+    if let Some(folder) = path.parent().filter(|_| !path.exists()) {
+        std::fs::create_dir_all(folder)?;
+        let mut partial = tempfile::NamedTempFile::new_in(folder)?;
+        std::io::copy(&mut ureq::get(url).call()?.into_reader(), &mut partial)?;
+        partial.persist(path)?;
+    }
+    Ok(())
 }
