@@ -178,7 +178,8 @@ impl Outcome {
 
 fn ballast(job: &Job) -> Vec<Vec<u8>> {
     let stride = 1 + usize::from(job.fragmented);
-    let blocks: Vec<_> = (0..job.live_blocks * stride).map(|n| vec![1; 32 + n % 7 * 48]).collect();
+    // Holes of every small size. With only some, the ratio is the luck of which side's sizes fit.
+    let blocks: Vec<_> = (0..job.live_blocks * stride).map(|n| vec![1; 16 + n % 21 * 16]).collect();
     blocks.into_iter().step_by(stride).collect()
 }
 
