@@ -60,14 +60,13 @@ impl<'a> Graph<'a> {
         let to_storage =
             self.snapshot.edges.iter().filter(|e| role(e) == (Role::Tensor, Role::Storage));
         let storage_offset = commonest(to_storage.map(|edge| edge.offset));
-        let born = |block: usize| self.blocks[block].iteration;
         let is_leaf = |block| self.stack(block).op.as_deref().is_some_and(makes_a_leaf);
         let possible = |edge: &&Edge| match role(edge) {
             (Role::Other, _) => true,
             _ if edge.interior => false,
             (Role::Tensor, Role::Storage) => Some(edge.offset) == storage_offset,
             // Its dimensions and its list of operands are made with it.
-            (Role::Tensor, Role::Other) if born(edge.to) != born(edge.from) => false,
+            (Role::Tensor, Role::Other) if self.crosses(edge) => false,
             (Role::Tensor, Role::Tensor | Role::Operands) if is_leaf(edge.from) => false,
             (Role::Tensor, _) => edge.to < edge.from,
             (Role::Storage, to) => to == Role::Other && edge.to < edge.from,
@@ -98,9 +97,7 @@ impl<'a> Graph<'a> {
                             && holders.all(|holder| !self.is_graph_node(holder.from))
                     };
                     let is_sure = |edge: &Edge| {
-                        let born = |block: usize| self.blocks[block].iteration;
-                        !is_stored(edge)
-                            && (is_collection[edge.from] || born(edge.from) == born(edge.to))
+                        !is_stored(edge) && (is_collection[edge.from] || !self.crosses(edge))
                     };
                     let is_full = self.roles[target] == Role::Tensor
                         && edges.clone().filter(is_sure).count() as u64 >= strong;
@@ -149,6 +146,11 @@ impl<'a> Graph<'a> {
     /// The iteration in which a block was born, if it has outlived it for long enough.
     pub(super) fn kept_since(&self, block: usize) -> Option<u32> {
         self.blocks[block].iteration.filter(|&iteration| iteration < self.settled)
+    }
+
+    /// Whether an edge leads to a block of another iteration.
+    pub(super) fn crosses(&self, edge: &Edge) -> bool {
+        self.blocks[edge.from].iteration != self.blocks[edge.to].iteration
     }
 
     pub(super) fn is_graph_node(&self, block: usize) -> bool {

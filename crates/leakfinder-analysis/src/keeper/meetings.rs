@@ -36,7 +36,7 @@ pub(super) fn groups(graph: &Graph<'_>) -> Vec<Group> {
     for chain in chains.iter_mut().filter(|chain| takes_turns(graph, &chain.holders)) {
         let holds_heads = |group: &mut Group| {
             let leads_there = chain.holders.iter().all(|holder| group.held.contains(holder));
-            let own = graph.reach(group.roots.iter().copied(), |edge| !crosses(graph, edge));
+            let own = graph.reach(group.roots.iter().copied(), |edge| !graph.crosses(edge));
             leads_there && chain.roots.iter().all(|link| !own.contains(link))
         };
         let heads: Vec<_> = groups.extract_if(.., holds_heads).collect();
@@ -44,11 +44,6 @@ pub(super) fn groups(graph: &Graph<'_>) -> Vec<Group> {
     }
     groups.append(&mut chains);
     groups
-}
-
-/// Whether an edge leads to a block of another iteration.
-fn crosses(graph: &Graph<'_>, edge: &Edge) -> bool {
-    graph.blocks[edge.from].iteration != graph.blocks[edge.to].iteration
 }
 
 /// Whether one line extends several chains in turn, as with an average for each class.
@@ -146,9 +141,7 @@ fn chains(graph: &Graph<'_>, collected: &FxHashSet<usize>) -> Vec<Group> {
 
     let mut groups: Vec<Group> = Vec::new();
     for holders in places {
-        let follow = |edge: &Edge| {
-            graph.roles[edge.from] != Role::Other || iteration(edge.from) == iteration(edge.to)
-        };
+        let follow = |edge: &Edge| graph.roles[edge.from] != Role::Other || !graph.crosses(edge);
         let Some(&newest) = holders.last() else { continue };
         let behind = graph.reach([newest], follow);
         let linked = graph.iterations_among(holders.iter().copied().filter(|b| behind.contains(b)));

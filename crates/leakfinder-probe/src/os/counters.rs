@@ -105,9 +105,8 @@ pub fn malloc() -> Option<Malloc> {
 /// looks like a leak of a few KiB in each.
 pub fn fill_thread_cache() {
     const SIZES: usize = 64;
-    static BLOCKS_PER_SIZE: OnceLock<usize> = OnceLock::new();
     let mut blocks = [std::ptr::null_mut(); 16];
-    let blocks = &mut blocks[..*BLOCKS_PER_SIZE.get_or_init(cached_blocks_per_size)];
+    let blocks = &mut blocks[..cached_blocks_per_size()];
     for size in (0..SIZES).map(|class| 24 + 16 * class) {
         // SAFETY: each block is freed once and never used, and null may be freed too.
         unsafe {
