@@ -7,7 +7,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::OnceLock;
 
 use leakfinder::Allocator;
 #[cfg(feature = "bench-allocators")]
@@ -33,49 +33,31 @@ impl Choice {
     pub(crate) fn is_watched(self) -> bool {
         self.0.is_ascii_uppercase()
     }
-
-    #[inline]
-    fn of_this_process() -> Self {
-        static CHOSEN: AtomicU8 = AtomicU8::new(0);
-        if CHOSEN.load(Relaxed) == 0 {
-            CHOSEN.store(Self::from_environment().0, Relaxed);
-        }
-        Self(CHOSEN.load(Relaxed))
-    }
-
-    /// `std::env` would allocate.
-    #[cold]
-    fn from_environment() -> Self {
-        // SAFETY: the name ends in a zero, no benchmark changes its own environment, and a value
-        // that is not null has at least one byte.
-        let letter = unsafe { libc::getenv(VARIABLE.as_ptr()).cast::<u8>().as_ref() };
-        letter.map_or(Self::SYSTEM, |&letter| Self(letter))
-    }
 }
 
-static WATCHED_SYSTEM: Allocator = Allocator::system();
-#[cfg(feature = "bench-allocators")]
-static WATCHED_JEMALLOC: Allocator<Jemalloc> = Allocator::new(Jemalloc);
-#[cfg(feature = "bench-allocators")]
-static WATCHED_MIMALLOC: Allocator<MiMalloc> = Allocator::new(MiMalloc);
-
-macro_rules! forward {
-    ($($call:tt)*) => {
-        match Choice::of_this_process() {
-            choice if choice == Choice::SYSTEM.watched() => WATCHED_SYSTEM.$($call)*,
+/// The allocator of this process. Each is reached by one indirect jump, and saves its own registers.
+#[inline]
+fn chosen() -> &'static (dyn GlobalAlloc + Sync) {
+    static CHOSEN: OnceLock<&(dyn GlobalAlloc + Sync)> = OnceLock::new();
+    *CHOSEN.get_or_init(|| {
+        // SAFETY: the name ends in a zero, no benchmark changes its own environment, and a value
+        // that is not null has at least one byte. `std::env` would allocate.
+        let letter = unsafe { libc::getenv(VARIABLE.as_ptr()).cast::<u8>().as_ref() };
+        match letter.map_or(Choice::SYSTEM, |&letter| Choice(letter)) {
+            choice if choice == Choice::SYSTEM.watched() => &const { Allocator::system() },
             #[cfg(feature = "bench-allocators")]
-            Choice::JEMALLOC => Jemalloc.$($call)*,
+            Choice::JEMALLOC => &Jemalloc,
             #[cfg(feature = "bench-allocators")]
-            choice if choice == Choice::JEMALLOC.watched() => WATCHED_JEMALLOC.$($call)*,
+            choice if choice == Choice::JEMALLOC.watched() => &const { Allocator::new(Jemalloc) },
             #[cfg(feature = "bench-allocators")]
-            Choice::MIMALLOC => MiMalloc.$($call)*,
+            Choice::MIMALLOC => &MiMalloc,
             #[cfg(feature = "bench-allocators")]
-            choice if choice == Choice::MIMALLOC.watched() => WATCHED_MIMALLOC.$($call)*,
+            choice if choice == Choice::MIMALLOC.watched() => &const { Allocator::new(MiMalloc) },
             #[cfg(feature = "bench-profilers")]
-            Choice::DHAT => dhat::Alloc.$($call)*,
-            _ => System.$($call)*,
+            Choice::DHAT => &dhat::Alloc,
+            _ => &System,
         }
-    };
+    })
 }
 
 /// Forwards to the allocator that [`VARIABLE`] names.
@@ -86,24 +68,24 @@ unsafe impl GlobalAlloc for Chosen {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        unsafe { forward!(alloc(layout)) }
+        unsafe { chosen().alloc(layout) }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        unsafe { forward!(alloc_zeroed(layout)) }
+        unsafe { chosen().alloc_zeroed(layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        unsafe { forward!(realloc(block, layout, size)) }
+        unsafe { chosen().realloc(block, layout, size) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promises are passed on.
-        unsafe { forward!(dealloc(block, layout)) }
+        unsafe { chosen().dealloc(block, layout) }
     }
 }

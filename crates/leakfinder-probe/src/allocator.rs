@@ -4,10 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::ptr;
 
-use crate::capture::{self, Event};
-use crate::slot::{self, ACTIVE, OWN, SHARED, Slot};
+use crate::novelty::{self, Event};
+use crate::slot::{self, OWN, SHARED, Slot};
 use crate::tag::Tag;
-use crate::{Amount, OwnMemory, own};
+use crate::{Amount, OwnMemory, capture, own};
 
 /// Larger blocks are fresh pages as a rule, and not worth clearing.
 const MAX_CLEARED: usize = 64 * 1024;
@@ -63,11 +63,9 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         // its padded layout was valid when it was allocated.
         unsafe {
             let tag = tag_of(block, layout.size()).read_unaligned();
-            match ACTIVE.get() {
-                Some(slot) if tag.same_book(slot.tag()) && !capture::any_running() => {
-                    slot.count_own_free(tag, layout.size());
-                }
-                _ => dismiss_slowly(block, layout, tag),
+            let slot = slot::active_or_shut();
+            if !slot.gate.is_open() || !slot.count_own_free(tag, layout.size()) {
+                return self.dealloc_slowly(block, layout);
             }
             self.inner.dealloc(block, padded_again(layout));
         }
@@ -89,7 +87,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 return moved;
             }
             count_free(tag.untraced(), layout.size());
-            let outlived_its_step = ACTIVE.get().is_some_and(|slot| slot.tag() != tag);
+            let outlived_its_step = slot::active().is_some_and(|slot| slot.tag() != tag);
             let event = if outlived_its_step { Event::Regrown } else { Event::Fresh };
             let new_layout = Layout::from_size_align_unchecked(new_size, layout.align());
             admit(moved, new_layout, layout.size().min(new_size), event)
@@ -97,12 +95,28 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     }
 }
 
+impl<A: GlobalAlloc> Allocator<A> {
+    /// It frees the block too, so that the quick path has no registers to save.
+    ///
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn dealloc_slowly(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: as in `dealloc`.
+        unsafe {
+            dismiss(block, layout);
+            self.inner.dealloc(block, padded_again(layout));
+        }
+    }
+}
+
 #[inline]
 fn padded(size: usize, layout: Layout) -> Option<Layout> {
-    // A valid size is at most `isize::MAX`, so the sum cannot wrap.
+    // A valid size is at most `isize::MAX` when it is rounded up, so the sums cannot wrap.
     let (size, align) = (size + size_of::<Tag>(), layout.align());
     // SAFETY: the alignment is a layout's, and rounding the size up to it stays within `isize`.
-    (size <= (isize::MAX as usize + 1) - align)
+    (size + (align - 1) <= isize::MAX as usize)
         .then(|| unsafe { Layout::from_size_align_unchecked(size, align) })
 }
 
@@ -126,19 +140,14 @@ fn tag_of(block: *mut u8, size: usize) -> *mut Tag {
 /// `block` is null, or unshared and 8 bytes larger than `layout`.
 #[inline]
 unsafe fn admit(block: *mut u8, layout: Layout, filled: usize, event: Event) -> *mut u8 {
-    if block.is_null() {
-        return block;
-    }
-    let tag = match ACTIVE.get() {
-        Some(slot) if !capture::deserves_a_look(layout, event) => {
-            slot.count_allocation(layout.size());
-            slot.tag()
-        }
+    let slot = slot::active_or_shut();
+    if block.is_null() || !slot.gate.admits(novelty::weight(layout, event)) {
         // SAFETY: passed on to the caller.
-        _ => unsafe { admit_slowly(block, layout, filled, event) },
-    };
+        return unsafe { admit_after_a_look(block, layout, filled, event) };
+    }
+    slot.count_allocation(layout.size());
     // SAFETY: the caller vouches for the room.
-    unsafe { tag_of(block, layout.size()).write_unaligned(tag) };
+    unsafe { tag_of(block, layout.size()).write_unaligned(slot.tag()) };
     block
 }
 
@@ -146,7 +155,37 @@ unsafe fn admit(block: *mut u8, layout: Layout, filled: usize, event: Event) -> 
 /// As for [`admit`].
 #[cold]
 #[inline(never)]
-unsafe fn admit_slowly(block: *mut u8, layout: Layout, filled: usize, event: Event) -> Tag {
+unsafe fn admit_after_a_look(block: *mut u8, layout: Layout, filled: usize, event: Event) -> *mut u8 {
+    if block.is_null() {
+        return block;
+    }
+    let slot = slot::active_or_shut();
+    let tag = if slot.gate.is_open() {
+        enter(slot, block, layout, event)
+    } else {
+        // SAFETY: passed on to the caller.
+        unsafe { enter_past_shut_gate(block, layout, filled, event) }
+    };
+    // SAFETY: the caller vouches for the room.
+    unsafe { tag_of(block, layout.size()).write_unaligned(tag) };
+    block
+}
+
+/// Counts a block in this thread's slot, and returns its tag.
+#[inline]
+fn enter(slot: &Slot, block: *mut u8, layout: Layout, event: Event) -> Tag {
+    slot.count_allocation(layout.size());
+    if slot.novelty.is_notable(layout, event) {
+        capture::trace(block, layout, slot.tag())
+    } else {
+        slot.tag()
+    }
+}
+
+/// # Safety
+/// As for [`admit`], and `block` is not null.
+#[inline(never)]
+unsafe fn enter_past_shut_gate(block: *mut u8, layout: Layout, filled: usize, event: Event) -> Tag {
     let index = if OwnMemory::is_entered() { OWN } else { slot::home() };
     let slot = Slot::at(index);
     if index == OWN || index == SHARED {
@@ -154,25 +193,26 @@ unsafe fn admit_slowly(block: *mut u8, layout: Layout, filled: usize, event: Eve
         slot.remote.0.add_from_any_thread(Amount::block(size));
         return Tag::of_slot(index);
     }
-    slot.count_allocation(layout.size());
-    if capture::covers(slot) {
-        // SAFETY: these bytes are the new block's, and the caller has not been given them yet.
-        unsafe { clear(block, layout, filled) };
-    } else if !slot.novelty.is_notable(layout, event) {
-        return slot.tag();
+    if capture::open_gate(slot) {
+        return enter(slot, block, layout, event);
     }
+    slot.count_allocation(layout.size());
+    // SAFETY: these bytes are the new block's, and the caller has not been given them yet.
+    unsafe { clear(block, layout, filled) };
     capture::trace(block, layout, slot.tag())
 }
 
+/// Takes a block off the list and out of its account.
+///
 /// # Safety
-/// `block` is live, has `layout`, and is being given up by its owner.
-#[cold]
-#[inline(never)]
-unsafe fn dismiss_slowly(block: *mut u8, layout: Layout, tag: Tag) {
+/// `block` is a live one of ours, has `layout`, and is being given up by its owner.
+unsafe fn dismiss(block: *mut u8, layout: Layout) {
+    // SAFETY: a tag follows each of our blocks.
+    let tag = unsafe { tag_of(block, layout.size()).read_unaligned() };
     if tag.is_traced() {
         capture::forget(block);
     }
-    if let Some(slot) = ACTIVE.get().filter(|slot| capture::covers(slot)) {
+    if let Some(slot) = slot::active().filter(|slot| capture::covers(slot)) {
         if !tag.is_traced() && tag.slot() != OWN {
             capture::count_release(slot, layout.size());
         }
@@ -184,10 +224,9 @@ unsafe fn dismiss_slowly(block: *mut u8, layout: Layout, tag: Tag) {
 
 #[inline]
 fn count_free(tag: Tag, size: usize) {
-    match ACTIVE.get() {
-        Some(slot) if tag.same_book(slot.tag()) => slot.count_own_free(tag, size),
-        _ if tag.slot() == OWN => Slot::at(OWN).count_free(tag, own::footprint(size)),
-        _ => Slot::at(tag.slot()).count_free(tag, size),
+    if !slot::active().is_some_and(|slot| slot.count_own_free(tag, size)) {
+        let size = if tag.slot() == OWN { own::footprint(size) } else { size };
+        Slot::at(tag.slot()).count_free(tag, size);
     }
 }
 
@@ -196,7 +235,7 @@ fn count_free(tag: Tag, size: usize) {
 /// # Safety
 /// `block` has `layout`, and nobody relies on its bytes from `start` on.
 unsafe fn clear(block: *mut u8, layout: Layout, start: usize) {
-    if capture::may_hold_pointers(layout) {
+    if novelty::may_hold_pointers(layout) {
         let len = (layout.size() - start).min(MAX_CLEARED);
         // SAFETY: the range lies within the block.
         unsafe { block.add(start).write_bytes(0, len) };

@@ -136,7 +136,7 @@ pub struct Ledger {
     next_entry: usize,
     /// The live heap, and the owner's part of that sum, when the running step began.
     at_step_start: (i64, i64),
-    local_at_step_start: Amount,
+    earlier_survivors: Amount,
 }
 
 impl Ledger {
@@ -164,7 +164,7 @@ impl Ledger {
             tag,
             next_entry: ACCOUNTS,
             at_step_start: (0, 0),
-            local_at_step_start: Amount::default(),
+            earlier_survivors: Amount::default(),
         };
         ledger.begin_step(None);
         Some(ledger)
@@ -196,7 +196,7 @@ impl Ledger {
         }
         let account = book.account(self.tag);
 
-        let survivors = slot.local.get() + -self.local_at_step_start;
+        let survivors = slot.survivors() + -self.earlier_survivors;
         book.local(account).add_as_owner(survivors + book.take(OPEN));
         if allocator_installed() {
             let (live, owned) = self.at_step_start;
@@ -235,10 +235,10 @@ impl Ledger {
         self.slot.set_tag(self.tag);
         self.slot.fresh.store(0, Relaxed);
         self.slot.novelty.set_context(forecast.map_or(0, |forecast| forecast.step + 1));
-        let owned = self.slot.owned_bytes();
+        let owned = self.slot.local.get().bytes;
         self.slot.peak.store(owned, Relaxed);
         self.at_step_start = (self.slot.live().bytes, owned);
-        self.local_at_step_start = self.slot.local.get();
+        self.earlier_survivors = self.slot.survivors();
     }
 
     /// Calls `each` with what is live from before the loop and from each of the first `steps` steps.

@@ -10,6 +10,7 @@ mod book;
 mod capture;
 pub mod cuda;
 mod ledger;
+mod novelty;
 pub mod os;
 mod own;
 mod registry;

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
-use crate::slot::{ACTIVE, OWN, Slot, exclusive_home};
+use crate::slot::{self, OWN, Slot};
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
@@ -22,7 +22,7 @@ impl OwnMemory {
     #[must_use]
     pub fn enter() -> Self {
         DEPTH.set(DEPTH.get() + 1);
-        ACTIVE.set(None);
+        slot::set_active(None);
         Self(PhantomData)
     }
 
@@ -37,7 +37,7 @@ impl Drop for OwnMemory {
     fn drop(&mut self) {
         DEPTH.set(DEPTH.get() - 1);
         if !Self::is_entered() {
-            ACTIVE.set(exclusive_home());
+            slot::set_active(slot::exclusive_home());
         }
     }
 }

@@ -1,12 +1,13 @@
 //! Each thread's counters, in static memory so that they outlive the thread as its blocks do.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 
 use crate::book::{BASE, Book, DeviceBook, OPEN};
-use crate::capture::Novelty;
+use crate::capture::Gate;
+use crate::novelty::Novelty;
 use crate::tag::{SLOTS, Tag};
 use crate::{Amount, OwnMemory, lock, os};
 
@@ -20,8 +21,8 @@ static USED: AtomicUsize = AtomicUsize::new(SHARED + 1);
 
 thread_local! {
     // These two have no destructor, so they can be read at any point in a thread's life.
-    /// The slot that allocations count in; `None` sends them down the slow path.
-    pub(crate) static ACTIVE: Cell<Option<&'static Slot>> = const { Cell::new(None) };
+    /// The slot that allocations count in at once. [`OWN`] stands for none: its gate never opens.
+    static ACTIVE: Cell<&'static Slot> = const { Cell::new(&TABLE[OWN]) };
     static HOME: Cell<Option<usize>> = const { Cell::new(None) };
     static LEASE: Lease = const { Lease };
 }
@@ -48,10 +49,15 @@ impl Tally {
         self.blocks.store(amount.blocks, Relaxed);
     }
 
-    /// Adds without a locked instruction, which is exact while only one thread writes.
+    /// Adds without a locked instruction, which is exact while only one thread writes. Returns the
+    /// bytes.
     #[inline]
-    pub(crate) fn add_as_owner(&self, amount: Amount) {
-        self.set(self.get() + amount);
+    pub(crate) fn add_as_owner(&self, amount: Amount) -> i64 {
+        // One after the other, so that each becomes a single instruction.
+        self.blocks.store(self.blocks.load(Relaxed).wrapping_add(amount.blocks), Relaxed);
+        let bytes = self.bytes.load(Relaxed).wrapping_add(amount.bytes);
+        self.bytes.store(bytes, Relaxed);
+        bytes
     }
 
     pub(crate) fn add_from_any_thread(&self, amount: Amount) {
@@ -64,17 +70,20 @@ impl Tally {
 #[repr(align(128))]
 pub(crate) struct Apart<T>(pub(crate) T);
 
-/// One thread's counters. Only the owner writes them, but for `remote` and `devices`.
+/// One thread's counters. Only the owner writes them, but for `gate`, `remote` and `devices`.
+///
+/// What the quick path needs comes first, and fills one cache line.
 #[repr(C)]
 pub(crate) struct Slot {
     tag: AtomicU64,
-    /// The owner's allocations, less what it freed in the step of their birth.
+    pub(crate) gate: Gate,
+    /// The owner's allocations, less what it has freed of them.
     pub(crate) local: Tally,
-    /// The owner's frees of blocks from earlier steps.
+    /// The part of those frees that came after the step of the block's birth.
     older: Tally,
     /// The bytes allocated since the running step began.
     pub(crate) fresh: AtomicU64,
-    /// The highest [`Self::owned_bytes`] since the running step began.
+    /// The most bytes in `local` since the running step began.
     pub(crate) peak: AtomicI64,
     pub(crate) book: OnceLock<&'static Book>,
     /// Bytes older than a capture that were freed during it.
@@ -92,6 +101,7 @@ impl Slot {
     const fn new() -> Self {
         Self {
             tag: AtomicU64::new(0),
+            gate: Gate::shut_at_first(),
             local: Tally::new(),
             older: Tally::new(),
             fresh: AtomicU64::new(0),
@@ -114,7 +124,7 @@ impl Slot {
 
     /// The slots that the program's threads have used.
     pub(crate) fn used() -> impl Iterator<Item = (usize, &'static Self)> {
-        TABLE.iter().enumerate().take(USED.load(Acquire)).skip(SHARED)
+        TABLE.iter().enumerate().take(USED.load(SeqCst)).skip(SHARED)
     }
 
     /// The tag that new blocks get.
@@ -123,6 +133,7 @@ impl Slot {
         Tag(self.tag.load(Relaxed))
     }
 
+    #[inline]
     pub(crate) fn set_tag(&self, tag: Tag) {
         self.tag.store(tag.0, Relaxed);
     }
@@ -131,38 +142,42 @@ impl Slot {
         self.name.each_ref().map(|byte| byte.load(Relaxed))
     }
 
+    #[inline]
     pub(crate) fn live(&self) -> Amount {
         // Frees first: a race then reads too high, which cannot lower a floor.
-        let freed = self.remote.0.get() + self.older.get();
+        let freed = self.remote.0.get();
         freed + self.local.get()
     }
 
-    /// The live bytes, but for what other threads have freed.
+    /// All that the owner has allocated and not freed within the same step.
     #[inline]
-    pub(crate) fn owned_bytes(&self) -> i64 {
-        self.local.get().bytes.wrapping_add(self.older.get().bytes)
+    pub(crate) fn survivors(&self) -> Amount {
+        self.local.get() + -self.older.get()
     }
 
     #[inline]
     pub(crate) fn count_allocation(&self, size: usize) {
-        let local = self.local.get() + Amount::block(size);
-        self.local.set(local);
+        let live = self.local.add_as_owner(Amount::block(size));
         self.fresh.store(self.fresh.load(Relaxed).wrapping_add(size as u64), Relaxed);
-        let owned = local.bytes.wrapping_add(self.older.bytes.load(Relaxed));
-        self.peak.store(self.peak.load(Relaxed).max(owned), Relaxed);
+        self.peak.store(self.peak.load(Relaxed).max(live), Relaxed);
     }
 
-    /// Counts the owner's free of a block born under the current book.
+    /// Counts the owner's free of a block, and returns `false` unless its book is the current one.
     #[inline]
-    pub(crate) fn count_own_free(&self, tag: Tag, size: usize) {
+    pub(crate) fn count_own_free(&self, tag: Tag, size: usize) -> bool {
+        let (current, freed) = (self.tag(), -Amount::block(size));
         // Most blocks are temporaries, which the book never hears of.
-        if tag == self.tag() {
-            return self.local.add_as_owner(-Amount::block(size));
+        if tag != current {
+            if !tag.same_book(current) {
+                return false;
+            }
+            self.older.add_as_owner(freed);
+            if let Some(book) = self.book.get() {
+                book.local(book.account(tag)).add_as_owner(freed);
+            }
         }
-        self.older.add_as_owner(-Amount::block(size));
-        if let Some(book) = self.book.get() {
-            book.local(book.account(tag)).add_as_owner(-Amount::block(size));
-        }
+        self.local.add_as_owner(freed);
+        true
     }
 
     /// Counts any thread's free of a block born in this slot.
@@ -183,12 +198,30 @@ impl Slot {
     }
 }
 
+/// The slot that this thread counts in, or one whose gate is shut.
+#[inline]
+pub(crate) fn active_or_shut() -> &'static Slot {
+    ACTIVE.get()
+}
+
+/// The slot that this thread counts in, unless it has none to itself or runs the finder's code.
+#[inline]
+pub(crate) fn active() -> Option<&'static Slot> {
+    Some(ACTIVE.get()).filter(|&slot| !std::ptr::eq(slot, &TABLE[OWN]))
+}
+
+#[inline]
+pub(crate) fn set_active(slot: Option<&'static Slot>) {
+    ACTIVE.set(slot.unwrap_or(&TABLE[OWN]));
+}
+
 /// The index of this thread's slot, which is claimed at the first call.
 pub(crate) fn home() -> usize {
     HOME.get().unwrap_or_else(claim)
 }
 
 /// This thread's slot, if it has one to itself.
+#[inline]
 pub(crate) fn exclusive_home() -> Option<&'static Slot> {
     HOME.get().filter(|&index| index != SHARED).map(Slot::at)
 }
@@ -204,7 +237,7 @@ fn claim() -> usize {
     let name = os::thread_name();
     let take = |index: &usize| !TABLE[*index].taken.swap(true, Acquire);
     let known = || (SHARED + 1..USED.load(Acquire)).filter(|&i| TABLE[i].tag().slot() == i);
-    let fresh = || USED.fetch_update(Release, Relaxed, |used| (used < SLOTS).then_some(used + 1));
+    let fresh = || USED.fetch_update(SeqCst, Relaxed, |used| (used < SLOTS).then_some(used + 1));
     // A successor of the same name carries on its figures, so a thread per batch is one account.
     let namesake = known().filter(|&index| TABLE[index].name() == name).find(take);
     let Some(index) = namesake.or_else(|| fresh().ok().filter(take)).or_else(|| known().find(take))
@@ -226,7 +259,7 @@ struct Lease;
 impl Drop for Lease {
     fn drop(&mut self) {
         let slot = exclusive_home();
-        ACTIVE.set(None);
+        set_active(None);
         HOME.set(Some(SHARED));
         if let Some(slot) = slot {
             slot.set_tag(slot.tag().next_generation());
