@@ -7,6 +7,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::Relaxed;
 
+use leakfinder_recording::{Flow, Memory};
+
 use crate::slot::Tally;
 use crate::tag::{ENTRIES, Tag};
 use crate::{Amount, MAX_STEPS};
@@ -40,6 +42,7 @@ impl Book {
         usize::from(self.entries[tag.entry()].load(Relaxed))
     }
 
+    #[inline]
     pub(crate) fn point(&self, entry: usize, account: usize) {
         self.entries[entry].store(account as u16, Relaxed);
     }
@@ -49,15 +52,18 @@ impl Book {
         &self.local[account.min(ACCOUNTS - 1)]
     }
 
+    #[inline]
     pub(crate) fn remote(&self, account: usize) -> &Tally {
         &self.remote[account.min(ACCOUNTS - 1)]
     }
 
+    #[inline]
     pub(crate) fn live(&self, account: usize) -> Amount {
         self.remote(account).get() + self.local(account).get()
     }
 
     /// Empties an account and returns what it held.
+    #[inline]
     pub(crate) fn take(&self, account: usize) -> Amount {
         let amount = self.live(account);
         self.local(account).set(Amount::default());
@@ -86,6 +92,21 @@ impl DeviceBook {
             self.accounts.resize(account + 1, Amount::default());
         }
         &mut self.accounts[account]
+    }
+
+    /// Moves the running step's blocks to `account`, and begins the next step.
+    pub(crate) fn end_step(&mut self, step: usize, account: usize) -> Flow {
+        let open = std::mem::take(self.account(OPEN));
+        *self.account(account) += open;
+        let flow = Flow {
+            step,
+            memory: Memory::Cuda(self.device),
+            delta: self.live.bytes - self.at_step_start,
+            allocated: Some(self.fresh),
+            peak: Some(self.peak),
+        };
+        self.begin_step();
+        flow
     }
 
     pub(crate) fn begin_step(&mut self) {

@@ -42,6 +42,7 @@ pub struct Failure {
 }
 
 /// Whether any device allocation has come through the hook.
+#[inline]
 pub fn hook_was_called() -> bool {
     CALLED.load(Relaxed)
 }
@@ -59,9 +60,8 @@ pub fn live_bytes(device: u16) -> u64 {
 
 /// The part of [`live_bytes`] that came from the device's pool.
 pub fn pooled_bytes(device: u16) -> u64 {
-    let of_thread = |(_, slot): (usize, &Slot)| {
-        lock(&slot.devices).iter().find(|book| book.device == device).map(|book| book.pooled)
-    };
+    let of_thread =
+        |(_, slot): (usize, &Slot)| lock(&slot.devices).get(&device).map(|book| book.pooled);
     Slot::used().filter_map(of_thread).sum::<i64>().max(0) as u64
 }
 

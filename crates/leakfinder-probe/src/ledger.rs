@@ -1,11 +1,12 @@
 //! The safe face of the ledger: close steps and read live bytes by origin.
 
+use std::collections::BTreeMap;
 use std::ops::{Add, AddAssign, Neg};
 use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::{Flow, Memory};
 
-use crate::book::{ACCOUNTS, BASE, Book, FIRST_STEP, OPEN};
+use crate::book::{ACCOUNTS, BASE, Book, DeviceBook, FIRST_STEP, OPEN};
 use crate::slot::{self, SHARED, Slot};
 use crate::tag::{ENTRIES, Tag};
 use crate::{LiveBlock, OwnMemory, allocator_installed, cuda, lock, os};
@@ -45,6 +46,7 @@ impl Add for Amount {
 }
 
 impl AddAssign for Amount {
+    #[inline]
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
@@ -85,7 +87,7 @@ pub fn threads(mut each: impl FnMut(ThreadId, Memory, Amount)) {
             each(ThreadId(index), Memory::Heap, slot.live());
         }
         if devices {
-            for book in lock(&slot.devices).iter() {
+            for book in lock(&slot.devices).values() {
                 each(ThreadId(index), Memory::Cuda(book.device), book.live);
             }
         }
@@ -94,7 +96,7 @@ pub fn threads(mut each: impl FnMut(ThreadId, Memory, Amount)) {
 
 /// What the ledgers' tables take up in `malloc`. Little of it is ever resident.
 pub fn ledger_tables() -> i64 {
-    (Slot::used().filter(|(_, slot)| slot.book.get().is_some()).count() * size_of::<Book>()) as i64
+    (Slot::used().filter(|(_, slot)| slot.book().is_some()).count() * size_of::<Book>()) as i64
 }
 
 /// How many other threads have allocated a megabyte or more.
@@ -134,6 +136,7 @@ pub struct Ledger {
     /// The running step's tag.
     tag: Tag,
     next_entry: usize,
+    has_heap: bool,
     /// The live heap, and the owner's part of that sum, when the running step began.
     at_step_start: (i64, i64),
     earlier_survivors: Amount,
@@ -146,15 +149,15 @@ impl Ledger {
     pub fn open() -> Option<Self> {
         let _own = OwnMemory::enter();
         let slot = Some(slot::home()).filter(|&index| index != SHARED).map(Slot::at)?;
-        let book = slot.book.get().copied().or_else(Book::leak)?;
+        let book = slot.book().or_else(Book::leak)?;
         let tag = slot.tag().next_generation();
 
         let mut devices = lock(&slot.devices);
-        slot.book.get_or_init(|| book);
+        slot.set_book(book);
         slot.set_tag(tag);
         (0..ACCOUNTS).for_each(|account| _ = book.take(account));
         book.local(BASE).set(slot.live());
-        for device in devices.iter_mut() {
+        for device in devices.values_mut() {
             device.accounts = vec![device.live];
             device.begin_step();
         }
@@ -163,6 +166,7 @@ impl Ledger {
             book,
             tag,
             next_entry: ACCOUNTS,
+            has_heap: allocator_installed(),
             at_step_start: (0, 0),
             earlier_survivors: Amount::default(),
         };
@@ -177,6 +181,7 @@ impl Ledger {
 
     /// Names the running step, reports its flows and begins the next. On another thread, or once
     /// another ledger has taken over, it does nothing.
+    #[inline]
     pub fn end_step(&mut self, step: usize, next: Option<Forecast>, mut each: impl FnMut(Flow)) {
         if slot::exclusive_home().is_none_or(|slot| slot.tag() != self.tag) {
             return;
@@ -186,6 +191,7 @@ impl Ledger {
         self.begin_step(next);
     }
 
+    #[inline]
     fn close(&self, step: usize, each: &mut impl FnMut(Flow)) {
         let (slot, book) = (self.slot, self.book);
         let mut devices = (!os::forked()).then(|| lock(&slot.devices));
@@ -198,7 +204,7 @@ impl Ledger {
 
         let survivors = slot.survivors() + -self.earlier_survivors;
         book.local(account).add_as_owner(survivors + book.take(OPEN));
-        if allocator_installed() {
+        if self.has_heap {
             let (live, owned) = self.at_step_start;
             each(Flow {
                 step,
@@ -208,20 +214,12 @@ impl Ledger {
                 peak: Some(live + slot.peak.load(Relaxed) - owned),
             });
         }
-        for device in devices.iter_mut().flat_map(|devices| devices.iter_mut()) {
-            let open = std::mem::take(device.account(OPEN));
-            *device.account(account) += open;
-            each(Flow {
-                step,
-                memory: Memory::Cuda(device.device),
-                delta: device.live.bytes - device.at_step_start,
-                allocated: Some(device.fresh),
-                peak: Some(device.peak),
-            });
-            device.begin_step();
+        if let Some(devices) = devices.as_mut().filter(|devices| !devices.is_empty()) {
+            end_step_on_devices(devices, step, account, each);
         }
     }
 
+    #[inline]
     fn begin_step(&mut self, forecast: Option<Forecast>) {
         let last_late_entry = if forecast.is_some_and(|f| f.certain) { PLENTY } else { ENTRIES };
         let entry = if self.next_entry < last_late_entry {
@@ -243,13 +241,13 @@ impl Ledger {
 
     /// Calls `each` with what is live from before the loop and from each of the first `steps` steps.
     pub fn read(&self, steps: usize, mut each: impl FnMut(Origin, Memory, Amount)) {
-        if allocator_installed() {
+        if self.has_heap {
             for account in [BASE].into_iter().chain(FIRST_STEP..FIRST_STEP + steps.min(MAX_STEPS)) {
                 each(origin_of(account), Memory::Heap, self.book.live(account));
             }
         }
         if cuda::hook_was_called() {
-            for device in lock(&self.slot.devices).iter() {
+            for device in lock(&self.slot.devices).values() {
                 for (account, &live) in device.accounts.iter().enumerate() {
                     if account != OPEN {
                         each(origin_of(account), Memory::Cuda(device.device), live);
@@ -288,10 +286,21 @@ impl Drop for Ledger {
     }
 }
 
+fn end_step_on_devices(
+    devices: &mut BTreeMap<u16, DeviceBook>,
+    step: usize,
+    account: usize,
+    each: &mut dyn FnMut(Flow),
+) {
+    devices.values_mut().for_each(|device| each(device.end_step(step, account)));
+}
+
+#[inline]
 fn account_of(step: usize) -> usize {
     FIRST_STEP + step.min(MAX_STEPS - 1)
 }
 
+#[inline]
 fn origin_of(account: usize) -> Origin {
     match account {
         BASE => Origin::BeforeLoop,

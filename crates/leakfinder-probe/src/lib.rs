@@ -5,7 +5,9 @@
 
 #![allow(unsafe_code)]
 
+mod accounting;
 mod allocator;
+mod arena;
 mod book;
 mod capture;
 pub mod cuda;
@@ -24,7 +26,7 @@ pub use capture::Capture;
 pub use ledger::{
     Amount, Forecast, Ledger, MAX_STEPS, Origin, ThreadId, busy_threads, ledger_tables, threads,
 };
-pub use own::{OwnMemory, allocator_installed, own_memory};
+pub use own::{OwnMemory, allocator_installed, own_in_allocator, own_memory};
 pub use registry::{Address, LiveBlock, traced_blocks};
 pub use stack::{RawFrame, StackId, release_symbols, resolve, scrub_stack};
 

@@ -18,19 +18,23 @@ pub use self::{
     counters::{Statm, fill_thread_cache, main_stack, malloc, resident},
     limit::limit,
     mappings::shared_mappings,
+    process::forked,
 };
 #[cfg(target_os = "linux")]
 pub(crate) use self::{
     mappings::{private_mappings, resident_parts},
-    process::{forked, switched_off, thread_name, thread_token},
+    process::{is_in_c_library, switched_off, thread_name, thread_token},
     reader::Reader,
 };
 #[cfg(not(target_os = "linux"))]
 pub(crate) use other::{
-    Reader, forked, private_mappings, resident_parts, switched_off, thread_name, thread_token,
+    Reader, is_in_c_library, private_mappings, resident_parts, switched_off, thread_name,
+    thread_token,
 };
 #[cfg(not(target_os = "linux"))]
-pub use other::{Statm, fill_thread_cache, limit, main_stack, malloc, resident, shared_mappings};
+pub use other::{
+    Statm, fill_thread_cache, forked, limit, main_stack, malloc, resident, shared_mappings,
+};
 
 use std::hint::black_box;
 use std::sync::OnceLock;
@@ -72,7 +76,7 @@ pub struct Malloc {
 
 /// Whether Rust's blocks come from the `malloc` that [`malloc`] counts.
 pub fn rust_uses_malloc() -> bool {
-    // Larger than the blocks that glibc adapts its thresholds to, and never touched.
+    // Larger than our arena and the blocks that glibc adapts its thresholds to. It is never touched.
     const PROBE: usize = 33 << 20;
     static ANSWER: OnceLock<bool> = OnceLock::new();
     *ANSWER.get_or_init(|| {
@@ -83,9 +87,4 @@ pub fn rust_uses_malloc() -> bool {
         black_box(&probe);
         refused || malloc().is_some_and(|now| now.in_use > before.in_use + PROBE as u64 / 2)
     })
-}
-
-/// Whether this process is a fork, in which locks may be held by threads that no longer exist.
-pub fn is_fork() -> bool {
-    forked()
 }

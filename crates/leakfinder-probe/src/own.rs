@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
+use crate::arena;
 use crate::slot::{self, OWN, Slot};
 
 thread_local! {
@@ -48,12 +49,18 @@ pub(crate) fn footprint(size: usize) -> usize {
     (size + 16).next_multiple_of(16).max(32)
 }
 
-/// The finder's own live bytes in all threads, with the allocator's overhead.
-pub fn own_memory() -> i64 {
+/// The part of [`own_memory`] that came from the program's allocator.
+pub fn own_in_allocator() -> i64 {
     Slot::at(OWN).live().bytes
 }
 
+/// The memory that the finder's own blocks take up, in all threads.
+pub fn own_memory() -> u64 {
+    own_in_allocator().max(0) as u64 + arena::extent() as u64
+}
+
 /// Whether [`Allocator`](crate::Allocator) is the global allocator.
+#[inline]
 pub fn allocator_installed() -> bool {
     static INSTALLED: OnceLock<bool> = OnceLock::new();
     *INSTALLED.get_or_init(|| {

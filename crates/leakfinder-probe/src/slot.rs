@@ -1,9 +1,10 @@
 //! Each thread's counters, in static memory so that they outlive the thread as its blocks do.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
 
 use crate::book::{BASE, Book, DeviceBook, OPEN};
 use crate::capture::Gate;
@@ -16,6 +17,7 @@ pub(crate) const OWN: usize = 0;
 /// The slot shared by threads that are ending, or that found none free.
 pub(crate) const SHARED: usize = 1;
 
+/// A new slot is all zeroes, so the table takes no room in the executable.
 static TABLE: [Slot; SLOTS] = [const { Slot::new() }; SLOTS];
 static USED: AtomicUsize = AtomicUsize::new(SHARED + 1);
 
@@ -85,13 +87,13 @@ pub(crate) struct Slot {
     pub(crate) fresh: AtomicU64,
     /// The most bytes in `local` since the running step began.
     pub(crate) peak: AtomicI64,
-    pub(crate) book: OnceLock<&'static Book>,
+    book: AtomicPtr<Book>,
     /// Bytes older than a capture that were freed during it.
     pub(crate) released: AtomicU64,
     pub(crate) captures: AtomicUsize,
     pub(crate) novelty: Novelty,
     /// Its lock also orders the end of a step against frees on other threads.
-    pub(crate) devices: Mutex<Vec<DeviceBook>>,
+    pub(crate) devices: Mutex<BTreeMap<u16, DeviceBook>>,
     pub(crate) remote: Apart<Tally>,
     name: [AtomicU8; os::THREAD_NAME_LEN],
     taken: AtomicBool,
@@ -106,11 +108,11 @@ impl Slot {
             older: Tally::new(),
             fresh: AtomicU64::new(0),
             peak: AtomicI64::new(0),
-            book: OnceLock::new(),
+            book: AtomicPtr::new(std::ptr::null_mut()),
             released: AtomicU64::new(0),
             captures: AtomicUsize::new(0),
             novelty: Novelty::new(),
-            devices: Mutex::new(Vec::new()),
+            devices: Mutex::new(BTreeMap::new()),
             remote: Apart(Tally::new()),
             name: [const { AtomicU8::new(0) }; os::THREAD_NAME_LEN],
             taken: AtomicBool::new(false),
@@ -136,6 +138,16 @@ impl Slot {
     #[inline]
     pub(crate) fn set_tag(&self, tag: Tag) {
         self.tag.store(tag.0, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn book(&self) -> Option<&'static Book> {
+        // SAFETY: it is null, or was a `&'static Book`.
+        unsafe { self.book.load(Acquire).as_ref() }
+    }
+
+    pub(crate) fn set_book(&self, book: &'static Book) {
+        self.book.store(std::ptr::from_ref(book).cast_mut(), Release);
     }
 
     pub(crate) fn name(&self) -> [u8; os::THREAD_NAME_LEN] {
@@ -172,7 +184,7 @@ impl Slot {
                 return false;
             }
             self.older.add_as_owner(freed);
-            if let Some(book) = self.book.get() {
+            if let Some(book) = self.book() {
                 book.local(book.account(tag)).add_as_owner(freed);
             }
         }
@@ -183,7 +195,7 @@ impl Slot {
     /// Counts any thread's free of a block born in this slot.
     pub(crate) fn count_free(&self, tag: Tag, size: usize) {
         self.remote.0.add_from_any_thread(-Amount::block(size));
-        let Some(book) = self.book.get() else { return };
+        let Some(book) = self.book() else { return };
         // The owner may be closing this very step, so ask again under its lock.
         let _closing = (self.account(tag) == OPEN && !os::forked()).then(|| lock(&self.devices));
         book.remote(self.account(tag)).add_from_any_thread(-Amount::block(size));
@@ -191,7 +203,7 @@ impl Slot {
 
     /// The account that a block of this slot belongs to by now.
     pub(crate) fn account(&self, tag: Tag) -> usize {
-        match self.book.get() {
+        match self.book() {
             Some(book) if tag.untraced().same_book(self.tag()) => book.account(tag),
             _ => BASE,
         }

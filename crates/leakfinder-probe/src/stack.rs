@@ -203,6 +203,10 @@ pub struct RawFrame {
 pub fn resolve(address: usize) -> Vec<RawFrame> {
     let _own = OwnMemory::enter();
     let mut frames = Vec::new();
+    // Its frames tell nothing, and its debug symbols, where installed, take 35 MiB to unpack.
+    if os::is_in_c_library(address) {
+        return frames;
+    }
     backtrace::resolve(std::ptr::without_provenance_mut(address), |symbol| {
         frames.push(RawFrame {
             function: symbol.name().map(|name| format!("{name:#}")),

@@ -23,6 +23,24 @@ impl Tag {
         Self((slot as u64) << SLOT_SHIFT)
     }
 
+    /// Reads a block's tag. It follows the block, so the alignment is kept at no cost.
+    ///
+    /// # Safety
+    /// `block` is live, has `size` bytes, and was given a tag.
+    #[inline]
+    pub(crate) unsafe fn after(block: *mut u8, size: usize) -> Self {
+        // SAFETY: passed on to the caller.
+        unsafe { block.add(size).cast::<Self>().read_unaligned() }
+    }
+
+    /// # Safety
+    /// `block` is unshared, and has room for `size` bytes and a tag.
+    #[inline]
+    pub(crate) unsafe fn write_after(self, block: *mut u8, size: usize) {
+        // SAFETY: passed on to the caller.
+        unsafe { block.add(size).cast::<Self>().write_unaligned(self) }
+    }
+
     #[inline]
     pub(crate) fn entry(self) -> usize {
         self.0 as usize % ENTRIES
@@ -33,6 +51,7 @@ impl Tag {
         (self.0 >> SLOT_SHIFT) as usize % SLOTS
     }
 
+    #[inline]
     pub(crate) fn with_entry(self, entry: usize) -> Self {
         Self((self.0 >> ENTRY_BITS << ENTRY_BITS) | entry as u64)
     }

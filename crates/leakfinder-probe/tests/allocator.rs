@@ -143,6 +143,34 @@ fn own_memory_is_in_no_account() {
 }
 
 #[test]
+fn own_blocks_keep_their_alignment_and_contents() {
+    let _own = OwnMemory::enter();
+    use_every_shape();
+}
+
+#[test]
+fn own_memory_may_outgrow_its_arena() {
+    let mut ledger = Ledger::open().unwrap();
+    let own = OwnMemory::enter();
+    let mut buffer = vec![7_u8; 1000];
+    buffer.reserve_exact(64 << 20);
+    drop(own);
+    end_step(&mut ledger, 0);
+    assert_eq!((kept(&ledger, 0), &buffer[..]), (Amount::default(), &[7; 1000][..]));
+}
+
+#[test]
+fn an_own_block_that_the_program_regrows_is_the_programs() {
+    let mut ledger = Ledger::open().unwrap();
+    let own = OwnMemory::enter();
+    let mut buffer = black_box(vec![7_u8; 100]);
+    drop(own);
+    buffer.reserve_exact(400);
+    end_step(&mut ledger, 0);
+    assert_eq!((kept(&ledger, 0).bytes, &buffer[..]), (500, &[7; 100][..]));
+}
+
+#[test]
 fn a_block_may_outlive_its_ledger_and_its_thread() {
     let make = || (Ledger::open().unwrap(), black_box(vec![0_u64; 100])).1;
     let (from_ended_thread, from_closed_ledger) = (thread::spawn(make).join().unwrap(), make());

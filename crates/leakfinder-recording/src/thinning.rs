@@ -16,23 +16,14 @@ const MAX_CELLS: usize = 32 * 1024;
 impl Recording {
     /// Appends a sample, and thins the history when it has grown long.
     pub fn push(&mut self, sample: Sample) {
-        self.push_and_recycle(sample, drop);
-    }
-
-    /// The same, but gives the samples that were merged into others to `recycle`.
-    pub fn push_and_recycle(&mut self, sample: Sample, recycle: impl FnMut(Sample)) {
         self.samples.push(sample);
         if self.samples.len() >= self.whole_samples() * 5 / 2 {
-            self.thin_and_recycle(recycle);
+            self.thin();
         }
     }
 
     /// Merges old samples as far as the length of the run calls for.
     pub fn thin(&mut self) {
-        self.thin_and_recycle(drop);
-    }
-
-    fn thin_and_recycle(&mut self, mut recycle: impl FnMut(Sample)) {
         let whole = self.whole_samples() as u64;
         let old = self.sampled_iterations().saturating_sub(whole);
         let stride = old.div_ceil(whole).next_power_of_two();
@@ -40,7 +31,6 @@ impl Recording {
             let merges = later.end() <= old && later.first / stride == earlier.first / stride;
             if merges {
                 earlier.absorb(later);
-                recycle(std::mem::take(later));
             }
             merges
         });

@@ -13,6 +13,7 @@ use leakfinder_recording::{
     Bisection, BisectionEnd, Recording, Sample, StepId, Trial, TrialOutcome,
 };
 
+use crate::search::Searcher;
 use crate::session::Exit;
 use plan::Plan;
 use range::Ranges;
@@ -30,8 +31,6 @@ const LONGEST_BASELINE: u64 = 5000;
 const FULL: f64 = 0.9;
 
 pub(crate) struct Bisector {
-    /// For how many iterations a bounded collection was seen to share what leaks.
-    pub(crate) turnover: u64,
     exits: bool,
     /// By step: in how many uncut iterations it offered a cut, and the last of those.
     offers: Vec<(u64, u64)>,
@@ -60,7 +59,6 @@ impl Bisector {
     pub(crate) fn new(recording: &mut Recording, exits: bool) -> Self {
         recording.evidence.bisection = Some(Bisection::default());
         Self {
-            turnover: 0,
             exits,
             offers: Vec::new(),
             iteration: 0,
@@ -124,7 +122,7 @@ impl Bisector {
         &mut self,
         recording: &mut Recording,
         remaining: Remaining,
-        searching: bool,
+        searcher: &Searcher,
     ) -> bool {
         self.iteration = recording.sampled_iterations();
         let iteration = self.iteration;
@@ -141,7 +139,7 @@ impl Bisector {
             return enough && self.end(recording, BisectionEnd::NoGrowth);
         }
 
-        let plan = Plan::new(recording, &leaking, self.turnover);
+        let plan = Plan::new(recording, &leaking, searcher.turnover());
         let ranges = Ranges::new(recording, &self.offers, &plan);
         let trials = u64::from((ranges.cuts() + 1).next_power_of_two().ilog2());
         let needed = (trials * (plan.cut_iterations(iteration) + plan.whole) + plan.whole) as usize;
@@ -154,7 +152,7 @@ impl Bisector {
         let would_not_fit =
             self.exits && self.loops == 1 && remaining.1.is_some_and(|most| most < needed);
         let is_pressed = is_ending || self.memory_is_short(recording, None, 0.5);
-        if would_not_fit || !(is_pressed || (long_enough && !searching)) {
+        if would_not_fit || !(is_pressed || (long_enough && !searcher.is_searching())) {
             return false;
         }
         if ranges.lacks_cuts(recording) {
@@ -224,7 +222,7 @@ impl Bisector {
         })
     }
 
-    pub(crate) fn finish(&mut self, recording: &mut Recording) {
+    pub(crate) fn finish(&mut self, recording: &mut Recording, turnover: u64) {
         if self.done {
             return;
         }
@@ -235,18 +233,18 @@ impl Bisector {
                 BisectionEnd::LoopFailed
             }
             Some(_) => BisectionEnd::DataRanOut,
-            None => self.end_before_trials(recording),
+            None => self.end_before_trials(recording, turnover),
         };
         self.end(recording, end);
     }
 
-    fn end_before_trials(&self, recording: &mut Recording) -> BisectionEnd {
+    fn end_before_trials(&self, recording: &mut Recording, turnover: u64) -> BisectionEnd {
         let (_, leaking) = current_leaks(recording, &growth(recording));
         if leaking.is_empty() {
             let was_judged = recording.sampled_iterations() >= MIN_ITERATIONS;
             return if was_judged { BisectionEnd::NoGrowth } else { BisectionEnd::DataRanOut };
         }
-        let plan = Plan::new(recording, &leaking, self.turnover);
+        let plan = Plan::new(recording, &leaking, turnover);
         let ranges = Ranges::new(recording, &self.offers, &plan);
         if ranges.lacks_cuts(recording) {
             return BisectionEnd::NoCuts;

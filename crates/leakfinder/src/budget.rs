@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 #[derive(Debug)]
 pub(crate) struct Budget {
-    start: Instant,
-    spent: Duration,
+    /// When the run will have earned all that was spent.
+    paid_off: Instant,
+    /// What may still be spent without being earned.
     advance: Duration,
     one_in: u32,
 }
@@ -13,17 +14,19 @@ pub(crate) struct Budget {
 impl Budget {
     /// Allows `advance` at once, and one part in `one_in` of the time from now on.
     pub(crate) fn new(advance: Duration, one_in: u32) -> Self {
-        Self { start: Instant::now(), spent: Duration::ZERO, advance, one_in }
+        Self { paid_off: Instant::now(), advance, one_in }
     }
 
+    #[inline]
     pub(crate) fn allows(&self, now: Instant) -> bool {
-        self.spent <= self.advance + now.saturating_duration_since(self.start) / self.one_in
+        now >= self.paid_off
     }
 
     /// Charges the time since `start`, and returns it.
     pub(crate) fn charge(&mut self, start: Instant) -> Duration {
         let cost = start.elapsed();
-        self.spent += cost;
+        self.paid_off += cost.saturating_sub(self.advance) * self.one_in;
+        self.advance = self.advance.saturating_sub(cost);
         cost
     }
 }

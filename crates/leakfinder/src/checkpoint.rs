@@ -1,6 +1,5 @@
 //! The `checkpoint!` macro and the way from it to the thread's finder.
 
-use leakfinder_probe::scrub_stack;
 use leakfinder_recording::Location;
 
 use crate::handle;
@@ -119,7 +118,5 @@ pub fn any_finder_runs() -> bool {
 /// Ends a step of this thread's finder. Returns whether to cut the iteration here.
 #[inline(never)]
 pub fn pass(site: &Site, name: &str, fields: &[(&str, f64)]) -> bool {
-    let cuts = handle::with_current(|session| session.checkpoint(site, name, fields));
-    scrub_stack();
-    cuts.unwrap_or(false)
+    handle::with_current(|session| session.checkpoint(site, name, fields)).unwrap_or(false)
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use leakfinder_probe::{OwnMemory, scrub_stack};
+use leakfinder_probe::OwnMemory;
 
 use crate::builder::Options;
 use crate::checkpoint::Site;
@@ -86,7 +86,6 @@ impl LeakFinder {
     pub(crate) fn next_iteration_at(&self, site: Site) {
         if let Some(handle) = self.handle.as_ref().filter(|handle| handle.claim_thread()) {
             handle.with(|session| session.next_iteration(site));
-            scrub_stack();
         }
     }
 

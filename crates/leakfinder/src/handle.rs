@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use leakfinder_probe::{OwnMemory, os};
+use leakfinder_probe::{OwnMemory, os, scrub_stack};
 
 use crate::journal::Journal;
 use crate::notice::{LowMemoryCallback, Notice};
@@ -46,18 +46,32 @@ pub(crate) fn take_stray_checkpoint() -> bool {
 }
 
 /// Runs `action` on the session that is bound to this thread.
-// Not inlined, so that its frame is among those that the caller scrubs.
-#[inline(never)]
+#[inline]
 pub(crate) fn with_current<T>(action: impl FnOnce(&mut Session) -> T) -> Option<T> {
-    let result = CURRENT.try_with(|current| {
-        let current = current.try_borrow().ok()?;
-        let handle = current.as_ref().filter(|handle| !handle.retired.load(Relaxed));
-        if handle.is_none() && !STRAY_CHECKPOINT.load(Relaxed) {
-            STRAY_CHECKPOINT.store(true, Relaxed);
+    call(action, run_on_current)
+}
+
+type Action<'a> = &'a mut dyn FnMut(&mut Session);
+
+/// Has `run` call `action`, then scrubs the frames that they used. So `run` must not be inlined.
+#[inline]
+fn call<T>(action: impl FnOnce(&mut Session) -> T, run: impl FnOnce(Action<'_>)) -> Option<T> {
+    let (mut action, mut result) = (Some(action), None);
+    run(&mut |session| result = action.take().map(|action| action(session)));
+    scrub_stack();
+    result
+}
+
+#[inline(never)]
+fn run_on_current(action: Action<'_>) {
+    _ = CURRENT.try_with(|current| {
+        let Ok(current) = current.try_borrow() else { return };
+        match current.as_ref().filter(|handle| !handle.retired.load(Relaxed)) {
+            Some(handle) => handle.run(action),
+            None if STRAY_CHECKPOINT.load(Relaxed) => {}
+            None => STRAY_CHECKPOINT.store(true, Relaxed),
         }
-        handle?.with(action)
     });
-    result.ok().flatten()
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -74,31 +88,40 @@ impl Handle {
             on_low_memory: Mutex::new(on_low_memory),
             bound: AtomicBool::new(false),
             retired: AtomicBool::new(false),
-            made_in_fork: os::is_fork(),
+            made_in_fork: os::forked(),
         })
     }
 
     /// Runs `action`, then delivers what it has to tell. A panic in it stops the finder, not the loop.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Session) -> T) -> Option<T> {
+        call(action, |action| self.run(action))
+    }
+
+    #[inline(never)]
+    fn run(&self, action: Action<'_>) {
         let _own = OwnMemory::enter();
-        let mut session = self.session()?;
-        let result = catch_unwind(AssertUnwindSafe(|| action(&mut session))).ok();
-        if result.is_none() {
+        let Some(mut session) = self.session() else { return };
+        if catch_unwind(AssertUnwindSafe(|| action(&mut session))).is_err() {
             session.stop("leakfinder met an internal error and stopped watching; please report it");
         }
+        if session.has_notices() {
+            self.deliver_all(session);
+        }
+    }
+
+    #[cold]
+    fn deliver_all(&self, mut session: MutexGuard<'_, Session>) {
         let notices = session.take_notices();
         // A subscriber or a callback may well ask the finder for a report.
         drop(session);
-        if !notices.is_empty() {
-            notices.into_iter().for_each(|notice| self.deliver(notice));
-        }
-        result
+        notices.into_iter().for_each(|notice| self.deliver(notice));
     }
 
     /// `None` in a forked child, where the lock's holder may not exist.
+    #[inline]
     pub(crate) fn session(&self) -> Option<MutexGuard<'_, Session>> {
-        (self.made_in_fork || !os::is_fork()).then(|| lock(&self.session))
+        (self.made_in_fork || !os::forked()).then(|| lock(&self.session))
     }
 
     fn deliver(&self, notice: Notice) {

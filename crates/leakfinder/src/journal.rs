@@ -25,7 +25,7 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub(crate) fn start(&self, handle: &Arc<Handle>, path: &Path) {
-        let Some(run) = handle.session().map(|session| session.recording().run.clone()) else {
+        let Some(run) = handle.session().map(|mut session| session.recording().run.clone()) else {
             return;
         };
         let (stop, stopped) = mpsc::channel();
@@ -59,7 +59,7 @@ impl Journal {
         }
         let mut slot = lock(&self.writer);
         let Some(writer) = slot.as_mut() else { return };
-        handle.session().into_iter().for_each(|session| writer.stage(session.recording()));
+        handle.session().into_iter().for_each(|mut session| writer.stage(session.recording()));
         if let Err(error) = writer.flush() {
             let path = writer.path().to_owned();
             *slot = None;

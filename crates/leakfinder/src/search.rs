@@ -91,6 +91,7 @@ impl Searcher {
         self.window.is_some() || self.leads.iter().any(|lead| lead.writer.is_some())
     }
 
+    /// For how many iterations a bounded collection was seen to share what leaks.
     pub(crate) fn turnover(&self) -> u64 {
         self.turnover
     }
@@ -150,7 +151,6 @@ impl Searcher {
         }
     }
 
-    #[inline]
     pub(crate) fn step_ended(&mut self, meter: &Meter, step: StepId) {
         for writer in self.leads.iter_mut().filter_map(|lead| lead.writer.as_mut()) {
             writer.step_ended(step);

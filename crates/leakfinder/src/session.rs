@@ -6,16 +6,17 @@ mod history_size;
 mod mappings;
 mod meter;
 mod monitor;
-mod spares;
+mod sampler;
 mod steps;
 mod warnings;
 
 use std::time::SystemTime;
 
 use leakfinder_analysis::analyse;
-use leakfinder_recording::{Census, Ending, Recording, Run, StepId, StepRole, file};
+use leakfinder_recording::{Census, Ending, Recording, Run, Sample, StepId, file};
 
 pub(crate) use meter::Meter;
+pub(crate) use steps::Builtin;
 
 use crate::Report;
 use crate::bisect::{Bisector, Remaining};
@@ -45,6 +46,10 @@ pub(crate) struct Session {
     notices: Vec<Notice>,
     /// How many iterations have begun, bisection's aside.
     begun: u64,
+    /// The count of iterations from which their samples can wait no longer.
+    samples_due: u64,
+    /// Whether a search or a bisection has to see each step as it ends.
+    is_attentive: bool,
     in_iteration: bool,
     in_watch: bool,
     stopped: bool,
@@ -71,18 +76,26 @@ impl Session {
             bisector: options
                 .bisect
                 .then(|| Bisector::new(&mut recording, options.exit_after_bisection)),
+            is_attentive: options.bisect,
             options,
             recording,
             notices: Vec::new(),
             begun: 0,
+            samples_due: 0,
             in_iteration: false,
             in_watch: false,
             stopped: false,
         }
     }
 
-    pub(crate) fn recording(&self) -> &Recording {
+    pub(crate) fn recording(&mut self) -> &Recording {
+        self.catch_up();
         &self.recording
+    }
+
+    #[inline]
+    pub(crate) fn has_notices(&self) -> bool {
+        !self.notices.is_empty()
     }
 
     pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
@@ -94,6 +107,7 @@ impl Session {
     }
 
     /// Stops measuring, for a reason that rules out `no_leak`.
+    #[cold]
     pub(crate) fn stop(&mut self, reason: &str) {
         self.recording.evidence.coverage.unmeasured = Some(reason.to_owned());
         self.shut_down();
@@ -125,27 +139,19 @@ impl Session {
         true
     }
 
-    pub(crate) fn before_next(&mut self, remaining: Remaining) {
-        self.end_iteration(remaining);
-    }
-
     /// Returns whether to cut the iteration before its body.
     pub(crate) fn after_next(&mut self) -> bool {
         self.begin_iteration();
-        let Some(meter) = &mut self.meter else { return false };
-        let step = meter.steps.builtin(&mut self.recording, StepRole::Next);
-        self.end_step(step);
-        self.bisector.as_mut().is_some_and(|bisector| bisector.passed(step, true))
+        self.end_builtin(Builtin::Next).is_some_and(|step| self.cuts_after(step, true))
     }
 
     /// An iteration that is left stays open: by now the leaking variable may be gone.
     pub(crate) fn leave_loop(&mut self, exit: Exit) {
         self.in_watch = false;
-        let Some(meter) = &mut self.meter else { return };
         if exit == Exit::Exhausted {
-            let step = meter.steps.builtin(&mut self.recording, StepRole::Next);
-            self.end_step(step);
+            self.end_builtin(Builtin::Next);
         }
+        self.catch_up();
         let Some(meter) = &mut self.meter else { return };
         meter.steps.leave_loop();
         self.searcher.note_failure(&mut self.recording, meter, None);
@@ -168,15 +174,22 @@ impl Session {
     /// Returns whether to cut the iteration here.
     pub(crate) fn checkpoint(&mut self, site: &Site, name: &str, fields: &[(&str, f64)]) -> bool {
         let Some(meter) = &mut self.meter else { return false };
-        let known = self.recording.steps.len();
-        let step = meter.steps.named(&mut self.recording, name, site);
-        if step >= known {
-            self.searcher.add_user_module(site.module);
+        let step = meter.steps.expected(&self.recording, name).unwrap_or_else(
+            #[cold]
+            || {
+                let known = self.recording.steps.len();
+                let step = meter.steps.named(&mut self.recording, name, site);
+                if step >= known {
+                    self.searcher.add_user_module(site.module);
+                }
+                step
+            },
+        );
+        if !fields.is_empty() {
+            meter.record_fields(&mut self.recording, fields);
         }
-        meter.record_fields(&mut self.recording, fields);
-        self.end_step(step);
-        let bisector = self.bisector.as_mut().filter(|_| self.in_iteration);
-        bisector.is_some_and(|bisector| bisector.passed(step, site.can_cut))
+        self.end_step(step, false);
+        self.in_iteration && self.cuts_after(step, site.can_cut)
     }
 
     fn begin_iteration(&mut self) {
@@ -188,44 +201,65 @@ impl Session {
         self.bisector.as_ref().is_some_and(Bisector::has_cut)
     }
 
-    fn end_step(&mut self, step: StepId) {
-        let Some(meter) = &mut self.meter else { return };
-        self.searcher.note_failure(&mut self.recording, meter, Some(step));
-        meter.end_step(&self.recording, step);
-        self.searcher.step_ended(meter, step);
+    fn cuts_after(&mut self, step: StepId, can_cut: bool) -> bool {
+        self.is_attentive && self.bisector.as_mut().is_some_and(|b| b.passed(step, can_cut))
     }
 
-    fn end_iteration(&mut self, remaining: Remaining) {
-        let cutting = self.is_cutting();
+    #[inline]
+    fn end_builtin(&mut self, builtin: Builtin) -> Option<StepId> {
+        let step = self.meter.as_mut()?.steps.builtin(&mut self.recording, builtin);
+        self.end_step(step, matches!(builtin, Builtin::End));
+        Some(step)
+    }
+
+    // One copy for all callers, so that it stays in the processor's cache.
+    #[inline(never)]
+    fn end_step(&mut self, step: StepId, ends_iteration: bool) {
+        let is_full = self.meter.as_ref().is_some_and(|meter| meter.sampler.is_full());
+        if is_full || self.searcher.has_new_failure() {
+            self.catch_up_within(step);
+        }
         let Some(meter) = &mut self.meter else { return };
+        meter.end_step(step, ends_iteration);
+        if self.is_attentive {
+            self.searcher.step_ended(meter, step);
+        }
+    }
+
+    #[cold]
+    fn catch_up_within(&mut self, step: StepId) {
+        self.catch_up();
+        if let Some(meter) = &mut self.meter {
+            self.searcher.note_failure(&mut self.recording, meter, Some(step));
+        }
+    }
+
+    pub(crate) fn end_iteration(&mut self, remaining: Remaining) {
         if self.begun > 0 {
-            let step = meter.steps.builtin(&mut self.recording, StepRole::End);
-            self.end_step(step);
+            self.end_builtin(Builtin::End);
         }
         let Some(meter) = &mut self.meter else { return };
         meter.steps.begin_iteration();
         if !std::mem::take(&mut self.in_iteration) {
             return;
         }
-
-        let recording = &mut self.recording;
         let on_trial = self.bisector.as_ref().is_some_and(Bisector::is_on_trial);
-        let sample = meter.end_iteration(recording, on_trial);
-        // A cut loop is not the user's, so from the first cut on only bisection sees its samples.
-        let trial_sample = if cutting {
-            Some(sample)
-        } else {
-            recording.push_and_recycle(sample, |merged| meter.spares.put(merged));
-            self.searcher.iteration_ended(recording, meter);
-            self.monitor.iteration_ended(recording, meter, &mut self.searcher, &mut self.notices);
-            None
-        };
+        meter.end_iteration(&mut self.recording, on_trial);
+        if self.is_attentive || meter.iterations >= self.samples_due {
+            self.attend(remaining);
+        }
+    }
+
+    /// The work between two iterations that a quiet loop needs only now and then.
+    #[cold]
+    fn attend(&mut self, remaining: Remaining) {
+        let trial_sample = self.catch_up();
         if let Some(bisector) = &mut self.bisector {
-            let searching = self.searcher.is_searching();
-            bisector.turnover = self.searcher.turnover();
             let changed = match trial_sample {
-                Some(sample) => bisector.trial_iteration_ended(recording, &sample),
-                None => bisector.uncut_iteration_ended(recording, remaining, searching),
+                Some(sample) => bisector.trial_iteration_ended(&mut self.recording, &sample),
+                None => {
+                    bisector.uncut_iteration_ended(&mut self.recording, remaining, &self.searcher)
+                }
             };
             if bisector.has_cut() {
                 self.searcher.shut_down();
@@ -236,7 +270,29 @@ impl Session {
                 self.notices.push(Notice::Save);
             }
         }
-        self.meter.iter_mut().for_each(Meter::restart_clock);
+        let Some(meter) = &mut self.meter else { return };
+        self.is_attentive = self.bisector.is_some() || self.searcher.is_searching();
+        // Without a ledger, only samples that come one by one can be told from the loop's memory.
+        if self.recording.evidence.coverage.ledger {
+            self.samples_due = self.monitor.next_due(meter.iterations);
+        }
+        meter.restart_clock();
+    }
+
+    /// Records the iterations that wait. A cut loop is not the user's, so from the first cut on
+    /// the sample is returned instead, for bisection alone.
+    fn catch_up(&mut self) -> Option<Sample> {
+        let cutting = self.is_cutting();
+        let (meter, recording) = (self.meter.as_mut()?, &mut self.recording);
+        while let Some(sample) = meter.sampler.next_sample(recording) {
+            if cutting {
+                return Some(sample);
+            }
+            recording.push(sample);
+            self.searcher.iteration_ended(recording, meter);
+            self.monitor.iteration_ended(recording, meter, &mut self.searcher, &mut self.notices);
+        }
+        None
     }
 
     fn exit(&mut self) {
@@ -245,6 +301,7 @@ impl Session {
     }
 
     pub(crate) fn report(&mut self) -> Report {
+        self.catch_up();
         if let Some(meter) = &mut self.meter {
             meter.look_for_devices(&mut self.recording);
         }
@@ -256,6 +313,7 @@ impl Session {
     }
 
     pub(crate) fn census(&mut self) -> Census {
+        self.catch_up();
         let Some(meter) = &mut self.meter else { return Census::default() };
         self.searcher.census(&mut self.recording, meter)
     }
@@ -268,12 +326,15 @@ impl Session {
     }
 
     fn conclude(&mut self) -> Report {
+        self.catch_up();
         if let Some(meter) = &mut self.meter {
             self.searcher.note_failure(&mut self.recording, meter, None);
             self.searcher.loop_ended(&mut self.recording, meter);
             meter.look_for_devices(&mut self.recording);
         }
-        self.bisector.iter_mut().for_each(|bisector| bisector.finish(&mut self.recording));
+        self.bisector
+            .iter_mut()
+            .for_each(|bisector| bisector.finish(&mut self.recording, self.searcher.turnover()));
         self.shut_down();
         self.recording.evidence.ending = Some(Ending {
             iterations: self.begun,
@@ -284,6 +345,7 @@ impl Session {
     }
 }
 
+#[cold]
 pub(crate) fn add_note(recording: &mut Recording, text: &str) {
     let notes = &mut recording.evidence.notes;
     if notes.iter().all(|note| note != text) {

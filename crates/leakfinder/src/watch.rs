@@ -3,8 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use leakfinder_probe::scrub_stack;
-
 use crate::checkpoint::Site;
 use crate::handle::Handle;
 use crate::session::Exit;
@@ -45,15 +43,13 @@ impl<I: Iterator> Iterator for Watch<'_, I> {
         let Some(handle) = self.handle else { return self.items.next() };
         loop {
             let remaining = self.items.size_hint();
-            handle.with(|session| session.before_next(remaining));
-            scrub_stack();
+            handle.with(|session| session.end_iteration(remaining));
             let Some(item) = self.items.next() else {
                 self.leave(Exit::Exhausted);
                 return None;
             };
             // Bisection may cut here, before the body has seen the item.
             if handle.with(|session| session.after_next()) != Some(true) {
-                scrub_stack();
                 return Some(item);
             }
         }

@@ -50,11 +50,8 @@ fn count(block: &LiveBlock, amount: Amount) {
     let Memory::Cuda(device) = block.memory else { return };
     let slot = Slot::at(block.tag.slot());
     let mut books = lock(&slot.devices);
-    let index = books.iter().position(|book| book.device == device).unwrap_or_else(|| {
-        books.push(DeviceBook { device, ..DeviceBook::default() });
-        books.len() - 1
-    });
-    let book = &mut books[index];
+    let book =
+        books.entry(device).or_insert_with(|| DeviceBook { device, ..DeviceBook::default() });
     *book.account(slot.account(block.tag)) += amount;
     book.live += amount;
     book.pooled += if block.pooled { amount.bytes } else { 0 };

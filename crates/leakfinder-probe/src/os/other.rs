@@ -77,7 +77,8 @@ pub(crate) fn resident_parts(range: Range<usize>) -> impl Iterator<Item = Range<
     std::iter::once(range)
 }
 
-pub(crate) fn forked() -> bool {
+/// Forks are not noticed here.
+pub fn forked() -> bool {
     false
 }
 
@@ -100,4 +101,8 @@ pub fn fill_thread_cache() {}
 /// Unknown here.
 pub fn main_stack() -> Option<u64> {
     None
+}
+
+pub(crate) fn is_in_c_library(_: usize) -> bool {
+    false
 }

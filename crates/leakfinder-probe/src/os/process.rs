@@ -1,4 +1,4 @@
-//! Facts about the process and thread that the allocator may ask for: none of this allocates.
+//! Facts about the process and thread. None of this allocates, so the allocator may ask.
 
 use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,18 +7,28 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use super::THREAD_NAME_LEN;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
+static WATCHES_FORKS: AtomicBool = AtomicBool::new(false);
 
-/// Whether this is a child of `fork`. Its first call comes before any lock is taken.
-pub(crate) fn forked() -> bool {
+/// Whether this is a child of `fork`, in which locks may be held by threads that no longer exist.
+///
+/// Its first call comes before any lock is taken.
+#[inline]
+pub fn forked() -> bool {
+    if !WATCHES_FORKS.load(Relaxed) {
+        watch_forks();
+    }
+    FORKED.load(Relaxed)
+}
+
+#[cold]
+fn watch_forks() {
     extern "C" fn in_child() {
         FORKED.store(true, Relaxed);
     }
-    static REGISTERED: AtomicBool = AtomicBool::new(false);
-    if !REGISTERED.load(Relaxed) && !REGISTERED.swap(true, Relaxed) {
+    if !WATCHES_FORKS.swap(true, Relaxed) {
         // SAFETY: the handler only stores to an atomic.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
-    FORKED.load(Relaxed)
 }
 
 /// Whether `LEAKFINDER=off`. `std::env` would allocate under a lock that the caller may hold.
@@ -48,4 +58,16 @@ pub(crate) fn thread_name() -> [u8; THREAD_NAME_LEN] {
 pub(crate) fn thread_token() -> Option<usize> {
     // SAFETY: it has no preconditions.
     Some(unsafe { libc::pthread_self() } as usize)
+}
+
+/// Whether code lies in the shared C library.
+pub(crate) fn is_in_c_library(address: usize) -> bool {
+    // SAFETY: all zeroes is a valid `Dl_info`. The address is only compared, and the name that
+    // comes back is null or a C string.
+    let path = unsafe {
+        let mut object: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(std::ptr::without_provenance(address), &mut object) != 0;
+        (found && !object.dli_fname.is_null()).then(|| CStr::from_ptr(object.dli_fname))
+    };
+    path.is_some_and(|path| path.to_bytes().ends_with(b"/libc.so.6"))
 }

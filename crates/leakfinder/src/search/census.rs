@@ -60,26 +60,21 @@ impl Searcher {
         recording.evidence.census.insert(census).clone()
     }
 
-    /// Records a device allocation that has failed since the last call, in the step that `ends` now.
     #[inline]
+    pub(crate) fn has_new_failure(&self) -> bool {
+        cuda::failures() != self.device_failures
+    }
+
+    /// Records a device allocation that has failed since the last call, in the step that `ends` now.
     pub(crate) fn note_failure(
         &mut self,
         recording: &mut Recording,
         meter: &mut Meter,
         ends: Option<StepId>,
     ) {
-        if cuda::failures() != self.device_failures {
-            self.record_failure(recording, meter, ends);
+        if !self.has_new_failure() {
+            return;
         }
-    }
-
-    #[cold]
-    fn record_failure(
-        &mut self,
-        recording: &mut Recording,
-        meter: &mut Meter,
-        ends: Option<StepId>,
-    ) {
         let new = cuda::failures() - std::mem::replace(&mut self.device_failures, cuda::failures());
         let Some(failure) = cuda::take_failure() else { return };
         meter.look_for_devices(recording);

@@ -3,11 +3,11 @@
 use leakfinder_probe::scan::Links;
 use leakfinder_probe::{LiveBlock, StackId};
 use leakfinder_recording::heap::{Block, Snapshot};
-use leakfinder_recording::{Recording, StepId, StepRole};
+use leakfinder_recording::{Recording, StepId};
 use rustc_hash::FxHashMap;
 
 use super::symbols::Symbols;
-use crate::session::Meter;
+use crate::session::{Builtin, Meter};
 
 /// The snapshot, and the id of each of its stacks.
 pub(super) fn build(
@@ -48,5 +48,5 @@ fn birth_step(recording: &mut Recording, meter: &mut Meter, block: &LiveBlock) -
 /// The likely name of the step that has not ended yet.
 pub(super) fn running_step(recording: &mut Recording, meter: &mut Meter) -> StepId {
     let usual = meter.steps.forecast().map(|forecast| forecast.step);
-    usual.unwrap_or_else(|| meter.steps.builtin(recording, StepRole::End))
+    usual.unwrap_or_else(|| meter.steps.builtin(recording, Builtin::End))
 }

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use leakfinder_probe::os::{self, AddressSpace, Statm};
 use leakfinder_probe::{
-    Amount, allocator_installed, busy_threads, ledger_tables, own_memory, threads,
+    Amount, allocator_installed, busy_threads, ledger_tables, own_in_allocator, own_memory, threads,
 };
-use leakfinder_recording::{Flow, Gauges, Memory, Recording, Sample, StepId};
+use leakfinder_recording::{Flow, Gauges, Memory, Recording, StepId};
 
 use super::add_note;
 use super::devices::Devices;
@@ -28,6 +28,7 @@ pub(super) struct Counters {
     statm: Option<Statm>,
     /// Whether the process as a whole is this finder's to judge.
     enabled: bool,
+    has_ledger: bool,
     /// The latest reading of each counter.
     levels: Vec<(Memory, i64)>,
     highs: Vec<i64>,
@@ -42,6 +43,7 @@ pub(super) struct Counters {
     malloc_free: Option<u64>,
     history: HistorySize,
     budget: Budget,
+    follow_up_budget: Budget,
     step_budget: Budget,
     gauge_budget: Budget,
 }
@@ -54,11 +56,7 @@ impl Counters {
                 format!("/proc/self/statm cannot be read ({error}), so mappings went unmeasured.");
             add_note(recording, &text);
         }
-        let has_malloc = os::malloc().is_some();
-        if has_malloc && !this_thread_only {
-            os::fill_thread_cache();
-        }
-        if !has_malloc && statm.is_ok() {
+        if os::malloc().is_none() && statm.is_ok() {
             add_note(
                 recording,
                 "This C library gives no malloc totals, so `mapped` includes `native`.",
@@ -79,6 +77,7 @@ impl Counters {
             wants_steps: false,
             statm: statm.ok(),
             enabled: !this_thread_only,
+            has_ledger: allocator_installed(),
             levels: Vec::new(),
             highs: Vec::new(),
             is_fresh: false,
@@ -90,9 +89,11 @@ impl Counters {
             mappings: Mappings::default(),
             malloc_free: None,
             history: HistorySize::default(),
-            budget: Budget::new(Duration::ZERO, 1000),
+            // A system call also cools the caches, which costs the loop several times as much.
+            budget: Budget::new(Duration::ZERO, 4000),
+            follow_up_budget: Budget::new(Duration::from_millis(2), 1000),
             step_budget: Budget::new(Duration::from_millis(30), 100),
-            gauge_budget: Budget::new(Duration::from_micros(100), 4000),
+            gauge_budget: Budget::new(Duration::from_micros(100), 10_000),
         }
     }
 
@@ -100,10 +101,15 @@ impl Counters {
         if self.is_fresh { &self.levels } else { &[] }
     }
 
-    pub(super) fn step_ended(&mut self, step: StepId, mut each: impl FnMut(Flow)) {
-        if !self.reads_steps {
-            return;
+    #[inline]
+    pub(super) fn step_ended(&mut self, step: StepId, each: impl FnMut(Flow)) {
+        if self.reads_steps {
+            self.read_step(step, each);
         }
+    }
+
+    #[cold]
+    fn read_step(&mut self, step: StepId, mut each: impl FnMut(Flow)) {
         let (start, before) = (Instant::now(), self.levels.clone());
         self.read();
         for (&(memory, now), &(same, then)) in self.levels.iter().zip(&before) {
@@ -114,46 +120,62 @@ impl Counters {
         self.step_budget.charge(start);
     }
 
-    /// Reads what is due at the end of `sample`'s iteration.
+    /// Reads what is due at the end of `iteration`.
+    #[inline]
     pub(super) fn iteration_ended(
         &mut self,
         recording: &mut Recording,
-        sample: &Sample,
+        iteration: u64,
         now: Instant,
         thorough: bool,
-    ) -> Option<Gauges> {
-        let iteration = sample.first;
+    ) -> Option<Box<Gauges>> {
         self.devices.discover_if_due(recording, iteration);
         if !self.enabled {
             return None;
         }
-        if !allocator_installed() {
+        if !self.has_ledger {
             self.history.update(recording);
         }
-        let wanted = self.wants_steps || !allocator_installed();
+        let wanted = self.wants_steps || !self.has_ledger;
         self.reads_steps = wanted && !thorough && self.step_budget.allows(now);
         self.is_fresh = thorough || self.reads_steps || self.is_due(iteration, now);
         if self.is_fresh {
-            let start = Instant::now();
-            self.read();
-            self.costs = [self.costs[1], self.budget.charge(start)];
-            if self.has_set_a_high() {
-                self.next_due = self.next_due.min(iteration + 1 + iteration / 1024);
-            }
-            self.last_read = iteration;
+            self.read_iteration(iteration);
         }
         let due = thorough || (self.is_fresh && self.gauge_budget.allows(now));
         (due || (iteration + 1).is_power_of_two()).then(|| self.gauges())
     }
 
-    fn is_due(&mut self, iteration: u64, now: Instant) -> bool {
-        let on_schedule = iteration >= self.next_due;
-        if on_schedule {
-            self.next_due = iteration + (iteration / 24).clamp(1, 1024);
+    #[cold]
+    fn read_iteration(&mut self, iteration: u64) {
+        // By now the loop has cached blocks of its own, which ours would have displaced.
+        if iteration == 0 && os::malloc().is_some() {
+            os::fill_thread_cache();
         }
-        let is_cheap = self.costs[0].min(self.costs[1]) < CHEAP;
+        let start = Instant::now();
+        self.read();
+        self.costs = [self.costs[1], self.budget.charge(start)];
+        if self.has_set_a_high() && self.follow_up_budget.allows(start) {
+            self.follow_up_budget.charge(start);
+            self.next_due = self.next_due.min(iteration + 1 + iteration / 1024);
+        }
+        self.last_read = iteration;
+    }
+
+    #[inline]
+    fn is_due(&mut self, iteration: u64, now: Instant) -> bool {
+        let affordable = self.budget.allows(now);
+        if iteration < self.next_due {
+            return affordable;
+        }
+        self.next_due = iteration + (iteration / 24).clamp(1, 1024);
+        affordable || self.is_worth_its_cost(iteration)
+    }
+
+    #[cold]
+    fn is_worth_its_cost(&mut self, iteration: u64) -> bool {
         let is_spaced = iteration > self.last_read + self.last_read / 12;
-        self.budget.allows(now) || (on_schedule && (is_cheap || (is_spaced && self.space_grew())))
+        self.costs[0].min(self.costs[1]) < CHEAP || (is_spaced && self.space_grew())
     }
 
     /// A leak that begins late needs more readings than the schedule would give it.
@@ -188,7 +210,7 @@ impl Counters {
     }
 
     fn own(&self) -> i64 {
-        if allocator_installed() { own_memory() } else { self.history.bytes() }
+        if self.has_ledger { own_in_allocator() } else { self.history.bytes() }
     }
 
     fn read(&mut self) {
@@ -201,7 +223,7 @@ impl Counters {
         self.levels.clear();
         self.malloc_free = malloc.map(|malloc| malloc.free);
         if let Some(malloc) = malloc {
-            let mixed = !allocator_installed() && os::rust_uses_malloc();
+            let mixed = !self.has_ledger && os::rust_uses_malloc();
             let memory = if mixed { Memory::Heap } else { Memory::Native };
             self.levels.push((memory, malloc.in_use as i64 - in_malloc - ledger_tables()));
         }
@@ -211,7 +233,8 @@ impl Counters {
         self.levels.extend(self.devices.unseen());
     }
 
-    fn gauges(&mut self) -> Gauges {
+    #[cold]
+    fn gauges(&mut self) -> Box<Gauges> {
         let start = Instant::now();
         let resident = os::resident().ok();
         let gauges = Gauges {
@@ -219,12 +242,12 @@ impl Counters {
             shared: resident.map(|resident| resident.shared),
             file: resident.map(|resident| resident.file),
             malloc_free: self.malloc_free,
-            own: allocator_installed().then(|| own_memory().max(0) as u64),
-            busy_threads: allocator_installed().then(busy_threads),
+            own: self.has_ledger.then(own_memory),
+            busy_threads: self.has_ledger.then(busy_threads),
             pools: self.devices.pools().collect(),
         };
         self.gauge_budget.charge(start);
-        gauges
+        Box::new(gauges)
     }
 }
 

@@ -28,6 +28,7 @@ impl Devices {
         }
     }
 
+    #[cold]
     pub(super) fn discover(&mut self, recording: &mut Recording) {
         let evidence = &mut recording.evidence;
         for ordinal in cuda::active_devices() {

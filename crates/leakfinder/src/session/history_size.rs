@@ -10,6 +10,7 @@ pub(super) struct HistorySize {
 }
 
 impl HistorySize {
+    #[cold]
     pub(super) fn update(&mut self, recording: &Recording) {
         fn chunk<T>(list: &Vec<T>) -> usize {
             match list.capacity() * size_of::<T>() {

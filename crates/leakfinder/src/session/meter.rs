@@ -1,14 +1,13 @@
-//! Turns the probes' readings into one sample per iteration.
+//! Reads the probes at the end of each step and iteration.
 
 use std::time::Instant;
 
 use leakfinder_probe::{Amount, Ledger, Origin, allocator_installed, os, threads};
-use leakfinder_recording::{Account, Level, Memory, Recording, Sample, StepId, StepRole, Visit};
-use rustc_hash::FxHashMap;
+use leakfinder_recording::{Account, Memory, Recording, StepId};
 
 use super::add_note;
 use super::counters::Counters;
-use super::spares::Spares;
+use super::sampler::{Reading, Sampler};
 use super::steps::Steps;
 use crate::builder::Options;
 use crate::checkpoint::Site;
@@ -20,15 +19,11 @@ pub(crate) struct Meter {
     pub(crate) ledger: Ledger,
     pub(crate) steps: Steps,
     pub(super) counters: Counters,
-    pub(super) spares: Spares,
-    accounts: FxHashMap<Account, usize>,
-    /// The running iteration's.
-    sample: Sample,
-    /// By step: one more than the last iteration in which it ran.
-    last_ran: Vec<u64>,
-    readings: Vec<(Origin, Memory, Amount)>,
-    start: Instant,
-    step_start: Instant,
+    pub(super) sampler: Sampler,
+    /// How many iterations have ended.
+    pub(super) iterations: u64,
+    /// When the latest step ended.
+    pub(super) now: Instant,
     finders_made: u64,
 }
 
@@ -42,31 +37,23 @@ impl Meter {
             ledger: Ledger::open()?,
             steps: Steps::new(site),
             counters,
-            spares: Spares::default(),
-            accounts: FxHashMap::default(),
-            sample: Sample { count: 1, ..Sample::default() },
-            last_ran: Vec::new(),
-            readings: Vec::new(),
-            start: now,
-            step_start: now,
+            sampler: Sampler::new(now),
+            iterations: 0,
+            now,
             finders_made: handle::population().1,
         })
     }
 
-    /// When the latest step ended.
-    pub(super) fn now(&self) -> Instant {
-        self.step_start
-    }
-
-    /// Leaves the finder's own work between two iterations out of the next step's time.
+    /// Leaves the finder's own work since the last step out of the next one's time.
     pub(super) fn restart_clock(&mut self) {
-        self.step_start = Instant::now();
+        self.sampler.note(Reading::Resumed(Instant::now()));
     }
 
     pub(crate) fn look_for_devices(&mut self, recording: &mut Recording) {
         self.counters.devices.discover(recording);
     }
 
+    #[inline(never)]
     pub(super) fn record_fields(&mut self, recording: &mut Recording, fields: &[(&str, f64)]) {
         for &(name, value) in fields {
             let known = recording.fields.iter().position(|known| known == name);
@@ -79,83 +66,52 @@ impl Meter {
                 continue;
             }
             recording.fields.extend(known.is_none().then(|| name.to_owned()));
-            self.sample.fields.resize(recording.fields.len(), None);
-            self.sample.fields[index] = Some(value).filter(|value| value.is_finite());
+            self.sampler.note(Reading::Field(index, value));
         }
     }
 
-    pub(super) fn end_step(&mut self, recording: &Recording, step: StepId) {
-        let now = Instant::now();
-        let nanos = (now - std::mem::replace(&mut self.step_start, now)).as_nanos() as u64;
-        if self.last_ran.len() <= step {
-            self.last_ran.resize(step + 1, 0);
-        }
-        let sample = &mut self.sample;
-        let is_first_run =
-            std::mem::replace(&mut self.last_ran[step], sample.end()) != sample.end();
-        let visit = Visit { step, runs: 1, nanos };
-        if is_first_run {
-            sample.visits.push(visit)
-        } else {
-            sample.add_visit(visit)
-        }
-
-        let mut add =
-            |flow| if is_first_run { sample.flows.push(flow) } else { sample.add_flow(flow) };
-        let forecast = self.steps.ended(step, recording.steps[step].role == StepRole::End);
-        self.ledger.end_step(step, forecast, &mut add);
-        self.counters.step_ended(step, |flow| sample.add_flow(flow));
+    #[inline]
+    pub(super) fn end_step(&mut self, step: StepId, ends_iteration: bool) {
+        self.now = Instant::now();
+        self.sampler.note(Reading::StepEnded(step, self.now));
+        let mut note = |flow| self.sampler.note(Reading::Flow(flow));
+        self.ledger.end_step(step, self.steps.ended(step, ends_iteration), &mut note);
+        self.counters.step_ended(step, note);
     }
 
     /// With `thorough`, every counter is read, whatever it costs.
-    pub(super) fn end_iteration(&mut self, recording: &mut Recording, thorough: bool) -> Sample {
+    pub(super) fn end_iteration(&mut self, recording: &mut Recording, thorough: bool) {
+        let iteration = self.iterations;
+        self.iterations += 1;
         self.note_company(recording);
-        let mut levels = std::mem::take(&mut self.sample.levels);
-        levels.extend(
-            recording.accounts.iter().map(|account| account.step.map(|_| Level::default())),
-        );
-        let mut enter = |recording: &mut Recording, account: Account, amount: Amount| {
-            let index = self.accounts.get(&account).copied().unwrap_or_else(|| {
-                self.accounts.insert(account, levels.len());
-                recording.accounts.push(account);
-                levels.push(None);
-                levels.len() - 1
-            });
-            let so_far = levels[index].unwrap_or_default();
-            levels[index] =
-                Some(Level::new(so_far.last + amount.bytes, so_far.blocks + amount.blocks));
-        };
-
-        read_ledger(&self.ledger, recording, &mut self.readings);
-        for (origin, memory, amount) in self.readings.drain(..) {
-            if let Some(step) = self.steps.of(recording, origin) {
-                enter(recording, Account { memory, step: Some(step) }, amount);
+        let scope = Scope::of(recording);
+        scope.read(&self.ledger, &mut |origin, memory, amount| {
+            if let step @ Some(_) = self.steps.of(recording, origin) {
+                self.sampler.note(Reading::Live(Account { memory, step }, amount));
             }
-        }
-        let now = self.step_start;
-        self.sample.gauges = self.counters.iteration_ended(recording, &self.sample, now, thorough);
+        });
+        let gauges = self.counters.iteration_ended(recording, iteration, self.now, thorough);
         for &(memory, bytes) in self.counters.fresh_levels() {
-            enter(recording, Account { memory, step: None }, Amount { bytes, blocks: 0 });
+            let account = Account { memory, step: None };
+            self.sampler.note(Reading::Live(account, Amount { bytes, blocks: 0 }));
         }
-
-        (self.sample.levels, self.sample.nanos) = (levels, (now - self.start).as_nanos() as u64);
-        let next = self.spares.next(&self.sample);
-        std::mem::replace(&mut self.sample, next)
+        self.sampler.note(Reading::IterationEnded(gauges));
     }
 
     /// What is live right now, by origin.
     pub(crate) fn live(&self, recording: &Recording) -> Vec<(Origin, Memory, Amount)> {
-        let mut readings = Vec::new();
-        read_ledger(&self.ledger, recording, &mut readings);
-        readings
+        let mut live = Vec::new();
+        let mut add = |origin, memory, amount| live.push((origin, memory, amount));
+        Scope::of(recording).read(&self.ledger, &mut add);
+        live
     }
 
     fn note_company(&mut self, recording: &mut Recording) {
         let (alive, made) = handle::population();
         if alive > 1 || std::mem::replace(&mut self.finders_made, made) != made {
             // Rounded up, so that the evidence is not written anew for each iteration.
-            let iteration = self.sample.end();
-            let until = iteration.next_multiple_of((iteration / 16).next_power_of_two());
+            let until =
+                self.iterations.next_multiple_of((self.iterations / 16).next_power_of_two());
             recording.evidence.coverage.overlapped_until = Some(until);
         } else if handle::take_stray_checkpoint() {
             add_note(
@@ -167,20 +123,31 @@ impl Meter {
     }
 }
 
-fn read_ledger(
-    ledger: &Ledger,
-    recording: &Recording,
-    readings: &mut Vec<(Origin, Memory, Amount)>,
-) {
-    let mut add = |origin, memory, amount: Amount| {
-        readings.extend((amount != Amount::default()).then_some((origin, memory, amount)));
-    };
-    ledger.read(recording.steps.len(), &mut add);
-    if !recording.run.this_thread_only {
-        threads(|thread, memory, amount| {
-            if thread != ledger.thread() {
-                add(Origin::Thread(thread), memory, amount);
+/// The origins that a finder answers for.
+struct Scope {
+    steps: usize,
+    other_threads: bool,
+}
+
+impl Scope {
+    fn of(recording: &Recording) -> Self {
+        Self { steps: recording.steps.len(), other_threads: !recording.run.this_thread_only }
+    }
+
+    /// Calls `each` with those that hold anything.
+    fn read(&self, ledger: &Ledger, each: &mut dyn FnMut(Origin, Memory, Amount)) {
+        let mut add = |origin, memory, amount| {
+            if amount != Amount::default() {
+                each(origin, memory, amount);
             }
-        });
+        };
+        ledger.read(self.steps, &mut add);
+        if self.other_threads {
+            threads(|thread, memory, amount| {
+                if thread != ledger.thread() {
+                    add(Origin::Thread(thread), memory, amount);
+                }
+            });
+        }
     }
 }

@@ -50,6 +50,13 @@ impl Monitor {
         }
     }
 
+    /// The next count of iterations at which it has more to do than take note.
+    pub(super) fn next_due(&self, iterations: u64) -> u64 {
+        let every = self.options.predict_every;
+        let look = (iterations / every + 1).saturating_mul(every);
+        self.low_memory.as_ref().map_or(look, |(due, _)| look.min(*due))
+    }
+
     pub(super) fn iteration_ended(
         &mut self,
         recording: &mut Recording,
@@ -81,7 +88,7 @@ impl Monitor {
         notices: &mut Vec<Notice>,
     ) {
         let iteration = recording.sampled_iterations();
-        let affordable = self.budget.allows(meter.now());
+        let affordable = self.budget.allows(meter.now);
         let start = Instant::now();
         searcher.check_witnesses(recording);
         let (has_news, hunches) = self.screen(recording, affordable);

@@ -11,12 +11,22 @@ const MAX_CHECKPOINTS: usize = 4096;
 const MAX_THREAD_NAMES: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 
+/// A step that no checkpoint names.
+#[derive(Clone, Copy)]
+pub(crate) enum Builtin {
+    Next,
+    End,
+    BeforeLoop,
+}
+
 pub(crate) struct Steps {
+    builtins: [Option<StepId>; 3],
     by_name: FxHashMap<String, StepId>,
     by_thread: Vec<Option<StepId>>,
     /// By step, shifted by one to make room for the start of an iteration.
     followers: Vec<Option<Forecast>>,
     previous: Option<StepId>,
+    forecast: Option<Forecast>,
     between_epochs: bool,
     checkpoints: usize,
     thread_names: usize,
@@ -26,10 +36,12 @@ pub(crate) struct Steps {
 impl Steps {
     pub(super) fn new(loop_site: Site) -> Self {
         Self {
+            builtins: [None; 3],
             by_name: FxHashMap::default(),
             by_thread: Vec::new(),
             followers: Vec::new(),
             previous: None,
+            forecast: None,
             between_epochs: false,
             checkpoints: 0,
             thread_names: 0,
@@ -38,7 +50,8 @@ impl Steps {
     }
 
     pub(super) fn begin_iteration(&mut self) {
-        (self.previous, self.between_epochs) = (None, false);
+        self.between_epochs = false;
+        self.go_on_from(None);
     }
 
     pub(super) fn leave_loop(&mut self) {
@@ -46,30 +59,49 @@ impl Steps {
     }
 
     /// The step that will probably end next.
+    #[inline]
     pub(crate) fn forecast(&self) -> Option<Forecast> {
-        self.after(self.previous)
+        self.forecast
     }
 
-    fn after(&self, step: Option<StepId>) -> Option<Forecast> {
-        self.followers.get(step.map_or(0, |step| step + 1)).copied().flatten()
-    }
-
-    /// Notes that `step` has ended, and foretells the next. The first follower seen is the usual one.
+    /// Notes that `step` has ended, and foretells the next.
+    #[inline]
     pub(super) fn ended(&mut self, step: StepId, ends_iteration: bool) -> Option<Forecast> {
-        let index = self.previous.map_or(0, |previous| previous + 1);
-        if self.followers.len() <= index {
-            self.followers.resize(index + 1, None);
+        if self.forecast.is_none_or(|forecast| forecast.step != step) {
+            self.learn(step);
         }
-        let follower = self.followers[index].get_or_insert(Forecast { step, certain: true });
+        self.go_on_from(Some(step).filter(|_| !ends_iteration));
+        self.forecast
+    }
+
+    #[inline]
+    fn go_on_from(&mut self, previous: Option<StepId>) {
+        self.previous = previous;
+        self.forecast = self.followers.get(self.place()).copied().flatten();
+    }
+
+    /// The index into `followers`.
+    #[inline]
+    fn place(&self) -> usize {
+        self.previous.map_or(0, |previous| previous + 1)
+    }
+
+    /// The first follower seen is the usual one.
+    #[cold]
+    fn learn(&mut self, step: StepId) {
+        let place = self.place();
+        self.followers.resize(self.followers.len().max(place + 1), None);
+        let follower = self.followers[place].get_or_insert(Forecast { step, certain: true });
         follower.certain &= follower.step == step;
-        self.previous = Some(step);
-        self.after(self.previous.filter(|_| !ends_iteration))
+    }
+
+    /// The step that usually ends next, if it has this name. That spares a look-up.
+    #[inline]
+    pub(super) fn expected(&self, recording: &Recording, name: &str) -> Option<StepId> {
+        Some(self.forecast?.step).filter(|&step| recording.steps[step].name == name)
     }
 
     pub(super) fn named(&mut self, recording: &mut Recording, name: &str, site: &Site) -> StepId {
-        if let Some(step) = self.expected(recording, name) {
-            return step;
-        }
         let name = &name[..(0..=MAX_NAME_BYTES.min(name.len()))
             .rfind(|&i| name.is_char_boundary(i))
             .unwrap_or(0)];
@@ -88,42 +120,41 @@ impl Steps {
         self.step(recording, name, role, || site.location())
     }
 
-    /// The step `next`, `end`, or the one that stands for the time before the loop.
-    pub(crate) fn builtin(&mut self, recording: &mut Recording, role: StepRole) -> StepId {
-        let name = match role {
-            StepRole::Next => "next",
-            StepRole::BeforeLoop => "before the loop",
-            _ => "end",
-        };
-        let site = self.loop_site;
-        self.expected(recording, name).unwrap_or_else(|| {
-            self.step(recording, name, role, || site.location().filter(|_| role.is_in_loop()))
-        })
+    #[inline]
+    pub(crate) fn builtin(&mut self, recording: &mut Recording, builtin: Builtin) -> StepId {
+        self.builtins[builtin as usize].unwrap_or_else(|| self.add_builtin(recording, builtin))
     }
 
-    /// The step that usually ends next, if it has this name. That spares a look-up.
-    fn expected(&self, recording: &Recording, name: &str) -> Option<StepId> {
-        Some(self.forecast()?.step).filter(|&step| recording.steps[step].name == name)
+    #[cold]
+    fn add_builtin(&mut self, recording: &mut Recording, builtin: Builtin) -> StepId {
+        let (name, role) = match builtin {
+            Builtin::Next => ("next", StepRole::Next),
+            Builtin::End => ("end", StepRole::End),
+            Builtin::BeforeLoop => ("before the loop", StepRole::BeforeLoop),
+        };
+        let at = self.loop_site.location().filter(|_| role.is_in_loop());
+        let step = self.step(recording, name, role, || at);
+        *self.builtins[builtin as usize].insert(step)
     }
 
     /// `None` for the running step, whose name is not known yet.
+    #[inline]
     pub(crate) fn of(&mut self, recording: &mut Recording, origin: Origin) -> Option<StepId> {
         match origin {
             Origin::Step(step) => Some(step).filter(|&step| step < recording.steps.len()),
-            Origin::BeforeLoop => Some(self.builtin(recording, StepRole::BeforeLoop)),
-            Origin::Thread(thread) => Some(self.of_thread(recording, thread)),
+            Origin::BeforeLoop => Some(self.builtin(recording, Builtin::BeforeLoop)),
+            Origin::Thread(thread) => {
+                let known = self.by_thread.get(thread.index()).copied().flatten();
+                Some(known.unwrap_or_else(|| self.add_thread(recording, thread)))
+            }
             Origin::RunningStep => None,
         }
     }
 
     /// Threads of one name are one step, so that work passed around a pool stays in one account.
-    fn of_thread(&mut self, recording: &mut Recording, thread: ThreadId) -> StepId {
-        if self.by_thread.len() <= thread.index() {
-            self.by_thread.resize(thread.index() + 1, None);
-        }
-        if let Some(step) = self.by_thread[thread.index()] {
-            return step;
-        }
+    #[cold]
+    fn add_thread(&mut self, recording: &mut Recording, thread: ThreadId) -> StepId {
+        self.by_thread.resize(self.by_thread.len().max(thread.index() + 1), None);
         // A thread without a name has that of the process.
         let is_own = |name: &String| {
             *name != recording.run.program.get(..15).unwrap_or(&recording.run.program)

@@ -1,0 +1,124 @@
+//! Turns the meter's readings into one sample per iteration.
+//!
+//! An iteration evicts the finder's code from the processor's caches, so each run of that code
+//! costs more than its instructions. Readings are therefore only noted, and sorted in batches.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use leakfinder_probe::Amount;
+use leakfinder_recording::{Account, Flow, Gauges, Level, Recording, Sample, StepId, Visit};
+use rustc_hash::FxHashMap;
+
+/// So many readings wait at most, but for those of one checkpoint.
+const MAX_WAITING: usize = 512;
+
+pub(super) enum Reading {
+    /// The flows that follow are this step's.
+    StepEnded(StepId, Instant),
+    Flow(Flow),
+    Field(usize, f64),
+    Live(Account, Amount),
+    IterationEnded(Option<Box<Gauges>>),
+    /// The time since the last step was the finder's own.
+    Resumed(Instant),
+}
+
+pub(super) struct Sampler {
+    waiting: VecDeque<Reading>,
+    accounts: FxHashMap<Account, usize>,
+    /// What has been sorted of the oldest iteration that waits.
+    sample: Sample,
+    /// By step: one more than the last iteration in which it ran.
+    last_ran: Vec<u64>,
+    is_first_run: bool,
+    start: Instant,
+    step_start: Instant,
+}
+
+impl Sampler {
+    pub(super) fn new(start: Instant) -> Self {
+        Self {
+            waiting: VecDeque::with_capacity(MAX_WAITING + MAX_WAITING / 8),
+            accounts: FxHashMap::default(),
+            sample: Sample { count: 1, ..Sample::default() },
+            last_ran: Vec::new(),
+            is_first_run: false,
+            start,
+            step_start: start,
+        }
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, reading: Reading) {
+        self.waiting.push_back(reading);
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.waiting.len() >= MAX_WAITING
+    }
+
+    /// Sorts readings until an iteration is complete, or none is left.
+    pub(super) fn next_sample(&mut self, recording: &mut Recording) -> Option<Sample> {
+        loop {
+            match self.waiting.pop_front()? {
+                Reading::StepEnded(step, at) => self.add_visit(step, at),
+                // A counter's flow may have to join the ledger's for the same memory.
+                Reading::Flow(flow) if self.is_first_run && flow.allocated.is_some() => {
+                    self.sample.flows.push(flow)
+                }
+                Reading::Flow(flow) => self.sample.add_flow(flow),
+                Reading::Field(index, value) => {
+                    let fields = &mut self.sample.fields;
+                    fields.resize(fields.len().max(index + 1), None);
+                    fields[index] = Some(value).filter(|value| value.is_finite());
+                }
+                Reading::Live(account, amount) => self.add_level(recording, account, amount),
+                Reading::Resumed(at) => self.step_start = at,
+                Reading::IterationEnded(gauges) => return Some(self.complete(recording, gauges)),
+            }
+        }
+    }
+
+    fn add_visit(&mut self, step: StepId, at: Instant) {
+        let nanos = (at - std::mem::replace(&mut self.step_start, at)).as_nanos() as u64;
+        self.last_ran.resize(self.last_ran.len().max(step + 1), 0);
+        let (sample, visit) = (&mut self.sample, Visit { step, runs: 1, nanos });
+        // That spares a search among thousands of steps.
+        self.is_first_run =
+            std::mem::replace(&mut self.last_ran[step], sample.end()) != sample.end();
+        if self.is_first_run { sample.visits.push(visit) } else { sample.add_visit(visit) }
+    }
+
+    fn add_level(&mut self, recording: &mut Recording, account: Account, amount: Amount) {
+        let index = *self.accounts.entry(account).or_insert_with(|| {
+            recording.accounts.push(account);
+            recording.accounts.len() - 1
+        });
+        self.sample.levels.resize(recording.accounts.len(), None);
+        let level = self.sample.levels[index].get_or_insert_default();
+        *level = Level::new(level.last + amount.bytes, level.blocks + amount.blocks);
+    }
+
+    fn complete(&mut self, recording: &Recording, gauges: Option<Box<Gauges>>) -> Sample {
+        let sample = &mut self.sample;
+        sample.levels.resize(recording.accounts.len(), None);
+        // The ledger is always read, and leaves out only its empty accounts.
+        for (level, account) in sample.levels.iter_mut().zip(&recording.accounts) {
+            *level = level.or(account.step.map(|_| Level::default()));
+        }
+        sample.gauges = gauges.map(|gauges| *gauges);
+        sample.nanos = (self.step_start - self.start).as_nanos() as u64;
+        let next = Sample {
+            first: sample.end(),
+            count: 1,
+            levels: Vec::with_capacity(sample.levels.len()),
+            visits: Vec::with_capacity(sample.visits.len()),
+            flows: Vec::with_capacity(sample.flows.len()),
+            fields: Vec::with_capacity(sample.fields.len()),
+            ..Sample::default()
+        };
+        std::mem::replace(sample, next)
+    }
+}
