@@ -1,4 +1,4 @@
-//! Support code shared by the examples, tests and benchmarks.
+//! The command-line options that the examples share.
 
 mod options;
 

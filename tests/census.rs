@@ -71,7 +71,7 @@ fn without_opting_in_it_gives_memory_by_step() {
         }
         let census = finder.census();
         assert_eq!(census.lines(), []);
-        let forward = census.older().iter().find(|step| step.step == "forward").unwrap();
+        let forward = census.other().iter().find(|step| step.step == "forward").unwrap();
         assert_near(forward.bytes, 5 * 400_000, 2);
     });
 }

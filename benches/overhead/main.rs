@@ -10,7 +10,8 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use duel::{Duel, Length, Plan};
-use leakfinder::{Bytes, checkpoint};
+use leakfinder::checkpoint;
+use leakfinder_recording::Bytes;
 use support::allocator::{Choice, Chosen};
 use support::worker::{self, Job, Outcome};
 use support::workload::{Model, is_keeper};

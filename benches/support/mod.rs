@@ -66,6 +66,6 @@ pub(crate) fn time(seconds: f64) -> String {
 }
 
 /// An amount of memory in the unit that suits it.
-pub(crate) fn size(bytes: u64) -> leakfinder::Bytes {
-    leakfinder::Bytes(bytes as f64)
+pub(crate) fn size(bytes: u64) -> leakfinder_recording::Bytes {
+    leakfinder_recording::Bytes(bytes as f64)
 }

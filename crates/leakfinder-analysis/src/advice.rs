@@ -2,7 +2,7 @@
 
 use leakfinder_recording::{Bytes, Kind};
 
-use crate::Leak;
+use crate::{Confidence, Leak};
 
 pub(crate) fn cause(leak: &Leak) -> String {
     let this = if leak.reserved { "the collection reserved here" } else { "this collection" };
@@ -59,6 +59,10 @@ pub(crate) fn fix(leak: &Leak) -> String {
             .into(),
         Kind::Native => "call the library's release function for what that step creates".into(),
         Kind::Mapping => "unmap it, or drop the `Mmap`, once that step is done with it".into(),
+        _ if leak.confidence == Confidence::High => format!(
+            "look in `{step}` for what outlives the iteration: a tensor that is stored or carried \
+             over needs `detach()`, and a collection needs a bound"
+        ),
         _ => "put `#[leakfinder::steps]` on the loop's function and run \
             `leakfinder bisect -- cargo run --release`"
             .into(),

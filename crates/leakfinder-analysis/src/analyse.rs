@@ -1,13 +1,13 @@
 //! Puts the parts of an analysis together.
 
-use leakfinder_recording::{BisectionEnd, Bytes, Recording};
+use leakfinder_recording::{BisectionEnd, Recording};
 
 use crate::attribution::{self, Charge};
 use crate::growth::{self, Growth};
 use crate::models::{self, Target};
 use crate::{
-    Confidence, FilledBy, Findings, Leak, MIN_ITERATIONS, Verdict, advice, bisection, leaks, notes,
-    out_of_memory, overview, usage,
+    Confidence, FilledBy, Findings, Leak, MIN_ITERATIONS, Verdict, advice, bisection, bounds,
+    leaks, notes, out_of_memory, overview, usage,
 };
 
 /// Says all that can be said of a recording.
@@ -24,6 +24,9 @@ pub fn analyse(recording: &Recording) -> Findings {
         assessment.growing.clear();
     }
     let (charges, mut leaks) = judge(recording, &assessment.growing, &mut assessment.notes);
+    for (leak, charge) in leaks.iter_mut().zip(&charges) {
+        leak.when = models::when(recording, charge.main());
+    }
     let bisection = bisection::conclude(recording, &assessment.growing, &mut leaks);
     leaks.iter_mut().for_each(advise);
 
@@ -36,7 +39,10 @@ pub fn analyse(recording: &Recording) -> Findings {
     let (leaks, minor): (Vec<_>, Vec<_>) =
         leaks.into_iter().partition(|leak| is_major(recording, leak));
     let leaking = !leaks.is_empty() || filled_by_leak;
-    let reason = doubt(recording).or(assessment.doubt).filter(|_| !leaking);
+    // A buffer with a declared bound may fill up as late as it likes.
+    let is_unbounded =
+        |_: &String| !current_leaks(recording, &assessment.just_stopped).0.is_empty();
+    let reason = doubt(recording).or(assessment.doubt.filter(is_unbounded)).filter(|_| !leaking);
     notes.extend(
         evidence.coverage.unmeasured.iter().filter(|&why| reason.as_ref() != Some(why)).cloned(),
     );
@@ -104,30 +110,7 @@ fn judge<'a>(
     }
 
     let mut judged: Vec<_> = charges.into_iter().zip(leaks).collect();
-    for bound in &recording.run.bounds {
-        let covered = |leak: &Leak| {
-            leak.step.as_ref() == Some(&bound.step)
-                || leak.allocated_in.first() == Some(&bound.step)
-        };
-        let totals =
-            judged.iter().filter(|(_, leak)| covered(leak)).map(|(_, leak)| leak.total_bytes);
-        let (step, limit) = (&bound.step, Bytes(bound.bytes as f64));
-        match totals.reduce(u64::saturating_add) {
-            Some(total) if total <= bound.bytes => {
-                judged.retain(|(_, leak)| !covered(leak));
-                let total = Bytes(total as f64);
-                notes.push(format!(
-                    "`{step}` is still growing, at {total} of its declared {limit}."
-                ));
-            }
-            Some(_) => notes.push(format!("`{step}` has outgrown its declared bound of {limit}.")),
-            None if recording.steps.iter().all(|known| &known.name != step) => {
-                notes
-                    .push(format!("A bound was declared for `{step}`, but no step has that name."));
-            }
-            None => {}
-        }
-    }
+    bounds::apply(recording, &mut judged, notes);
     judged.into_iter().unzip()
 }
 
@@ -144,8 +127,7 @@ fn targets(recording: &Recording, charges: &[Charge<'_>], leaks: &[Leak]) -> Vec
     let mut targets = Vec::new();
     for (charge, leak) in charges.iter().zip(leaks).filter(|(c, _)| c.memory == charges[0].memory) {
         let known = leak.step.as_ref().filter(|_| leak.confidence > Confidence::Low);
-        let keeper =
-            known.and_then(|name| recording.steps.iter().position(|step| &step.name == name));
+        let keeper = known.and_then(|name| recording.step_named(name));
         for &(growth, share) in &charge.parts {
             let from_deltas = growth.step.is_none() && leak.confidence < Confidence::High;
             let step = keeper.or(growth.step).filter(|_| !from_deltas);

@@ -10,6 +10,8 @@ use crate::trend::Pace;
 
 /// Batches vary, so keepers that were seen to take this share of an account explain all of it.
 const EXPLAINED: f64 = 0.7;
+/// Keeps the sums finite, whatever a file says.
+const MAX_RATE: f64 = 1e24;
 
 /// A keeper's part in the growth of one memory, or growth that no keeper explains.
 #[derive(Debug)]
@@ -108,7 +110,12 @@ impl<'a> Claim<'a> {
         let by_account = |figure: fn(&Holding) -> f64| {
             let from = |growth: &Growth| {
                 let is_it = |h: &&Holding| h.memory == growth.memory && Some(h.step) == growth.step;
-                keeper.holds.iter().filter(is_it).map(|holding| figure(holding).max(0.0)).sum()
+                keeper
+                    .holds
+                    .iter()
+                    .filter(is_it)
+                    .map(|holding| figure(holding).clamp(0.0, MAX_RATE))
+                    .sum()
             };
             growing.iter().map(from).collect()
         };
@@ -227,7 +234,6 @@ mod tests {
                 view: None,
                 joined: 10,
                 observed: 10,
-                found_at: 32,
                 releases: random(2) == 0,
             });
             let charged: f64 = charges(&keepers, &growing).iter().map(Charge::rate).sum();

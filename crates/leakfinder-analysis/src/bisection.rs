@@ -78,19 +78,25 @@ fn step_of(
     leaks: &[Leak],
 ) -> Option<String> {
     let uncuttable = |name: &String| {
-        let step = recording.steps.iter().find(|step| &step.name == name);
-        step.is_some_and(|step| matches!(step.role, StepRole::Thread | StepRole::BetweenEpochs))
+        let role = recording.step_named(name).map(|step| recording.steps[step].role);
+        matches!(role, Some(StepRole::Thread | StepRole::BetweenEpochs))
     };
     let fits = |name: &&String| {
         boundary.steps.contains(name) || (boundary.after.is_none() && uncuttable(name))
     };
-    let passive = leaks.iter().filter_map(|leak| leak.step.as_ref()).find(fits);
+    let sizeable = leaks.iter().filter(|leak| could_explain(leak, boundary));
+    let passive = sizeable.filter_map(|leak| leak.step.as_ref()).find(fits);
     let done =
         recording.evidence.bisection.as_ref().is_some_and(|b| b.end == Some(BisectionEnd::Done));
     passive
         .filter(|_| boundary.exact || done)
         .or_else(|| runs_with_growth(recording, boundary, growing).filter(|_| boundary.exact))
         .cloned()
+}
+
+/// A list of losses in the same step must not pass for the leak that the cuts found.
+fn could_explain(leak: &Leak, boundary: &Boundary) -> bool {
+    leak.bytes_per_iteration as f64 >= boundary.bytes_per_iteration / 10.0
 }
 
 /// The last of a boundary's steps, unless one in a branch runs just when memory rises.
@@ -115,12 +121,19 @@ fn runs_with_growth<'a>(
 }
 
 fn apply(recording: &Recording, boundary: &Boundary, step: &String, leaks: &mut [Leak]) {
-    let confirmed = leaks.iter().position(|leak| leak.step.as_ref() == Some(step));
-    let unsure = |leak: &Leak| leak.confidence == Confidence::Low && leak.memory == boundary.memory;
-    let Some(index) = confirmed.or_else(|| leaks.iter().position(unsure)) else { return };
-    let leak = &mut leaks[index];
+    let is_confirmed = |leak: &Leak| leak.step.as_ref() == Some(step);
+    let is_unsure =
+        |leak: &Leak| leak.confidence == Confidence::Low && leak.memory == boundary.memory;
+    let miss =
+        |leak: &Leak| (leak.bytes_per_iteration as f64 - boundary.bytes_per_iteration).abs() as u64;
+    let candidates = leaks
+        .iter_mut()
+        .filter(|leak| could_explain(leak, boundary) && (is_confirmed(leak) || is_unsure(leak)));
+    let Some(leak) = candidates.min_by_key(|leak| (!is_confirmed(leak), miss(leak))) else {
+        return;
+    };
     if leak.confidence == Confidence::Low {
-        leaks::set_step(recording, leak, recording.steps.iter().position(|s| &s.name == step));
+        leaks::set_step(recording, leak, recording.step_named(step));
         leak.evidence = "bisection lets the growth through only from this step on".into();
     } else {
         leak.evidence += ", and bisection confirms the step";
@@ -180,4 +193,43 @@ fn ending(search: &Bisection) -> Option<String> {
         }
         _ => "The loop ended before the search did.".into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::{Memory, Step};
+
+    use super::*;
+
+    #[test]
+    fn the_proof_goes_to_the_leak_of_its_size() {
+        let step = |name: &str| Step {
+            name: name.into(),
+            role: StepRole::Checkpoint,
+            at: None,
+            after: None,
+        };
+        let recording =
+            Recording { steps: vec![step("forward"), step("log")], ..Recording::default() };
+        let leak = |rate, step: &str, confidence| Leak {
+            step: Some(step.into()),
+            confidence,
+            ..Leak::new(Memory::Heap, rate)
+        };
+        let mut leaks = [
+            leak(900_000, "forward", Confidence::Low),
+            leak(50_000, "forward", Confidence::Low),
+            leak(4, "log", Confidence::High),
+        ];
+        let boundary = Boundary {
+            after: None,
+            through: None,
+            steps: vec!["log".into()],
+            exact: true,
+            memory: Memory::Heap,
+            bytes_per_iteration: 48_000.0,
+        };
+        apply(&recording, &boundary, &boundary.steps[0], &mut leaks);
+        assert_eq!(leaks.map(|leak| leak.step.unwrap()), ["forward", "log", "log"]);
+    }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use leakfinder_recording::{
     BisectionEnd, Boundary, Census, Frame, Gauges, Kind, Location, Memory, OutOfMemory, PinnedView,
-    SourceLine, Trial,
+    Place, SourceLine, Trial,
 };
 use serde::Serialize;
 
@@ -13,9 +13,9 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// A floor is still rising at the end, faster than the tolerance.
+    /// Memory is still growing at the end, faster than the tolerance, or its growth filled a device.
     Leak,
-    /// No floor is, and all memory was measured.
+    /// No memory is, and all of it was measured.
     NoLeak,
     /// The run was too short, or memory went unmeasured.
     #[default]
@@ -68,16 +68,17 @@ pub struct Findings {
     /// The latest census.
     pub census: Option<Census>,
     /// Each process's own verdict, when several recordings were merged.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<RankVerdict>,
     /// What else a reader should know, as sentences.
     pub notes: Vec<String>,
     /// The seconds that the finder spent on loading debug symbols and looking up lines.
     pub symbol_seconds: Option<f64>,
     /// The live bytes over the run of each kind of memory, then of the steps that move most.
+    #[doc(hidden)]
     #[serde(skip)]
     pub curves: Vec<Curve>,
     /// The text of the lines that the rest refers to, where the source was at hand.
+    #[doc(hidden)]
     #[serde(skip)]
     pub sources: Vec<SourceLine>,
 }
@@ -126,15 +127,15 @@ pub struct Leak {
     pub fix: String,
     /// Entries with the same number are one keeper that holds several kinds of memory.
     pub problem: usize,
-    /// The rank of the process, or the lowest of `ranks`.
+    /// The rank that a launcher gave the process, or the lowest of `ranks`.
     pub rank: Option<u32>,
     /// Every rank that has this leak, when several recordings were merged.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ranks: Vec<u32>,
 }
 
 impl Leak {
     /// Growth of which nothing is known but its memory and rate.
+    #[doc(hidden)]
     pub fn new(memory: Memory, bytes_per_iteration: u64) -> Self {
         Self {
             memory,
@@ -173,6 +174,16 @@ pub enum Confidence {
     Medium,
     /// The keeper was seen in many iterations, or bisection proved the step.
     High,
+}
+
+impl fmt::Display for Confidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+        })
+    }
 }
 
 /// A line that allocates leaked memory.
@@ -220,6 +231,8 @@ pub struct TreeNode {
     pub value: f64,
     /// How many training rows reach it.
     pub rows: usize,
+    /// Whether the boundary model's rule describes this node.
+    pub predicted: bool,
     /// How it divides them, unless it is a leaf.
     pub split: Option<Box<TreeSplit>>,
 }
@@ -246,13 +259,13 @@ pub struct BisectionFinding {
     pub trials: Vec<Trial>,
     /// Each stretch in which growth sets in, in the order of the loop.
     pub boundaries: Vec<Boundary>,
-    /// How many cut points there are.
+    /// How many cut points the loop offers, the one after `next` aside.
     pub cut_points: usize,
     /// Why the search ended; `None` if it still runs or the process died.
     pub end: Option<BisectionEnd>,
     /// The passive answer: the step that watching the uncut loop gave.
     pub watched: Option<String>,
-    /// Whether `step` is also the passive answer; `None` unless both exist.
+    /// Whether the passive answer is the step of a boundary; `None` unless both have a step.
     pub agrees: Option<bool>,
     /// The outcome in sentences, with any disagreement and what to do next.
     pub summary: String,
@@ -286,8 +299,8 @@ pub enum FilledBy {
 /// How full the host or a device is, and when it will run out.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Usage {
-    /// `host` or `cuda:N`.
-    pub place: String,
+    /// The host, or a device.
+    pub place: Place,
     /// The bytes in use.
     pub used: Option<u64>,
     /// The most that can be used.
@@ -326,8 +339,10 @@ pub struct StepRow {
 /// One process's verdict among several.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct RankVerdict {
-    /// Its rank, or its process id where no launcher gave one.
-    pub rank: u32,
+    /// Its rank, if a launcher gave it one.
+    pub rank: Option<u32>,
+    /// Its process id.
+    pub pid: u32,
     /// Its verdict.
     pub verdict: Verdict,
     /// How many iterations it ran.

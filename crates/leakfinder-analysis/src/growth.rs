@@ -2,7 +2,7 @@
 
 use leakfinder_recording::{Account, Bytes, Memory, Recording, Sample, StepId, StepRole};
 
-use crate::trend::{self, Course, Floor, Trend};
+use crate::trend::{self, Course, Floor, Trend, last_third};
 use crate::usage::last_gauges;
 
 /// A counter wobbles by a few of the allocator's cached blocks.
@@ -30,7 +30,8 @@ pub struct Growth {
 #[derive(Debug, Default)]
 pub(crate) struct Assessment {
     pub(crate) growing: Vec<Growth>,
-    /// Why it is too early to call growth that has just stopped harmless.
+    /// Growth that stopped too near the end to be called harmless, and that in words.
+    pub(crate) just_stopped: Vec<Growth>,
     pub(crate) doubt: Option<String>,
     pub(crate) notes: Vec<String>,
 }
@@ -47,7 +48,7 @@ pub(crate) fn assess(recording: &Recording) -> Assessment {
         let floor = Floor::of(recording, index);
         let (trend, stopped_at) = match trend::course(&floor) {
             // A dear counter is left unread only while the address space shows no growth.
-            _ if floor.end < recording.sampled_iterations() / 3 * 2 => continue,
+            _ if floor.end < last_third(recording.sampled_iterations()) => continue,
             Course::Flat => continue,
             Course::Rising(trend) => (trend, None),
             Course::Stopped(trend, at) => (trend, Some(at)),
@@ -65,6 +66,7 @@ pub(crate) fn assess(recording: &Recording) -> Assessment {
             if end.saturating_sub(at) >= end / 10 {
                 note(format!("{what} grew until iteration {at} and has been flat since."));
             } else if trend.rate >= tolerance {
+                result.just_stopped.push(growth);
                 result.doubt = Some(format!(
                     "{what} grew by {rate} per iteration until iteration {at}, too near the end to \
                      call it flat; a run of {} iterations would settle it",
@@ -97,7 +99,7 @@ fn disowned(recording: &Recording, growth: &Growth) -> Option<&'static str> {
         Some("only the loop's own thread is judged")
     } else {
         // An overlap that ended long ago cannot explain growth that goes on.
-        let recent = growth.trend.onset.max(recording.sampled_iterations() / 3 * 2);
+        let recent = growth.trend.onset.max(last_third(recording.sampled_iterations()));
         overlap.filter(|&until| until >= recent).map(|_| "another finder ran, so it may be its")
     }
 }
@@ -153,8 +155,8 @@ fn ledger_change(recording: &Recording, since: u64, of: &dyn Fn(Memory) -> bool)
 /// The change of resident memory that no file backs.
 pub(crate) fn resident_change(recording: &Recording, since: u64) -> Option<f64> {
     let gauges = samples_since(recording, since).iter().filter_map(|s| s.gauges.as_ref());
-    let mut resident = gauges
-        .filter_map(|g| Some(g.anonymous? as f64 + g.shared? as f64 - g.own.unwrap_or(0) as f64));
+    let mut resident =
+        gauges.filter_map(|g| Some(g.resident()? as f64 - g.own.unwrap_or(0) as f64));
     let first = resident.next()?;
     Some(resident.next_back()? - first)
 }
@@ -162,8 +164,7 @@ pub(crate) fn resident_change(recording: &Recording, since: u64) -> Option<f64> 
 /// A buffer filled before the loop passes from one account to another as its items are replaced.
 /// A data set that is being used up falls too, but not by just what a leak gains.
 fn drop_turnover(recording: &Recording, result: &mut Assessment) {
-    let end = recording.sampled_iterations();
-    let samples = samples_since(recording, end - end / 3);
+    let samples = samples_since(recording, last_third(recording.sampled_iterations()));
     let [first, middle, last] = [0, samples.len() / 2, samples.len().saturating_sub(1)];
     let change = |account: usize, from: usize, to: usize| {
         let level = |index: usize| samples.get(index).and_then(|sample| sample.level(account));

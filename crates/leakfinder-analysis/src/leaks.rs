@@ -15,7 +15,6 @@ pub(crate) fn leak(recording: &Recording, charge: &Charge<'_>) -> Leak {
     leak.onset = charge.main().trend.onset;
     leak.total_bytes = charge.total() as u64;
     leak.allocated_in = charge.birth_steps().map(name).collect();
-    leak.when = models::when(recording, charge.main());
 
     let step = match (charge.keeper, charge.main().step) {
         (Some(keeper), _) => {
@@ -100,8 +99,7 @@ fn locate_counter(recording: &Recording, charge: &Charge<'_>, leak: &mut Leak) -
                 that allocates the memory"
                 .into();
             let classic = models::classic(recording, charge.main()).and_then(|fit| fit.step);
-            let named = |name| recording.steps.iter().position(|step| step.name == name);
-            classic.and_then(named).or(closest.map(|&(step, _)| step))
+            classic.and_then(|name| recording.step_named(&name)).or(closest.map(|&(step, _)| step))
         }
     };
     if step.is_none() {

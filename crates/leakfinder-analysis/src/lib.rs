@@ -6,6 +6,7 @@ mod advice;
 mod analyse;
 mod attribution;
 mod bisection;
+mod bounds;
 pub mod cart;
 mod findings;
 mod growth;

@@ -13,6 +13,7 @@ pub(crate) use classic::classic;
 pub(crate) use when::when;
 
 use crate::cart::{Node, RegressionTree};
+use crate::trend::WARM_UP;
 use crate::{TreeFit, TreeNode, TreeSplit, mix};
 
 /// The rows of a model's data.
@@ -52,32 +53,40 @@ impl Table {
 }
 
 impl Model {
-    fn into_fit(
-        self,
+    fn to_fit(
+        &self,
         names: &[String],
         step: Option<String>,
-        rule: String,
+        (rule, predicted): (String, Option<&Node<f64>>),
         condition: &dyn Fn(usize, f64) -> String,
     ) -> TreeFit {
         let importances = names.iter().cloned().zip(self.tree.feature_importances()).collect();
-        let root = drawn(self.tree.root(), condition);
+        let root = drawn(self.tree.root(), predicted, condition);
         TreeFit { step, rule, importances, mse: self.mse, r2: self.r2, root }
     }
 }
 
-fn drawn(node: &Node<f64>, condition: &dyn Fn(usize, f64) -> String) -> TreeNode {
+fn drawn(
+    node: &Node<f64>,
+    predicted: Option<&Node<f64>>,
+    condition: &dyn Fn(usize, f64) -> String,
+) -> TreeNode {
     let split = node.split().map(|split| {
         Box::new(TreeSplit {
             condition: condition(split.feature, split.threshold),
-            yes: drawn(&split.left, condition),
-            no: drawn(&split.right, condition),
+            yes: drawn(&split.left, predicted, condition),
+            no: drawn(&split.right, predicted, condition),
         })
     });
-    TreeNode { value: node.value(), rows: node.samples(), split }
+    let predicted = predicted.is_some_and(|predicted| std::ptr::eq(predicted, node));
+    TreeNode { value: node.value(), rows: node.samples(), predicted, split }
 }
 
 /// A threshold without the digits that only come from halving the way between two values.
 fn rounded(value: f64) -> String {
+    if value != 0.0 && value.abs() < 0.01 {
+        return format!("{value:.2e}");
+    }
     let text = format!("{value:.4}");
     text.trim_end_matches('0').trim_end_matches('.').to_owned()
 }
@@ -107,10 +116,20 @@ fn delta(sample: &Sample, step: StepId, memory: Memory) -> f64 {
 pub(crate) fn mean_deltas(recording: &Recording, memory: Memory, since: u64) -> Vec<(StepId, f64)> {
     let mut sums = vec![0.0; recording.steps.len()];
     let mut iterations = 0.0_f64;
-    for sample in probed(recording, memory).filter(|sample| sample.first >= since.max(2)) {
+    for sample in probed(recording, memory).filter(|sample| sample.first >= since.max(WARM_UP)) {
         iterations += 1.0;
         let flows = sample.flows.iter().filter(|flow| flow.memory == memory);
         flows.for_each(|flow| sums[flow.step] += flow.delta as f64);
     }
     sums.into_iter().map(|sum| sum / iterations.max(1.0)).enumerate().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::rounded;
+
+    #[test]
+    fn a_threshold_keeps_its_leading_digits() {
+        assert_eq!([512.0, 0.25, 0.0, 0.000_03].map(rounded), ["512", "0.25", "0", "3.00e-5"]);
+    }
 }

@@ -3,6 +3,7 @@
 use leakfinder_recording::{Bytes, Memory, Recording, StepRole};
 
 use crate::growth::{Growth, resident_change};
+use crate::trend::last_third;
 use crate::{Leak, usage};
 
 /// Less resident growth than this is not worth a word.
@@ -25,13 +26,8 @@ pub(crate) fn notes(recording: &Recording, growing: &[Growth], leaks: &[Leak]) -
          `checkpoint!(\"name\")` after each part of it, or put `#[leakfinder::steps]` on its function.",
     );
     note(
-        recording
-            .evidence
-            .keepers
-            .iter()
-            .any(|k| k.step.is_some() && k.path.iter().all(|f| f.at.is_none()))
-            && leaks.iter().any(|leak| leak.kept_at.is_none()),
-        "The line is missing because the binary has no line tables. Add \
+        leaks.iter().any(|leak| leak.kept_at.is_none()) && lacks_line_tables(recording),
+        "The line is missing, as happens when the binary has no line tables. Add \
          `debug = \"line-tables-only\"` under `[profile.release]` in Cargo.toml, and do not strip it.",
     );
     notes.extend(slack(recording, growing));
@@ -39,9 +35,16 @@ pub(crate) fn notes(recording: &Recording, growing: &[Growth], leaks: &[Leak]) -
     notes
 }
 
+/// Whether a keeper's stack was taken, and no stack at all gave a line.
+fn lacks_line_tables(recording: &Recording) -> bool {
+    let keepers = &recording.evidence.keepers;
+    let sites = keepers.iter().flat_map(|keeper| &keeper.sites).map(|site| &site.frame);
+    let mut frames = keepers.iter().flat_map(|keeper| &keeper.path).chain(sites);
+    keepers.iter().any(|keeper| keeper.step.is_some()) && frames.all(|frame| frame.at.is_none())
+}
+
 fn slack(recording: &Recording, growing: &[Growth]) -> Option<String> {
-    let end = recording.sampled_iterations();
-    let grown = resident_change(recording, end - end / 3)?;
+    let grown = resident_change(recording, last_third(recording.sampled_iterations()))?;
     (grown > NOTABLE_SLACK && growing.iter().all(|growth| !growth.memory.is_host())).then(|| {
         format!(
             "Resident memory grew by {} in the last third of the run while live memory stayed flat. \

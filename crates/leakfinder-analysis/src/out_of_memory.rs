@@ -17,13 +17,14 @@ pub(crate) fn explain(recording: &Recording, growing: &[Growth]) -> Option<OutOf
     let before = recording.samples.iter().take_while(|sample| sample.end() <= failure.iteration);
     let levels: Vec<_> =
         before.filter_map(|s| usage::live(recording, s, |m| m == memory)).collect();
-    let on_device = growing.iter().any(|growth| growth.memory == memory);
+    let risen = levels.first().zip(levels.last()).map_or(0.0, |(&a, &b)| b as f64 - a as f64);
     let always_rose = levels.len() > 2 && levels.is_sorted_by(|a, b| a < b);
-    let built_up = match (levels.first(), levels.last()) {
-        (Some(&first), Some(&last)) if on_device || always_rose => {
-            (last as f64 - first as f64).max(0.0)
-        }
-        _ => 0.0,
+    // A trend leaves out single jumps, such as an optimizer's state.
+    let trends = growing.iter().filter(|growth| growth.memory == memory);
+    let built_up = match trends.map(|growth| growth.trend.total).reduce(u64::saturating_add) {
+        Some(total) => risen.min(total as f64).max(0.0),
+        None if always_rose => risen,
+        None => 0.0,
     };
 
     let (needed_text, built_up_text) = (Bytes(needed), Bytes(built_up));

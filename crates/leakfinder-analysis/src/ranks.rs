@@ -17,6 +17,7 @@ const MAX_NOTES_OF_OTHERS: usize = 5;
 /// The findings of one recording.
 struct Part {
     process: Process,
+    pid: u32,
     findings: Findings,
 }
 
@@ -41,7 +42,7 @@ struct Part {
 /// ```
 pub fn merge_ranks(recordings: impl IntoIterator<Item = (Run, Findings)>) -> Findings {
     let mut parts: Vec<Part> = (recordings.into_iter())
-        .map(|(run, findings)| Part { process: Process::of(&run), findings })
+        .map(|(run, findings)| Part { process: Process::of(&run), pid: run.pid, findings })
         .collect();
     parts.sort_by_key(|part| part.process);
     // `min_by_key` takes the first among equals, which is the lowest rank.
@@ -50,8 +51,6 @@ pub fn merge_ranks(recordings: impl IntoIterator<Item = (Run, Findings)>) -> Fin
     };
     let mut merged = worst.findings.clone();
     if parts.len() == 1 {
-        let leaks = merged.leaks.iter_mut().chain(&mut merged.minor);
-        leaks.for_each(|leak| leak.rank = worst.process.rank());
         return merged;
     }
 
@@ -91,7 +90,7 @@ fn gravity(findings: &Findings) -> impl Ord + use<> {
 
 fn rank_verdict(part: &Part) -> RankVerdict {
     let Findings { verdict, iterations, .. } = part.findings;
-    RankVerdict { rank: part.process.number(), verdict, iterations }
+    RankVerdict { rank: part.process.rank(), pid: part.pid, verdict, iterations }
 }
 
 /// The distinct processes of which a recording passes `test`.

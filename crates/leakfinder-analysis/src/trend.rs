@@ -11,10 +11,15 @@ mod tests;
 
 use leakfinder_recording::Recording;
 
-pub(crate) use floor::Floor;
+pub(crate) use floor::{Floor, WARM_UP};
 
 /// The fewest iterations that can be judged.
 pub const MIN_ITERATIONS: u64 = 20;
+
+/// Where the last third of so many iterations begins.
+pub(crate) fn last_third(iterations: u64) -> u64 {
+    iterations / 3 * 2
+}
 
 /// Lasting growth in one account.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,7 +79,7 @@ pub(crate) fn course(floor: &Floor) -> Course {
     if let Some(trend) = shapes::rising(floor) {
         return Course::Rising(trend);
     }
-    let stopped_late = last_rise > floor.end / 3 * 2;
+    let stopped_late = last_rise > last_third(floor.end);
     match stopped_late.then(|| shapes::frequent(floor, last_rise + 1)).flatten() {
         Some(trend) => Course::Stopped(trend, last_rise),
         None => Course::Flat,

@@ -1,6 +1,6 @@
 //! How full the host and each device are, and how long that leaves.
 
-use leakfinder_recording::{Gauges, Memory, Recording, Sample};
+use leakfinder_recording::{Gauges, Memory, Place, Recording, Sample, StepRole};
 
 use crate::Usage;
 use crate::growth::Growth;
@@ -9,10 +9,9 @@ use crate::growth::Growth;
 pub fn usage(recording: &Recording, growing: &[Growth]) -> Vec<Usage> {
     let gauges = last_gauges(recording);
     let limit = recording.evidence.limit.as_ref();
-    let resident = gauges.and_then(|(_, gauges)| gauges.anonymous?.checked_add(gauges.shared?));
-    let host = Place {
-        name: "host".into(),
-        holds: &Memory::is_host,
+    let resident = gauges.and_then(|(_, gauges)| gauges.resident());
+    let host = Room {
+        place: Place::Host,
         // Counters are read less often than the ledger, which knows what came since.
         used: gauges.zip(resident).map(|((then, _), resident)| {
             let heap =
@@ -29,40 +28,38 @@ pub fn usage(recording: &Recording, growing: &[Growth]) -> Vec<Usage> {
         let pools = gauges.into_iter().flat_map(|(_, gauges)| &gauges.pools);
         let pooled =
             pools.filter(|pool| pool.device == device.ordinal).map(|pool| pool.used).next();
-        let place = Place {
-            name: Memory::Cuda(device.ordinal).to_string(),
-            holds: &holds,
+        let room = Room {
+            place: Place::Cuda(device.ordinal),
             used: counted.map(|bytes| bytes.max(0) as u64).max(pooled),
             limit: device
                 .capacity
                 .zip(Some(device.name.clone().unwrap_or_else(|| "device".into()))),
         };
-        usage.push(place.project(recording, growing));
+        usage.push(room.project(recording, growing));
     }
     usage
 }
 
-struct Place<'a> {
-    name: String,
-    holds: &'a dyn Fn(Memory) -> bool,
+struct Room {
+    place: Place,
     used: Option<u64>,
     limit: Option<(u64, String)>,
 }
 
-impl Place<'_> {
+impl Room {
     fn project(self, recording: &Recording, growing: &[Growth]) -> Usage {
-        let here = growing.iter().filter(|growth| (self.holds)(growth.memory));
+        let here = growing.iter().filter(|growth| growth.memory.place() == self.place);
         let rate: f64 = here.map(|growth| growth.trend.rate).sum();
         let (limit, limit_source) = self.limit.unzip();
         let both = self.used.zip(limit.filter(|&limit| limit > 0));
         // It is an iteration's peak that meets the limit, not its floor.
-        let room = |(used, limit): (u64, u64)| {
-            limit.saturating_sub(used).saturating_sub(peak_above_floor(recording, self.holds))
+        let free = |(used, limit): (u64, u64)| {
+            limit.saturating_sub(used).saturating_sub(peak_above_floor(recording, self.place))
         };
         let iterations_left =
-            both.filter(|_| rate > 0.0).map(|both| (room(both) as f64 / rate) as u64);
+            both.filter(|_| rate > 0.0).map(|both| (free(both) as f64 / rate) as u64);
         Usage {
-            place: self.name,
+            place: self.place,
             used: self.used,
             limit,
             limit_source,
@@ -91,15 +88,15 @@ pub(crate) fn live(
     levels.filter_map(|(_, level)| Some(level.as_ref()?.last)).reduce(i64::saturating_add)
 }
 
-fn peak_above_floor(recording: &Recording, of: &dyn Fn(Memory) -> bool) -> u64 {
+fn peak_above_floor(recording: &Recording, place: Place) -> u64 {
+    let of = |memory: Memory| memory.place() == place;
     let above = |sample: &Sample| {
         let flows = sample.flows.iter().filter(|flow| of(flow.memory));
         let peak = flows.filter_map(|flow| flow.peak).max()?;
         let on_this_thread =
             recording.accounts.iter().zip(&sample.levels).filter(|(account, _)| {
                 let role = account.step.map(|step| recording.steps[step].role);
-                of(account.memory)
-                    && role.is_some_and(|role| role != leakfinder_recording::StepRole::Thread)
+                of(account.memory) && role.is_some_and(|role| role != StepRole::Thread)
             });
         let floor = on_this_thread.filter_map(|(_, level)| Some(level.as_ref()?.last));
         u64::try_from(floor.fold(peak, i64::saturating_sub)).ok()

@@ -23,7 +23,7 @@ fn the_rank_that_differs_is_named() {
     assert_eq!(merged.verdict, Verdict::Leak);
     assert_eq!((merged.leaks.len(), merged.leaks[0].rank), (1, Some(4)));
     assert_eq!(merged.notes[0], "A leak shows on rank 4 only, and none on ranks 0-3, 5, 6.");
-    assert!(merged.ranks.iter().map(|one| one.rank).eq(0..7));
+    assert!(merged.ranks.iter().filter_map(|one| one.rank).eq(0..7));
 }
 
 #[test]
@@ -62,7 +62,8 @@ fn finders_of_one_process_do_not_differ_from_each_other() {
     let finder = |leaks| (Run { pid: 42, ..Run::default() }, rank(0, leaks).1);
     let leaking = || finder(vec![leak(Memory::Heap, "log", 5000, 0)]);
     let merged = merge_ranks([finder(vec![]), leaking(), leaking()]);
-    assert_eq!((merged.leaks.len(), merged.leaks[0].ranks.as_slice()), (1, &[42][..]));
+    assert_eq!((merged.leaks.len(), merged.leaks[0].rank), (1, None));
+    assert!(merged.ranks.iter().all(|one| (one.rank, one.pid) == (None, 42)));
     assert_eq!(merged.notes, ["Of 3 recordings, the tables and plots show one of process 42."]);
 }
 

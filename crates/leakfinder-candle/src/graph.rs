@@ -9,6 +9,16 @@ use crate::{deep_stack, storage};
 /// Whether `tensor` was computed from a `Var`, and so keeps all that lies between them alive.
 ///
 /// A `Var` itself has no graph. This takes constant time.
+///
+/// ```
+/// use candle_core::{Device, Var};
+/// use leakfinder_candle::has_graph;
+///
+/// let loss = Var::new(3_f32, &Device::Cpu)?.sqr()?;
+/// assert!(has_graph(&loss));
+/// assert!(!has_graph(&loss.detach()));
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 pub fn has_graph(tensor: &Tensor) -> bool {
     tensor.track_op() && !tensor.is_variable()
 }
@@ -32,6 +42,15 @@ pub struct Footprint {
 ///
 /// A graph is walked on a thread with a stack of up to 4 GiB of address space, so that a chain
 /// of 100,000 nodes does not overflow the caller's.
+///
+/// ```
+/// use candle_core::{DType, Device, Var};
+///
+/// let weights = Var::ones(1000, DType::F32, &Device::Cpu)?;
+/// let squares = leakfinder_candle::footprint(&weights.sqr()?.sqr()?)?;
+/// assert_eq!((squares.nodes, squares.bytes), (2, 8000));
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 ///
 /// # Errors
 ///
@@ -62,6 +81,18 @@ pub fn footprint(tensor: &Tensor) -> Result<Footprint> {
 /// Drops `tensor` on a deep stack. A plain `drop` of a long chain overflows the stack and aborts.
 ///
 /// It helps only if this is the chain's last handle: a clone that outlives it drops the chain.
+///
+/// ```
+/// use candle_core::{Device, Var};
+///
+/// let loss = Var::new(1_f32, &Device::Cpu)?;
+/// let mut total = loss.as_tensor().clone();
+/// for _ in 0..100_000 {
+///     total = (total + loss.as_tensor())?;
+/// }
+/// leakfinder_candle::drop_graph(total)?;
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 ///
 /// # Errors
 ///

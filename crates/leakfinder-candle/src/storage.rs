@@ -30,6 +30,16 @@ pub fn compact(tensor: &Tensor) -> Result<Tensor> {
 /// Whether `tensor` shows only a part of its storage, all of which it keeps alive.
 ///
 /// `None` if the [storage's size](storage_bytes) is unknown, or elements are under a byte wide.
+///
+/// ```
+/// use candle_core::{Device, Tensor};
+/// use leakfinder_candle::is_view;
+///
+/// let all = Tensor::arange(0_u32, 100, &Device::Cpu)?;
+/// assert_eq!(is_view(&all), Some(false));
+/// assert_eq!(is_view(&all.narrow(0, 0, 10)?), Some(true));
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 pub fn is_view(tensor: &Tensor) -> Option<bool> {
     let stored = storage_bytes(tensor).filter(|_| tensor.dtype().size_in_bytes() > 0)?;
     Some(shown_bytes(tensor) < stored)
@@ -38,6 +48,14 @@ pub fn is_view(tensor: &Tensor) -> Option<bool> {
 /// The size of the whole storage behind `tensor`.
 ///
 /// `None` on Metal, and on CUDA without this crate's `cuda` feature.
+///
+/// ```
+/// use candle_core::{Device, Tensor};
+///
+/// let first = Tensor::arange(0_u32, 100, &Device::Cpu)?.get(0)?;
+/// assert_eq!(leakfinder_candle::storage_bytes(&first), Some(400));
+/// # Ok::<(), candle_core::Error>(())
+/// ```
 pub fn storage_bytes(tensor: &Tensor) -> Option<usize> {
     match &*tensor.storage_and_layout().0 {
         Storage::Cpu(storage) => Some(host_bytes(storage)),
@@ -57,12 +75,13 @@ pub(crate) fn identity(tensor: &Tensor) -> usize {
     std::ptr::from_ref::<Storage>(&tensor.storage_and_layout().0).addr()
 }
 
-/// A broadcast dimension, of stride 0, repeats elements and shows no more of them.
+/// Broadcasts and overlapping windows repeat elements, and show no more of them.
 fn shown_bytes(tensor: &Tensor) -> usize {
-    let dimensions = tensor.dims().iter().zip(tensor.stride());
-    dimensions
-        .map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size })
-        .fold(tensor.dtype().size_in_bytes(), usize::saturating_mul)
+    let dimensions = || tensor.dims().iter().zip(tensor.stride());
+    let sizes = dimensions().map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
+    let reaches = dimensions().map(|(size, &stride)| size.saturating_sub(1).saturating_mul(stride));
+    let elements = sizes.fold(1, usize::saturating_mul).min(reaches.fold(1, usize::saturating_add));
+    elements.saturating_mul(tensor.dtype().size_in_bytes())
 }
 
 fn host_bytes(storage: &CpuStorage) -> usize {

@@ -53,6 +53,8 @@ fn a_view_is_one_that_shows_less_than_it_pins() -> Result<()> {
             (row.copy()?, true),
             (row.broadcast_left(50)?, true),
             (whole.narrow(1, 2, 0)?, true),
+            (whole.flatten_all()?.unfold(0, 20, 1)?, false),
+            (whole.flatten_all()?.narrow(0, 0, 50)?.unfold(0, 20, 1)?, true),
         ] {
             assert_eq!(is_view(&tensor), Some(expected), "{:?}", tensor.layout());
             assert_eq!(storage_bytes(&tensor), Some(100 * dtype.size_in_bytes()));

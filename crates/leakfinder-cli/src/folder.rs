@@ -25,7 +25,9 @@ pub(crate) fn list(folder: &Path) -> anyhow::Result<Vec<Input>> {
         .map(fs::DirEntry::path)
         .filter(|path| path.is_file())
         .collect();
-    let optional = |path: &Path| path.extension().is_none_or(|found| found != file::EXTENSION);
+    let optional = |path: &Path| {
+        path.extension().is_none_or(|found| found != file::EXTENSION) || file::is_other_json(path)
+    };
     Ok(paths.into_iter().map(|path| Input { optional: optional(&path), path }).collect())
 }
 
@@ -60,6 +62,10 @@ impl OutFolder {
 
     pub(crate) fn keep(&mut self) {
         _ = self.temporary.take().map(TempDir::keep);
+    }
+
+    pub(crate) fn was_empty(&self) -> bool {
+        self.older.is_empty()
     }
 
     /// The recordings that have appeared since the folder was prepared.

@@ -55,7 +55,10 @@ fn inputs(paths: &[PathBuf]) -> Vec<Input> {
 /// `report --html *.jsonl` takes the first recording for the output.
 fn refuse_recording(path: &Path) -> anyhow::Result<()> {
     if path.is_file() && !file::read(path).is_err_and(|error| error.is_not_a_recording()) {
-        bail!("{}: will not overwrite a recording; name another file to write", path.display());
+        bail!(
+            "{}: will not overwrite what may be a recording; name another file to write",
+            path.display()
+        );
     }
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! `leakfinder run`.
 
+use std::path::Path;
+
 use anyhow::bail;
 
 use crate::args::CommandArgs;
@@ -26,12 +28,20 @@ pub(crate) fn run(args: &CommandArgs) -> anyhow::Result<Status> {
         findings.notes.insert(0, format!("{end}."));
     }
     output::print(&findings, args.json)?;
+    // A folder that was in use would merge this run with older ones.
+    let paths = match inputs.as_slice() {
+        [_, _, ..] if folder.was_empty() => vec![shell_word(folder.path())],
+        each => each.iter().map(|input| shell_word(&input.path)).collect(),
+    };
     output::say(format_args!(
         "for charts: leakfinder report --html report.html {}",
-        match inputs.as_slice() {
-            [only] => only.path.display(),
-            _ => folder.path().display(),
-        }
+        paths.join(" ")
     ));
     Ok(status)
+}
+
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -121,12 +121,10 @@ pub struct Keeper {
     pub sites: Vec<Site>,
     /// A small view that pins a large storage.
     pub view: Option<PinnedView>,
-    /// From how many iterations it holds memory.
+    /// From how many iterations it holds blocks; 0 if it is itself the one block that grows.
     pub joined: u64,
     /// How many iterations were observed.
     pub observed: u64,
-    /// The iteration at which it was found.
-    pub found_at: u64,
     /// Whether it was seen to let memory go, as a bounded collection does.
     pub releases: bool,
 }
@@ -175,7 +173,7 @@ pub struct Census {
     /// Tensors whose stacks are known, largest first.
     pub lines: Vec<CensusLine>,
     /// All other live memory, by the step in which it was born, largest first.
-    pub older: Vec<StepBytes>,
+    pub other: Vec<StepBytes>,
 }
 
 /// The live memory that one line made with one candle op.
@@ -230,8 +228,6 @@ pub struct OutOfMemory {
 pub struct Ending {
     /// How many iterations began, cut ones aside.
     pub iterations: u64,
-    /// Whether the thread was panicking.
-    pub panicked: bool,
     /// The nanoseconds spent on loading debug symbols and looking up lines.
     pub symbol_nanos: u64,
 }

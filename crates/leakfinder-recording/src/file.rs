@@ -25,13 +25,15 @@ mod writer;
 
 pub use error::Error;
 pub use naming::rank_from_env;
-pub use reader::read;
+pub use reader::{is_other_json, read};
 pub use writer::Writer;
 
 /// The extension of the files that a [`Writer`] makes in a folder.
 pub const EXTENSION: &str = "jsonl";
 
 const FORMAT: &str = "leakfinder";
+/// Raised for a change that an older reader would misread or refuse, such as a new kind of line or
+/// a new variant of an enum. A new key with a default needs none.
 const VERSION: u64 = 1;
 
 const MIB: u64 = 1 << 20;

@@ -18,7 +18,7 @@ pub use evidence::{
     Census, CensusLine, Coverage, Device, Ending, Evidence, Holding, Keeper, Kind, Limit,
     OutOfMemory, PinnedView, Site, StepBytes,
 };
-pub use memory::{Bytes, Memory};
+pub use memory::{Bytes, Memory, Place};
 pub use recording::{Account, Bound, Recording, Run, Step, StepId, StepRole};
 pub use sample::{Flow, Gauges, Level, Pool, Sample, Visit};
 pub use source::{Frame, Location, SourceLine};

@@ -1,8 +1,8 @@
-//! Kinds and amounts of memory.
+//! Kinds, places and amounts of memory.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// A kind of memory. It is written as `heap`, `native`, `mapped` or `cuda:N`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,9 +20,17 @@ pub enum Memory {
 }
 
 impl Memory {
+    /// The host or the device that this memory fills.
+    pub fn place(self) -> Place {
+        match self {
+            Self::Heap | Self::Native | Self::Mapped => Place::Host,
+            Self::Cuda(ordinal) => Place::Cuda(ordinal),
+        }
+    }
+
     /// Whether this memory counts against the host's limit.
     pub fn is_host(self) -> bool {
-        !matches!(self, Self::Cuda(_))
+        self.place() == Place::Host
     }
 }
 
@@ -57,6 +65,31 @@ impl TryFrom<String> for Memory {
                 .map(Self::Cuda)
                 .ok_or_else(|| format!("unknown kind of memory {other:?}")),
         }
+    }
+}
+
+/// What can run out of memory. It is written as `host` or `cuda:N`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Place {
+    /// The machine, or the process's cgroup.
+    Host,
+    /// The CUDA device with this ordinal.
+    Cuda(u16),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Host => f.pad("host"),
+            Self::Cuda(ordinal) => Memory::Cuda(ordinal).fmt(f),
+        }
+    }
+}
+
+impl Serialize for Place {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 

@@ -32,6 +32,11 @@ impl Recording {
         self.samples.last().map_or(0, Sample::end)
     }
 
+    /// The step of this name.
+    pub fn step_named(&self, name: &str) -> Option<StepId> {
+        self.steps.iter().position(|step| step.name == name)
+    }
+
     /// How many iterations ran, counting a last one that was not sampled.
     pub fn iterations(&self) -> u64 {
         let begun = self.evidence.ending.as_ref().map_or(0, |end| end.iterations);

@@ -93,6 +93,13 @@ pub struct Gauges {
     pub pools: Vec<Pool>,
 }
 
+impl Gauges {
+    /// The resident memory that no file backs, which is what meets a limit.
+    pub fn resident(&self) -> Option<u64> {
+        self.anonymous?.checked_add(self.shared?)
+    }
+}
+
 /// The counters of one device's memory pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {

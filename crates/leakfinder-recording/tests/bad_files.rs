@@ -87,7 +87,7 @@ fn a_damaged_line_is_named() {
 
 #[test]
 fn a_keeper_must_refer_to_declared_steps() {
-    let keeper = r#"{"kind":"unknown","step":4,"path":[],"reserved":false,"holds":[],"sites":[],"joined":1,"observed":1,"found_at":1,"releases":false}"#;
+    let keeper = r#"{"kind":"unknown","step":4,"path":[],"reserved":false,"holds":[],"sites":[],"joined":1,"observed":1,"releases":false}"#;
     let text = format!("{CLEAN}{{\"evidence\":{{\"keepers\":[{keeper}]}}}}\n");
     assert_refused(text, 7, "step 4 is not declared");
 }

@@ -62,7 +62,7 @@ impl Simulation {
 
     fn end(&mut self) {
         let iterations = self.live.iterations();
-        self.live.evidence.ending = Some(Ending { iterations, panicked: false, symbol_nanos: 0 });
+        self.live.evidence.ending = Some(Ending { iterations, symbol_nanos: 0 });
     }
 
     fn write(&self, writer: &mut Writer) {

@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 
-/// Names and paths longer than this lose their middle.
+/// Names longer than this lose their middle.
 const MAX_NAME: usize = 72;
+/// An editor must be able to open a path, so only an absurd one is shortened.
+const MAX_PATH: usize = 320;
 
 /// Escapes the characters that move the cursor, reorder text or hide it.
 ///
@@ -41,13 +43,21 @@ pub(crate) fn is_unprintable(character: char) -> bool {
     character.is_control() || reorders || breaks_line || invisible
 }
 
-/// Shortens a long name in the middle: a path's end tells as much as a statement's start.
 pub(crate) fn shortened(name: &str) -> String {
+    without_middle(name, MAX_NAME)
+}
+
+pub(crate) fn shortened_path(path: &str) -> String {
+    without_middle(path, MAX_PATH)
+}
+
+/// A path's end tells as much as a statement's start.
+fn without_middle(name: &str, most: usize) -> String {
     let length = name.chars().count();
-    if length <= MAX_NAME {
+    if length <= most {
         return name.to_owned();
     }
-    let kept = MAX_NAME / 2 - 1;
+    let kept = most / 2 - 1;
     name.chars().take(kept).chain(['…']).chain(name.chars().skip(length - kept)).collect()
 }
 

@@ -60,6 +60,21 @@ impl Default for Builder {
 
 impl Builder {
     /// Growth below this many bytes per iteration is minor, and no leak. The default is 1 KiB.
+    ///
+    /// ```
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # use leakfinder::{LeakFinder, Verdict, checkpoint};
+    /// # fn main() {
+    /// let finder = LeakFinder::builder().tolerance(0).build();
+    /// let mut names = Vec::new();
+    /// for step in finder.watch(0..100) {
+    ///     names.push(format!("step {step:04}"));
+    ///     checkpoint!("log");
+    /// }
+    /// assert_eq!(finder.finish().verdict(), Verdict::Leak);
+    /// # }
+    /// ```
     pub fn tolerance(mut self, bytes_per_iteration: u64) -> Self {
         self.options.tolerance = bytes_per_iteration;
         self
@@ -68,12 +83,23 @@ impl Builder {
     /// How often to look for growth while the loop runs. The default is every 20 iterations.
     ///
     /// The search for the keeper begins only after such a look. 0 counts as 1.
+    ///
+    /// ```
+    /// // Iterations take minutes, so look after each.
+    /// let finder = leakfinder::LeakFinder::builder().predict_every(1).build();
+    /// for _batch in finder.watch(0..30) {}
+    /// ```
     pub fn predict_every(mut self, iterations: u64) -> Self {
         self.options.predict_every = iterations.max(1);
         self
     }
 
     /// Also reports the growth per iteration, its total and the memory in use at each look.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::builder().verbose(true).build();
+    /// for _batch in finder.watch(0..40) {} // prints after iterations 20 and 40
+    /// ```
     pub fn verbose(mut self, verbose: bool) -> Self {
         self.options.verbose = verbose;
         self
@@ -81,7 +107,23 @@ impl Builder {
 
     /// Declares that `step` may keep up to so many bytes, as a replay buffer does.
     ///
-    /// A buffer that is still filling cannot be told from a leak in any other way.
+    /// A buffer that is still filling cannot be told from a leak in any other way. `step` is the
+    /// one that the report names, which under [`#[steps]`](crate::steps) is a statement.
+    ///
+    /// ```
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # use leakfinder::{LeakFinder, Verdict, checkpoint};
+    /// # fn main() {
+    /// let finder = LeakFinder::builder().bound("replay", 1 << 20).build();
+    /// let mut replay = Vec::new();
+    /// for step in finder.watch(0..100) {
+    ///     replay.push(vec![step; 1000]);
+    ///     checkpoint!("replay");
+    /// }
+    /// assert_eq!(finder.finish().verdict(), Verdict::NoLeak);
+    /// # }
+    /// ```
     pub fn bound(mut self, step: impl Into<String>, bytes: u64) -> Self {
         self.options.bounds.push(Bound { step: step.into(), bytes });
         self
@@ -89,13 +131,23 @@ impl Builder {
 
     /// Takes a stack for every allocation, so that [`LeakFinder::census`] can give lines.
     ///
-    /// That slows every allocation down, for the whole run.
+    /// That slows every allocation down, for the whole run. [`LeakFinder::census`] has an example.
     pub fn census(mut self, census: bool) -> Self {
         self.options.census = census;
         self
     }
 
     /// Writes a recording to a file, or to a new file in a folder. `LEAKFINDER_OUT` overrides it.
+    ///
+    /// ```
+    /// let name = format!("train-{}.jsonl", std::process::id());
+    /// let path = std::env::temp_dir().join(name);
+    /// let finder = leakfinder::LeakFinder::builder().record_to(&path).build();
+    /// for _batch in finder.watch(0..10) {}
+    /// drop(finder);
+    /// assert!(path.is_file());
+    /// # std::fs::remove_file(path).unwrap();
+    /// ```
     pub fn record_to(mut self, path: impl Into<PathBuf>) -> Self {
         self.options.record_to = Some(path.into());
         self
@@ -105,12 +157,45 @@ impl Builder {
     ///
     /// A cut loop is not real training, so **do not keep the model**. Unlike `leakfinder bisect`,
     /// this lets the program go on when the search ends.
+    ///
+    /// ```
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # use leakfinder::{LeakFinder, Verdict, checkpoint};
+    /// # fn main() {
+    /// let finder = LeakFinder::builder().bisect(true).build();
+    /// let mut history = Vec::new();
+    /// for step in finder.watch(0..2000) {
+    ///     let batch = vec![step; 1000];
+    ///     checkpoint!("load", cut: continue);
+    ///     history.push(batch);
+    ///     checkpoint!("log", cut: continue);
+    /// }
+    /// let report = finder.finish();
+    /// let proof = report.findings().bisection.as_ref().unwrap();
+    /// assert_eq!(proof.step.as_deref(), Some("log"));
+    /// # }
+    /// ```
     pub fn bisect(mut self, bisect: bool) -> Self {
         self.options.bisect = bisect;
         self
     }
 
     /// Judges only heap and device memory born on the loop's thread, as a parallel test must.
+    ///
+    /// ```
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # use leakfinder::{LeakFinder, Verdict, checkpoint};
+    /// # fn main() {
+    /// let finder = LeakFinder::builder().this_thread_only(true).build();
+    /// for step in finder.watch(0..100) {
+    ///     std::thread::spawn(move || vec![step; 1000].leak()).join().unwrap();
+    ///     checkpoint!("spawn");
+    /// }
+    /// assert_eq!(finder.finish().verdict(), Verdict::NoLeak);
+    /// # }
+    /// ```
     pub fn this_thread_only(mut self, only: bool) -> Self {
         self.options.this_thread_only = only;
         self

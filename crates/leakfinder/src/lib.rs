@@ -38,6 +38,7 @@
 //!
 //! - `LEAKFINDER=off` turns every finder off.
 //! - `LEAKFINDER_OUT=FILE_OR_FOLDER` writes a recording that outlives the process.
+//! - `LEAKFINDER_BISECT=1` bisects the loop and then ends the process. `leakfinder bisect` sets it.
 
 #![forbid(unsafe_code)]
 
@@ -46,6 +47,7 @@ mod budget;
 mod builder;
 mod checkpoint;
 mod finder;
+pub mod findings;
 mod handle;
 mod journal;
 #[cfg(feature = "layer")]
@@ -60,12 +62,10 @@ pub use builder::Builder;
 pub use finder::{LeakFinder, assert_no_leak};
 #[cfg(feature = "layer")]
 pub use layer::SpanLayer;
-pub use leakfinder_analysis::{Confidence, FilledBy, Findings, Leak, Verdict};
+pub use leakfinder_analysis::{Confidence, Findings, Leak, Verdict};
 pub use leakfinder_macros::steps;
 pub use leakfinder_probe::Allocator;
-pub use leakfinder_recording::{
-    BisectionEnd, Bytes, CensusLine, Kind, Location, Memory, StepBytes, TrialOutcome,
-};
+pub use leakfinder_recording::{Kind, Location, Memory, Place};
 pub use notice::LowMemory;
 pub use report::{Census, Report};
 pub use watch::Watch;

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use leakfinder_analysis::Usage;
-use leakfinder_recording::{Bytes, Flow, Memory};
+use leakfinder_recording::{Bytes, Flow, Memory, Place};
 use leakfinder_report::{full_in, headline, printable};
 use tracing::Level;
 
@@ -15,8 +15,8 @@ pub(crate) type LowMemoryCallback = Box<dyn FnOnce(&LowMemory) + Send>;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LowMemory {
-    /// `host` or `cuda:N`.
-    pub place: String,
+    /// The host, or a device.
+    pub place: Place,
     /// The bytes in use there.
     pub used: u64,
     /// The most that can be used.
@@ -106,7 +106,7 @@ impl Event {
                     Level::INFO,
                     message,
                     iteration,
-                    place = usage.place,
+                    place = %usage.place,
                     bytes_per_iteration = usage.bytes_per_iteration,
                     total_bytes = total,
                     used = usage.used

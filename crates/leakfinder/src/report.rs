@@ -51,22 +51,56 @@ impl Report {
     }
 
     /// One entry per keeper and kind of memory, largest first.
+    ///
+    /// ```
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # use leakfinder::{LeakFinder, Verdict, checkpoint};
+    /// # fn main() {
+    /// let (finder, mut history) = (LeakFinder::new(), Vec::new());
+    /// for step in finder.watch(0..100) {
+    ///     history.push(vec![step; 1000]);
+    ///     checkpoint!("log");
+    /// }
+    /// let report = finder.finish();
+    /// let leak = &report.leaks()[0];
+    /// assert!(leak.bytes_per_iteration >= 4000);
+    /// println!("{}: {}; {}", leak.kind, leak.cause, leak.fix);
+    /// # }
+    /// ```
     pub fn leaks(&self) -> &[Leak] {
         &self.findings.leaks
     }
 
     /// Growth under the tolerance, largest first.
+    ///
+    /// ```
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # use leakfinder::{LeakFinder, Verdict, checkpoint};
+    /// # fn main() {
+    /// let (finder, mut history) = (LeakFinder::new(), Vec::new());
+    /// for step in finder.watch(0..100) {
+    ///     history.push(vec![step; 10]);
+    ///     checkpoint!("log");
+    /// }
+    /// let report = finder.finish();
+    /// assert_eq!((report.verdict(), report.minor().len()), (Verdict::NoLeak, 1));
+    /// # }
+    /// ```
     pub fn minor(&self) -> &[Leak] {
         &self.findings.minor
     }
 
     /// The step that the boundary tree predicts for the largest growth, if anything grows.
+    ///
+    /// The [crate's page](crate) has an example.
     pub fn likely_step(&self) -> Option<&str> {
         let predicted = self.findings.tree.as_ref().and_then(|tree| tree.step.as_deref());
         predicted.or_else(|| self.leaks().iter().chain(self.minor()).next()?.step.as_deref())
     }
 
-    /// Everything in the report, typed.
+    /// Everything in the report, typed. The module [`findings`](crate::findings) has its parts, and an example.
     pub fn findings(&self) -> &Findings {
         &self.findings
     }
@@ -77,6 +111,20 @@ impl Report {
     }
 
     /// Passes only on the verdict `no_leak`.
+    ///
+    /// ```should_panic
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # use leakfinder::{LeakFinder, Verdict, checkpoint};
+    /// # fn main() {
+    /// let (finder, mut history) = (LeakFinder::new(), Vec::new());
+    /// for step in finder.watch(0..100) {
+    ///     history.push(vec![step; 1000]);
+    ///     checkpoint!("log");
+    /// }
+    /// finder.finish().assert_no_leak();
+    /// # }
+    /// ```
     ///
     /// # Panics
     /// With the report as its message, if the verdict is `leak` or `inconclusive`.
@@ -102,6 +150,22 @@ impl fmt::Display for Report {
 
 /// The live memory at one moment, from [`LeakFinder::census`](crate::LeakFinder::census). It
 /// displays as a table.
+///
+/// ```
+/// # #[global_allocator]
+/// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+/// # use leakfinder::{LeakFinder, Verdict, checkpoint};
+/// # fn main() {
+/// let finder = LeakFinder::new();
+/// for _ in finder.watch(0..1) {
+///     let _batch = std::hint::black_box(vec![0_u8; 1 << 20]);
+///     checkpoint!("load");
+///     let census = finder.census();
+///     assert!(census.lines().is_empty());
+///     assert_eq!(census.other()[0].step, "load");
+/// }
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Census(pub(crate) leakfinder_recording::Census);
 
@@ -112,8 +176,8 @@ impl Census {
     }
 
     /// All other live memory, by the step in which it was born, largest first.
-    pub fn older(&self) -> &[StepBytes] {
-        &self.0.older
+    pub fn other(&self) -> &[StepBytes] {
+        &self.0.other
     }
 }
 

@@ -11,14 +11,18 @@ use super::{Observation, Question, Suspect};
 use crate::Pace;
 
 const MAX_SITES: usize = 3;
+/// Growth that speeds up can explain any later rate. A recording cannot hold an infinite one.
+const ANY_SPEED_UP: f64 = 1e6;
 
 pub(super) fn suspects(
     graph: &Graph<'_>,
     groups: &[Group],
     observation: &Observation<'_>,
 ) -> Vec<Suspect> {
-    let steady =
-        observation.growing.iter().all(|growth| !matches!(growth.trend.pace, Pace::Every(4..)));
+    let steady = observation
+        .growing
+        .iter()
+        .all(|growth| growth.trend.pace.is_steady() || growth.trend.pace == Pace::Doubling);
     let oldest =
         |group: &Group| group.roots.iter().filter_map(|&root| graph.kept_since(root)).min();
     // A prefetch queue holds only the latest iterations. So may a leak that comes in bursts.
@@ -62,7 +66,6 @@ pub(super) fn born_with(graph: &Graph<'_>, block: usize, kind: Kind) -> Keeper {
         view: None,
         joined: 0,
         observed: graph.settled.into(),
-        found_at: 0,
         releases: false,
     }
 }
@@ -152,7 +155,8 @@ fn holdings(graph: &Graph<'_>, kept: &[(usize, f64)]) -> Vec<Holding> {
     let holding = |((memory, step), (share, by_iteration)): (_, (f64, BTreeMap<_, u64>))| {
         // A chain through `cat` keeps every earlier version, and each is larger than the last.
         let speeds_up = by_iteration.len() >= 8 && by_iteration.values().is_sorted_by(|a, b| a < b);
-        let most = by_iteration.values().sum::<u64>() as f64 * if speeds_up { 1e6 } else { 1.0 };
+        let most =
+            by_iteration.values().sum::<u64>() as f64 * if speeds_up { ANY_SPEED_UP } else { 1.0 };
         let rate = |bytes: f64| tidy(bytes / f64::from(graph.settled));
         Holding { memory, step, bytes_per_iteration: rate(share), spare: rate(most - share) }
     };

@@ -46,7 +46,7 @@ pub(crate) fn boundary(recording: &Recording, targets: &[Target]) -> Option<Tree
 
     let name = |position: usize| recording.steps[steps[position.min(steps.len() - 1)]].name.clone();
     let rule = best.map_or_else(
-        || "no step stands out".to_owned(),
+        || ("no step stands out".to_owned(), None),
         |best| rule(recording, &table, model.tree.root(), (best, steps[best]), main),
     );
     let condition = |feature: usize, threshold: f64| match feature {
@@ -54,7 +54,7 @@ pub(crate) fn boundary(recording: &Recording, targets: &[Target]) -> Option<Tree
         ITERATION => format!("iteration ≤ {}", threshold.floor()),
         _ => format!("`{}` ≤ {}", table.names[feature], rounded(threshold)),
     };
-    Some(model.into_fit(&table.names, best.map(name), rule, &condition))
+    Some(model.to_fit(&table.names, best.map(name), rule, &condition))
 }
 
 /// The loop's steps in order, or as many as fit besides those that are charged.
@@ -126,13 +126,14 @@ fn floors(samples: &[&Sample], account: usize) -> Vec<f64> {
 }
 
 /// Follows the tree towards a step's high leaf, as long as the splits divide leak from no leak.
-fn rule(
+/// Returns the way in words, and the node at which it ends.
+fn rule<'a>(
     recording: &Recording,
     table: &Table,
-    mut node: &Node<f64>,
+    mut node: &'a Node<f64>,
     (position, step): (usize, StepId),
     main: &Target,
-) -> String {
+) -> (String, Option<&'a Node<f64>>) {
     let name = &recording.steps[step].name;
     let mut rule = match order::predecessor(recording, step) {
         Some(before) => format!("between `{}` and `{name}`", recording.steps[before].name),
@@ -167,5 +168,5 @@ fn rule(
     if exact {
         rule += &format!(": {} per iteration", Bytes(node.value()));
     }
-    rule
+    (rule, Some(node))
 }

@@ -4,6 +4,7 @@ use leakfinder_recording::Recording;
 
 use super::{Table, delta, probed, rounded};
 use crate::growth::Growth;
+use crate::trend::WARM_UP;
 use crate::{TreeFit, order};
 
 const MAX_STEPS: usize = 64;
@@ -16,7 +17,7 @@ pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<TreeFit>
         order::step_order(recording).into_iter().filter(in_loop).take(MAX_STEPS).collect();
     let names = steps.iter().map(|&step| recording.steps[step].name.clone()).collect();
     let mut table = Table { names, rows: Vec::new() };
-    for sample in probed(recording, growth.memory).filter(|sample| sample.first > 1) {
+    for sample in probed(recording, growth.memory).filter(|sample| sample.first >= WARM_UP) {
         let deltas: Vec<_> = steps.iter().map(|&step| delta(sample, step, growth.memory)).collect();
         let growth = deltas.iter().sum();
         table.rows.push((sample.first, deltas, growth));
@@ -37,7 +38,7 @@ pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<TreeFit>
     };
     let condition =
         |step: usize, at: f64| format!("scaled `{}` ≤ {}", table.names[step], rounded(at));
-    Some(model.into_fit(&table.names, step, rule, &condition))
+    Some(model.to_fit(&table.names, step, (rule, None), &condition))
 }
 
 /// Min-max scaling, which makes a constant column 0.

@@ -7,7 +7,7 @@ use ndarray::{Array1, Array2};
 
 use super::{field_reader, rounded};
 use crate::growth::Growth;
-use crate::trend::{Floor, Pace};
+use crate::trend::{Floor, Pace, WARM_UP};
 
 const MAX_FEATURES: usize = 64;
 
@@ -19,7 +19,9 @@ enum Feature<'a> {
 
 pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<String> {
     let read = |s: &&Sample| {
-        s.count == 1 && s.first > 1 && (growth.step.is_some() || s.level(growth.account).is_some())
+        s.count == 1
+            && s.first >= WARM_UP
+            && (growth.step.is_some() || s.level(growth.account).is_some())
     };
     let samples: Vec<_> = recording.samples.iter().filter(read).collect();
     let floor = Floor::of(recording, growth.account);

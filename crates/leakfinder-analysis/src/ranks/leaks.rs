@@ -82,7 +82,8 @@ impl<'a> Group<'a> {
     }
 
     fn to_leak(&self, problems: &mut Problems) -> Leak {
-        let mut ranks: Vec<u32> = self.members().map(|member| member.process.number()).collect();
+        let mut ranks: Vec<u32> =
+            self.members().filter_map(|member| member.process.rank()).collect();
         ranks.sort_unstable();
         ranks.dedup();
         let (rank, problem) = (ranks.first().copied(), problems.number(self));

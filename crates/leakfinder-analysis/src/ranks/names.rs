@@ -23,7 +23,7 @@ impl Process {
         }
     }
 
-    pub(super) fn number(self) -> u32 {
+    fn number(self) -> u32 {
         let (Self::Rank(number) | Self::Pid(number)) = self;
         number
     }

@@ -3,7 +3,7 @@
 use leakfinder_recording::{Level, Recording};
 
 /// The first iterations build lazy state, and say nothing of the rest.
-const WARM_UP: u64 = 2;
+pub(crate) const WARM_UP: u64 = 2;
 /// Keeps sums of levels and iterations from overflowing, whatever a file claims.
 const MAX_VALUE: i64 = 1 << 52;
 

@@ -1,7 +1,7 @@
 //! The three shapes of a leak: frequent rises, rare ones, and doubling.
 
 use super::floor::{Floor, Rise};
-use super::{Pace, Trend};
+use super::{Pace, Trend, last_third};
 
 /// The shortest stretch of frequent rises that counts.
 const MIN_STRETCH: u64 = 16;
@@ -14,7 +14,7 @@ pub(super) fn rising(floor: &Floor) -> Option<Trend> {
     let rare_ones = rare(floor, &floor.rises);
     // A run that ends within one of several bursts has the bursts' mean rate.
     let main = match (common, rare_ones) {
-        (Some(common), Some(rare)) if common.onset > floor.end / 3 * 2 => {
+        (Some(common), Some(rare)) if common.onset > last_third(floor.end) => {
             Some(if common.total > rare.total / 2 { common } else { rare })
         }
         _ => common.or(rare_ones),
@@ -37,7 +37,7 @@ pub(super) fn frequent(floor: &Floor, end: u64) -> Option<Trend> {
         .reduce(|longer, shorter| if shorter.rate > 3.0 * longer.rate { shorter } else { longer });
     // A longer stretch at the same rate gives a more exact one.
     let agrees = |long: &Trend| recent.is_none_or(|r| (long.rate - r.rate).abs() < 0.15 * r.rate);
-    [end, end / 3 * 2]
+    [end, last_third(end)]
         .into_iter()
         .filter_map(|len| stretch(floor, end, len, 8))
         .find(agrees)
@@ -159,7 +159,7 @@ fn periodic(floor: &Floor, bursts: &[Rise], end: u64, fewest: usize) -> Option<T
 /// Rises at random times are a leak unless they thin out, as those of a filling cache do.
 fn scattered(floor: &Floor, bursts: &[Rise]) -> Option<Trend> {
     let since = |from: u64| bursts.iter().filter(|burst| burst.at >= from).count();
-    let (late, latest) = (since(floor.end / 2), since(floor.end / 3 * 2));
+    let (late, latest) = (since(floor.end / 2), since(last_third(floor.end)));
     let early = floor.between(0, floor.end / 2).len().min(2 * (bursts.len() - late));
     let mean_gap = gaps(bursts).sum::<u64>() / (bursts.len().max(2) as u64 - 1);
     // At an even pace, their mean time is the middle of the run, give or take a standard error.

@@ -5,10 +5,13 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::flag;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Origin;
@@ -27,6 +30,21 @@ const KILLING_INTERRUPT: u32 = 3;
 
 /// Returns the command's status, and whether this process was told to stop.
 pub(super) fn run_to_end(
+    command: &mut Command,
+    mode: Mode,
+    tick: impl FnMut(),
+) -> io::Result<(ExitStatus, bool)> {
+    let end = forward_signals(command, mode, tick)?;
+    // The handlers stay, and would leave this process deaf while it waits for a reader of its report.
+    // One that was told to stop is spared, or a second Ctrl-C would cost the report.
+    let (_, interrupted) = end;
+    for signal in [SIGINT, SIGQUIT, SIGTERM] {
+        flag::register_conditional_default(signal, Arc::new(AtomicBool::new(!interrupted)))?;
+    }
+    Ok(end)
+}
+
+fn forward_signals(
     command: &mut Command,
     mode: Mode,
     mut tick: impl FnMut(),

@@ -68,6 +68,17 @@ fn a_bad_file_hides_no_leak_but_rules_out_no_leak() {
 }
 
 #[test]
+fn a_log_of_metrics_in_the_folder_is_passed_over_but_a_headless_recording_is_not() {
+    let sandbox = sandbox_with(&[("metrics.jsonl", "{\"step\":1,\"loss\":0.5}\n")]);
+    sandbox.record("clean", "clean.jsonl").exits(0);
+    sandbox.leakfinder(&["report", "."]).exits(0);
+    sandbox.leakfinder(&["report", "metrics.jsonl"]).exits(2).says("not a leakfinder recording");
+
+    fs::write(sandbox.path("headless.jsonl"), LEAK.split_once('\n').unwrap().1).unwrap();
+    sandbox.leakfinder(&["report", "."]).exits(2).says("headless.jsonl:1");
+}
+
+#[test]
 fn html_and_perfetto_are_written_but_never_over_a_recording() {
     let sandbox = sandbox_with(&[("a.jsonl", LEAK), ("b.jsonl", LEAK)]);
     let read = |name| fs::read_to_string(sandbox.path(name)).unwrap();

@@ -37,6 +37,15 @@ fn older_runs_in_the_folder_are_kept_but_not_reported() {
 }
 
 #[test]
+fn the_next_command_names_only_this_runs_recordings() {
+    let sandbox = Sandbox::new();
+    let twice = format!("{0} clean; {0} clean; echo {{}} >'my runs/metrics.jsonl'", fixture());
+    let run = || sandbox.leakfinder(&["run", "--out", "my runs", "sh", "-c", &twice]).exits(0);
+    run().says("/my runs'\n");
+    assert_eq!(run().stderr.matches(".jsonl'").count(), 2);
+}
+
+#[test]
 fn the_keeper_is_known_while_the_run_lasts_and_after_sigkill() {
     let sandbox = Sandbox::new();
     let run = sandbox.start_leakfinder(&["run", "--json", "--out", "o", "--", &fixture(), "slow"]);

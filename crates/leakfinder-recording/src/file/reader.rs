@@ -28,9 +28,21 @@ pub fn read(path: impl AsRef<Path>) -> Result<Recording, Error> {
     let error = |line, problem| Error { path: path.to_owned(), line, problem };
     let file = File::open(path).map_err(|cause| error(None, cause.into()))?;
     let stated_bytes = file.metadata().map_or(0, |metadata| metadata.len());
-    let input = BufReader::with_capacity(READ_BUFFER_BYTES, file);
-    let mut lines = Lines { input, buffer: Vec::new(), number: 0, bytes_read: 0 };
+    let mut lines = Lines::new(file);
     parse(&mut lines, stated_bytes).map_err(|problem| error(Some(lines.number.max(1)), problem))
+}
+
+/// Whether a file plainly holds another program's JSON Lines, such as a log of metrics.
+///
+/// Only its first line is read. A recording that has lost its header is not mistaken for one.
+pub fn is_other_json(path: impl AsRef<Path>) -> bool {
+    let Ok(mut lines) = File::open(path).map(Lines::new) else { return false };
+    let is_ours =
+        |text| serde_json::from_slice::<Keys>(text).is_ok_and(|keys| Line::try_from(keys).is_ok());
+    matches!(lines.advance(), Ok(true))
+        && serde_json::from_slice::<IgnoredAny>(lines.text()).is_ok()
+        && matches!(parse_header(lines.text()), Err(Problem::Foreign(_)))
+        && !is_ours(lines.text())
 }
 
 fn parse(lines: &mut Lines, stated_bytes: u64) -> Result<Recording, Problem> {
@@ -117,6 +129,11 @@ struct Lines {
 }
 
 impl Lines {
+    fn new(file: File) -> Self {
+        let input = BufReader::with_capacity(READ_BUFFER_BYTES, file);
+        Self { input, buffer: Vec::new(), number: 0, bytes_read: 0 }
+    }
+
     /// Moves to the next line, if there is one.
     fn advance(&mut self) -> Result<bool, Problem> {
         loop {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use leakfinder_recording::{Location, SourceLine};
 
-use crate::text::{printable, shortened};
+use crate::text::{printable, shortened_path};
 
 /// A line is cut off after this many characters.
 const MAX_LINE: usize = 200;
@@ -68,7 +68,7 @@ impl<'a> Excerpts<'a> {
     }
 
     pub(super) fn finish(self) -> Vec<Excerpt> {
-        let excerpt = |(file, lines)| Excerpt { file: shortened(file), lines };
+        let excerpt = |(file, lines)| Excerpt { file: shortened_path(file), lines };
         self.files.into_iter().map(excerpt).collect()
     }
 

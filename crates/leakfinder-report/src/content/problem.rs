@@ -44,7 +44,7 @@ impl<'a> Problem<'a> {
         let problems = groups.iter().map(|(main, group)| {
             let mut problem = Self::new(main, group, findings);
             let usage = group.iter().filter_map(|leak| status::usage_of(findings, leak.memory));
-            let untold = usage.filter(|usage| projected.insert(&usage.place));
+            let untold = usage.filter(|usage| projected.insert(usage.place));
             problem.facts.extend(untold.filter_map(status::fullness).map(|text| ("limit", text)));
             problem
         });
@@ -188,14 +188,9 @@ fn allocation(leak: &Leak, unshown: &[&AllocationSite], some_shown: bool) -> Opt
 }
 
 fn confidence(leak: &Leak) -> String {
-    let level = match leak.confidence {
-        Confidence::High => "high",
-        Confidence::Medium => "medium",
-        Confidence::Low => "low",
-    };
     match leak.evidence.as_str() {
-        "" => level.to_owned(),
-        evidence => format!("{level}; {evidence}"),
+        "" => leak.confidence.to_string(),
+        evidence => format!("{}; {evidence}", leak.confidence),
     }
 }
 

@@ -177,7 +177,7 @@ pub(crate) fn out_of_memory(findings: &Findings) -> Option<Section> {
 pub(crate) fn census(census: &Census) -> Option<Section> {
     let title = format!("Census of live tensors at iteration {}", count(census.iteration));
     let tables =
-        [live_by_line(&census.lines), live_by_step("other memory, by step", &census.older)];
+        [live_by_line(&census.lines), live_by_step("other memory, by step", &census.other)];
     let sentence = census.lines.is_empty().then(|| "no live tensor has a known line".to_owned());
     Section::new(title, sentence, tables)
 }
@@ -209,10 +209,16 @@ pub(crate) fn ranks(findings: &Findings) -> Option<Section> {
         let iterations = |rank: &RankVerdict| rank.iterations;
         let (fewest, most) = (alike().map(iterations).min()?, alike().map(iterations).max()?);
         let from = if fewest < most { format!("{} to ", count(fewest)) } else { String::new() };
-        let ranks: Vec<_> = alike().map(|rank| rank.rank).collect();
-        let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+        let ranks: Vec<_> = alike().filter_map(|one| one.rank).collect();
+        let pids: Vec<_> = alike().filter(|one| one.rank.is_none()).map(|one| one.pid).collect();
+        let names = [("rank", "ranks", ranks), ("process", "processes", pids)].into_iter();
+        let names =
+            names.filter(|(.., numbers)| !numbers.is_empty()).map(|(one, many, numbers)| {
+                format!("{} {}", if numbers.len() == 1 { one } else { many }, ranges(&numbers))
+            });
+        let names = names.collect::<Vec<_>>().join(" and ");
         let (verdict, most) = (status::verdict(verdict), counted(most, "iteration"));
-        Some(format!("{verdict}: {noun} {} ({from}{most})", ranges(&ranks)))
+        Some(format!("{verdict}: {names} ({from}{most})"))
     });
     Section::new("Ranks", sentences.into_iter().flatten(), [])
 }

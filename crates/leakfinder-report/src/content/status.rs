@@ -29,19 +29,13 @@ pub(crate) fn run(findings: &Findings) -> String {
     run
 }
 
-/// The host or the device that `memory` fills, as [`Usage::place`] names it.
-pub(crate) fn place(memory: Memory) -> String {
-    if memory.is_host() { "host".to_owned() } else { memory.to_string() }
-}
-
 pub(crate) fn usage_of(findings: &Findings, memory: Memory) -> Option<&Usage> {
-    let place = place(memory);
-    findings.usage.iter().find(|usage| usage.place == place)
+    findings.usage.iter().find(|usage| usage.place == memory.place())
 }
 
 /// How full a place is, and when it runs out.
 pub(crate) fn fullness(usage: &Usage) -> Option<String> {
-    let mut text = format!("{} uses {}", shortened(&usage.place), bytes(usage.used?));
+    let mut text = format!("{} uses {}", usage.place, bytes(usage.used?));
     if let Some(limit) = usage.limit {
         text += &format!(" of {}", bytes(limit));
         let details = [usage.share.map(percent), usage.limit_source.as_deref().map(shortened)];

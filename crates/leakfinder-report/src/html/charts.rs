@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use leakfinder_analysis::{Curve, Findings, Usage};
 use serde::Serialize;
 
-use crate::content::status;
 use crate::text::{printable, shortened};
 
 /// As many as the page has colours.
@@ -62,14 +61,14 @@ impl Series {
 /// For the host and each device, memory by kind and its projection; then each kind by step.
 pub(super) fn all(findings: &Findings) -> Vec<Chart> {
     let memories: BTreeSet<_> = findings.curves.iter().map(|curve| curve.memory).collect();
-    let mut places: Vec<_> = memories.iter().map(|&memory| status::place(memory)).collect();
+    let mut places: Vec<_> = memories.iter().map(|memory| memory.place()).collect();
     places.dedup();
 
     let mut charts = Vec::new();
     for place in places {
         let by_kind = || {
             let totals = findings.curves.iter().filter(|curve| curve.step.is_none());
-            let here = totals.filter(|curve| status::place(curve.memory) == place);
+            let here = totals.filter(|curve| curve.memory.place() == place);
             here.map(|curve| Series::measured(&curve.memory.to_string(), curve))
         };
         charts.extend(Chart::new(format!("Live {place} memory"), by_kind().collect()));

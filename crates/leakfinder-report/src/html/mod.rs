@@ -83,23 +83,17 @@ struct Branch<'a> {
     /// The answer to the parent's question that leads here.
     answer: &'static str,
     node: &'a TreeNode,
-    /// The largest value of any leaf, which is the tree's prediction.
-    highest: f64,
 }
 
 impl askama::filters::HtmlSafe for Branch<'_> {}
 
 impl<'a> Branch<'a> {
     fn root(fit: &'a TreeFit) -> Self {
-        Self { answer: "", node: &fit.root, highest: highest_leaf(&fit.root) }
+        Self { answer: "", node: &fit.root }
     }
 
-    fn child(&self, answer: &'static str, node: &'a TreeNode) -> Self {
-        Self { answer, node, highest: self.highest }
-    }
-
-    fn is_prediction(&self) -> bool {
-        self.node.split.is_none() && self.highest > 0.0 && self.node.value == self.highest
+    fn child(answer: &'static str, node: &'a TreeNode) -> Self {
+        Self { answer, node }
     }
 
     fn rate(&self) -> Bytes {
@@ -108,13 +102,6 @@ impl<'a> Branch<'a> {
 
     fn rows(&self) -> String {
         counted(self.node.rows as u64, "row")
-    }
-}
-
-fn highest_leaf(node: &TreeNode) -> f64 {
-    match &node.split {
-        Some(split) => highest_leaf(&split.yes).max(highest_leaf(&split.no)),
-        None => node.value,
     }
 }
 

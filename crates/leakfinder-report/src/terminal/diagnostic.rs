@@ -4,7 +4,7 @@ use annotate_snippets::{Annotation, AnnotationKind, Level, Origin, Renderer, Sni
 
 use super::Colour;
 use crate::content::{Excerpt, ExcerptLine, Problem};
-use crate::text::{printable, shortened};
+use crate::text::{printable, shortened_path};
 
 /// Lines further apart than this get a snippet each, since a snippet must spell out the gap.
 const MAX_GAP: u32 = 1000;
@@ -13,7 +13,7 @@ const UNLIMITED_WIDTH: usize = 1 << 16;
 
 pub(super) fn diagnostic(problem: &Problem<'_>, colour: Colour) -> String {
     let origin = problem.origin.map(|at| {
-        let origin = Origin::path(printable(&shortened(&at.file)).into_owned());
+        let origin = Origin::path(printable(&shortened_path(&at.file)).into_owned());
         let origin = origin.line(at.line as usize);
         at.column.into_iter().fold(origin, |origin, column| origin.char_column(column as usize))
     });

@@ -44,10 +44,11 @@ fn kept_losses() -> Leak {
 }
 
 fn tree() -> TreeFit {
-    let leaf = |value, rows| TreeNode { value, rows, split: None };
+    let leaf = |value, rows| TreeNode { value, rows, predicted: value > 0.0, split: None };
     let split = |value, condition: &str, yes: TreeNode, no: TreeNode| TreeNode {
         value,
         rows: yes.rows + no.rows,
+        predicted: false,
         split: Some(Box::new(TreeSplit { condition: condition.into(), yes, no })),
     };
     let late = split(182_784.0, "iteration ≤ 99", leaf(0.0, 90), leaf(243_712.0, 270));
@@ -101,7 +102,7 @@ pub(crate) fn typical() -> Findings {
         leaks: vec![kept_losses()],
         tree: Some(tree()),
         usage: vec![Usage {
-            place: "host".into(),
+            place: Place::Host,
             used: Some(80 * MIB),
             limit: Some(2048 * MIB),
             limit_source: Some("cgroup v2".into()),
@@ -185,10 +186,11 @@ pub(crate) fn full() -> Findings {
         filled_by: FilledBy::Leak,
         explanation: "a leak filled the device: 1.2 GiB had built up".into(),
     });
-    findings.census = Some(Census { iteration: 380, lines, older: live("setup", 512 * MIB) });
+    findings.census = Some(Census { iteration: 380, lines, other: live("setup", 512 * MIB) });
     findings.bisection = Some(bisection());
     let rank = |rank| RankVerdict {
-        rank,
+        rank: Some(rank),
+        pid: 900 + rank,
         verdict: if rank < 2 { Verdict::NoLeak } else { Verdict::Leak },
         iterations: 397 + u64::from(rank),
     };

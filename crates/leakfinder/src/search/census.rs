@@ -55,7 +55,7 @@ impl Searcher {
         let census = Census {
             iteration: recording.sampled_iterations(),
             lines,
-            older: rows(recording, rest),
+            other: rows(recording, rest),
         };
         recording.evidence.census.insert(census).clone()
     }

@@ -56,12 +56,16 @@ pub(super) fn keepers(
 
     let found = suspects.into_iter().map(|suspect| {
         let writer = watch_writer(recording, &snapshot, &blocks, &suspect, window.gap());
-        let mut keeper = Keeper { found_at: recording.sampled_iterations(), ..suspect.keeper };
+        let mut keeper = suspect.keeper;
         if keeper.step.is_some_and(|step| recording.steps[step].role == StepRole::BeforeLoop) {
             (keeper.step, keeper.reserved) = (None, true);
         }
         let items = suspect.roots.iter().map(|&root| blocks[root]);
-        let witnesses = Witnesses::new(items, suspect.buffer.map(|b| blocks[b]), keeper.found_at);
+        let witnesses = Witnesses::new(
+            items,
+            suspect.buffer.map(|b| blocks[b]),
+            recording.sampled_iterations(),
+        );
         (keeper, Lead { witnesses, writer, window: window.first_iteration() })
     });
     Ok(found.collect())

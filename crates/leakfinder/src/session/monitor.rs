@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use leakfinder_analysis::{Growth, MIN_ITERATIONS, Usage, current_leaks, growth, trend, usage};
-use leakfinder_recording::{Account, Memory, Recording};
+use leakfinder_recording::{Account, Recording};
 
 use super::Meter;
 use super::warnings::Warnings;
@@ -151,7 +151,7 @@ impl Monitor {
     fn warn(&mut self, recording: &Recording, leaks: Vec<Leak>, searching: bool) -> Vec<Event> {
         let places = usage(recording, &self.leaking);
         let with_time_left = |leak: Leak| {
-            let place = places.iter().find(|usage| is_place_of(usage, leak.memory));
+            let place = places.iter().find(|usage| usage.place == leak.memory.place());
             (leak, place.and_then(|usage| usage.iterations_left))
         };
         self.warnings.give(recording, leaks.into_iter().map(with_time_left).collect(), searching)
@@ -184,15 +184,11 @@ impl Monitor {
 
     fn progress(&self, recording: &Recording) -> impl Iterator<Item = Event> {
         usage(recording, &self.growing).into_iter().map(|usage| {
-            let here = self.growing.iter().filter(|growth| is_place_of(&usage, growth.memory));
+            let here = self.growing.iter().filter(|growth| growth.memory.place() == usage.place);
             let total = here.map(|growth| growth.trend.total).sum();
             Event::Progress { iteration: recording.sampled_iterations(), usage, total }
         })
     }
-}
-
-fn is_place_of(usage: &Usage, memory: Memory) -> bool {
-    usage.place == if memory.is_host() { "host".to_owned() } else { memory.to_string() }
 }
 
 /// What each step did in the last iteration.

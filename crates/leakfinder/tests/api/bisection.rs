@@ -1,6 +1,7 @@
 //! The search by cuts, run in the test's own process.
 
-use leakfinder::{BisectionEnd, LeakFinder, Report, TrialOutcome, Verdict, checkpoint};
+use leakfinder::findings::{BisectionEnd, TrialOutcome};
+use leakfinder::{LeakFinder, Report, Verdict, checkpoint};
 
 use crate::support::*;
 

@@ -89,7 +89,7 @@ fn the_search_keeps_nothing_of_the_program_alive() {
         let live = || {
             let census = finder.census();
             let by_line = census.lines().iter().map(|line| line.bytes);
-            by_line.chain(census.older().iter().map(|step| step.bytes)).sum::<u64>()
+            by_line.chain(census.other().iter().map(|step| step.bytes)).sum::<u64>()
         };
         let before = live();
         drop(history);

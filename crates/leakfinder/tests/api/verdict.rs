@@ -93,17 +93,29 @@ fn a_declared_bound_excuses_a_step_until_it_is_passed() {
 }
 
 #[test]
-fn a_bound_applies_to_the_step_that_keeps() {
+fn a_bound_applies_to_the_step_that_keeps_and_not_to_the_one_that_allocates() {
     isolated(|| {
-        let finder = LeakFinder::builder().bound("remember", 10_000_000).build();
-        let mut replay = Vec::new();
-        for _ in finder.watch(0..200) {
-            let batch = block(5000);
-            checkpoint!("load");
-            replay.push(batch);
-            checkpoint!("remember");
+        for (step, verdict) in [("remember", Verdict::NoLeak), ("load", Verdict::Leak)] {
+            let finder = LeakFinder::builder().bound(step, 10_000_000).build();
+            let mut replay = Vec::new();
+            for _ in finder.watch(0..200) {
+                let batch = block(5000);
+                checkpoint!("load");
+                replay.push(batch);
+                checkpoint!("remember");
+            }
+            assert_verdict(&finder.finish(), verdict);
         }
-        assert_verdict(&finder.finish(), Verdict::NoLeak);
+    });
+}
+
+#[test]
+fn a_bounded_buffer_may_fill_up_just_before_the_end() {
+    isolated(|| {
+        let fills_late = |builder| run(builder, 400, |i| if i < 370 { 5000 } else { 0 });
+        assert_verdict(&fills_late(LeakFinder::builder()), Verdict::Inconclusive);
+        let bounded = LeakFinder::builder().bound("log", 2_000_000);
+        assert_verdict(&fills_late(bounded), Verdict::NoLeak);
     });
 }
 
