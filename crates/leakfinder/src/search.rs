@@ -75,12 +75,8 @@ impl Searcher {
         }
     }
 
-    pub(crate) fn set_loop(&mut self, site: Site) {
-        self.symbols.set_loop_file(site.file);
-    }
-
-    pub(crate) fn add_user_module(&mut self, module: &str) {
-        self.symbols.add_user_module(module);
+    pub(crate) fn add_user_site(&mut self, site: &Site) {
+        self.symbols.add_user_site(site);
     }
 
     pub(crate) fn symbol_time(&self) -> Duration {

@@ -121,7 +121,7 @@ impl Session {
     fn start(&mut self, site: Site) {
         if self.meter.is_none() && !self.stopped {
             self.meter = Meter::start(&mut self.recording, site, &self.options);
-            self.searcher.set_loop(site);
+            self.searcher.add_user_site(&site);
             if self.meter.is_none() {
                 self.stop("no ledger was free, as when more than a thousand threads are alive");
             }
@@ -180,7 +180,7 @@ impl Session {
                 let known = self.recording.steps.len();
                 let step = meter.steps.named(&mut self.recording, name, site);
                 if step >= known {
-                    self.searcher.add_user_module(site.module);
+                    self.searcher.add_user_site(site);
                 }
                 step
             },
@@ -338,7 +338,6 @@ impl Session {
         self.shut_down();
         self.recording.evidence.ending = Some(Ending {
             iterations: self.begun,
-            panicked: std::thread::panicking(),
             symbol_nanos: self.searcher.symbol_time().as_nanos() as u64,
         });
         self.report()

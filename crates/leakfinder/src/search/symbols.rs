@@ -8,6 +8,8 @@ use leakfinder_recording::heap::Stack;
 use leakfinder_recording::{Evidence, Frame, Location, SourceLine};
 use rustc_hash::FxHashMap;
 
+use crate::checkpoint::Site;
+
 const MAX_PATH: usize = 8;
 const MAX_SOURCE_BYTES: u64 = 4 << 20;
 const MAX_LINE_CHARS: usize = 400;
@@ -23,8 +25,9 @@ enum Owner {
 
 pub(super) struct Symbols {
     frames: FxHashMap<usize, Vec<RawFrame>>,
-    /// The loop's file as the compiler named it, which is relative to the user's workspace.
-    loop_file: &'static str,
+    /// The files of the loop and its checkpoints, as the compiler named them: relative to the user's
+    /// workspace. The loop's comes first, but is on no stack if a helper there calls `watch`.
+    user_files: Vec<&'static Path>,
     workspace: Option<PathBuf>,
     /// Without line tables, the user's frames are known by their crate.
     user_crates: Vec<String>,
@@ -42,7 +45,7 @@ impl Symbols {
             .map_or(program, |split| split.0);
         Self {
             frames: FxHashMap::default(),
-            loop_file: "",
+            user_files: Vec::new(),
             workspace: None,
             user_crates: vec![name.replace('-', "_")],
             time: Duration::ZERO,
@@ -50,12 +53,12 @@ impl Symbols {
         }
     }
 
-    pub(super) fn set_loop_file(&mut self, file: &'static str) {
-        self.loop_file = file;
-    }
-
-    pub(super) fn add_user_module(&mut self, module: &str) {
-        let name = module.split("::").next().unwrap_or_default();
+    pub(super) fn add_user_site(&mut self, site: &Site) {
+        let file = Path::new(site.file);
+        if file.is_relative() && file.file_name().is_some() && !self.user_files.contains(&file) {
+            self.user_files.push(file);
+        }
+        let name = site.module.split("::").next().unwrap_or_default();
         if !name.is_empty() && self.user_crates.iter().all(|known| known != name) {
             self.user_crates.push(name.to_owned());
         }
@@ -86,7 +89,9 @@ impl Symbols {
         }
         self.time += start.elapsed();
         if self.workspace.is_none() {
-            self.workspace = stacks.iter().find_map(|addresses| self.workspace_of(addresses));
+            self.workspace = self.user_files.iter().find_map(|file| {
+                stacks.iter().find_map(|addresses| self.workspace_of(file, addresses))
+            });
         }
         let mut owners = FxHashMap::default();
         for (&address, frames) in &self.frames {
@@ -101,12 +106,11 @@ impl Symbols {
             .collect()
     }
 
-    fn workspace_of(&self, addresses: &[usize]) -> Option<PathBuf> {
-        let relative = Path::new(self.loop_file);
+    fn workspace_of(&self, relative: &Path, addresses: &[usize]) -> Option<PathBuf> {
         let frames = addresses.iter().rev().flat_map(|address| &self.frames[address]);
         let mut files =
             frames.filter(|frame| self.owner(frame) == Owner::User).filter_map(|f| f.file.as_ref());
-        let file = files.find(|file| relative.is_relative() && file.ends_with(relative))?;
+        let file = files.find(|file| file.ends_with(relative))?;
         file.ancestors().nth(relative.components().count()).map(Path::to_owned)
     }
 
