@@ -2,6 +2,8 @@
 
 mod case;
 mod cases;
+mod job;
+mod net;
 mod run;
 mod score;
 mod scoreboard;
@@ -13,7 +15,7 @@ use pico_args::Arguments;
 use trainer::DeviceChoice;
 
 use crate::case::{Case, Truth};
-use crate::run::{Job, Variant};
+use crate::job::{Job, Variant};
 use crate::scoreboard::Scoreboard;
 
 #[global_allocator]

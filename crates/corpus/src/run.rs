@@ -1,83 +1,23 @@
-//! One run of one case: its finder, its data and the model that most cases train.
+//! One run of one case: its finder, its data and its models.
 
 use std::cell::{Cell, RefCell};
-use std::{fmt, iter, thread};
+use std::iter;
 
 use candle_core::{DType, Device, Result, Shape, Tensor};
-use candle_nn::{AdamW, Optimizer, loss::cross_entropy};
-use leakfinder::{LeakFinder, Report};
-use trainer::{Batch, Batching, Clusters, Mlp, Weights};
+use leakfinder::LeakFinder;
+use trainer::{Batch, Clusters, Mlp, Weights};
 
-use crate::case::Case;
+use crate::job::{Job, Variant};
+use crate::net::Net;
 
 /// The rows of a full batch.
 pub(crate) const ROWS: usize = 24;
 /// The width of the model's hidden layer.
 pub(crate) const WIDTH: usize = 32;
 
-/// candle drops and sorts a chain of tensors by recursion.
-const STACK_BYTES: usize = 512 << 20;
 /// A search may take this many times a case's iterations.
 const SEARCH_ALLOWANCE: usize = 20;
 const ASK_IF_SEARCH_ENDED_EVERY: usize = 200;
-
-/// Which form of a case runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Variant {
-    /// As it is written.
-    Plain,
-    /// With the advised fix.
-    Fixed,
-    /// As it is written, under bisection.
-    Bisected,
-}
-
-impl Variant {
-    /// The option that selects it.
-    pub(crate) fn flag(self) -> Option<&'static str> {
-        match self {
-            Self::Plain => None,
-            Self::Fixed => Some("--fixed"),
-            Self::Bisected => Some("--bisect"),
-        }
-    }
-}
-
-/// All that decides a run, apart from its device.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Job {
-    pub(crate) case: Case,
-    pub(crate) variant: Variant,
-    pub(crate) seed: u64,
-}
-
-impl Job {
-    /// Any three seeds in a row give a case all three patterns, and one seed mixes them over cases.
-    fn batching(&self) -> Batching {
-        let patterns = [Batching::Fixed, Batching::Ragged, Batching::Random];
-        patterns[(self.seed % 3 + self.case.name.len() as u64) as usize % 3](ROWS)
-    }
-
-    /// Trains under a finder of its own.
-    pub(crate) fn report(self, device: &Device) -> Result<Report> {
-        let device = device.clone();
-        let trainer = thread::Builder::new().name("train".into()).stack_size(STACK_BYTES);
-        let trained = trainer.spawn(move || {
-            let run = Run::new(self, device);
-            (self.case.train)(&run)?;
-            Ok(run.finder.finish())
-        })?;
-        trained.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
-}
-
-/// The options of `corpus --show` that repeat this job.
-impl fmt::Display for Job {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} --seed {}", self.case.name, self.seed)?;
-        self.variant.flag().map_or(Ok(()), |flag| write!(f, " {flag}"))
-    }
-}
 
 /// What a case's loop works with.
 pub(crate) struct Run {
@@ -91,7 +31,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    fn new(job: Job, device: Device) -> Self {
+    pub(crate) fn new(job: Job, device: Device) -> Self {
         Self {
             fixed: job.variant == Variant::Fixed,
             data: RefCell::new(Clusters::new(job.seed, job.batching(), &device)),
@@ -179,45 +119,5 @@ impl Run {
     /// The tensor itself, or in the fixed twin the same values without their graph.
     pub(crate) fn detach_if_fixed(&self, tensor: &Tensor) -> Tensor {
         if self.fixed { tensor.detach() } else { tensor.clone() }
-    }
-}
-
-/// A classifier with its optimizer.
-pub(crate) struct Net {
-    pub(crate) model: Mlp,
-    pub(crate) optimizer: AdamW,
-    pub(crate) weights: Weights,
-}
-
-/// What a forward pass gives. Each tensor has its graph.
-pub(crate) struct Pass {
-    pub(crate) features: Tensor,
-    pub(crate) logits: Tensor,
-    pub(crate) loss: Tensor,
-}
-
-impl Net {
-    pub(crate) fn forward(&self, (x, y): Batch) -> Result<Pass> {
-        let features = self.model.features(&x)?;
-        let logits = self.model.classify(&features)?;
-        Ok(Pass { loss: cross_entropy(&logits, &y)?, features, logits })
-    }
-
-    pub(crate) fn learn(&mut self, loss: &Tensor) -> Result<()> {
-        self.optimizer.backward_step(loss)
-    }
-
-    /// A forward and a backward pass.
-    pub(crate) fn train(&mut self, batch: Batch) -> Result<Pass> {
-        let pass = self.forward(batch)?;
-        self.learn(&pass.loss)?;
-        Ok(pass)
-    }
-}
-
-impl Pass {
-    /// The features as plain numbers on the host.
-    pub(crate) fn values(&self) -> Result<Vec<f32>> {
-        self.features.flatten_all()?.to_vec1()
     }
 }

@@ -5,7 +5,7 @@ use leakfinder::{Findings, Kind, Leak, Location, Memory, Verdict};
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Keeper, Truth};
-use crate::run::{Job, Variant};
+use crate::job::{Job, Variant};
 
 /// A question that the scoreboard asks of runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::run::Job;
+use crate::job::Job;
 use crate::score::{Check, Measure};
 
 /// Each row's label, and the percentage that it must reach.
@@ -105,7 +105,7 @@ impl fmt::Display for Scoreboard {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::run::Variant;
+    use crate::job::Variant;
 
     fn one_miss_among(count: usize) -> Scoreboard {
         let job = Job { case: crate::cases::all()[0], variant: Variant::Plain, seed: 0 };

@@ -7,7 +7,7 @@ use std::{env, thread};
 use trainer::DeviceChoice;
 
 use crate::Failure;
-use crate::run::Job;
+use crate::job::Job;
 use crate::score::{self, Check};
 
 const PROCESSES_AT_ONCE: usize = 2;

@@ -10,7 +10,8 @@ use indexmap::IndexMap;
 use leakfinder::{Kind::RetainedGraph, checkpoint};
 
 use crate::case::{Case, case, next_line_fills, next_line_keeps};
-use crate::run::{Net, Pass, Run};
+use crate::net::{Net, Pass};
+use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[
     case!(TensorLeak, losses_in_a_vec).quick(),
