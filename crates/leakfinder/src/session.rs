@@ -215,19 +215,27 @@ impl Session {
     // One copy for all callers, so that it stays in the processor's cache.
     #[inline(never)]
     fn end_step(&mut self, step: StepId, ends_iteration: bool) {
-        let is_full = self.meter.as_ref().is_some_and(|meter| meter.sampler.is_full());
-        if is_full || self.searcher.has_new_failure() {
-            self.catch_up_within(step);
+        if self.searcher.has_new_failure() {
+            self.note_failure_in(step);
         }
         let Some(meter) = &mut self.meter else { return };
         meter.end_step(step, ends_iteration);
         if self.is_attentive {
             self.searcher.step_ended(meter, step);
         }
+        if meter.sampler.is_full() {
+            self.make_room();
+        }
     }
 
     #[cold]
-    fn catch_up_within(&mut self, step: StepId) {
+    fn make_room(&mut self) {
+        self.catch_up();
+        self.meter.iter_mut().for_each(Meter::restart_clock);
+    }
+
+    #[cold]
+    fn note_failure_in(&mut self, step: StepId) {
         self.catch_up();
         if let Some(meter) = &mut self.meter {
             self.searcher.note_failure(&mut self.recording, meter, Some(step));

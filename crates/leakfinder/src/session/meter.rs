@@ -95,7 +95,11 @@ impl Meter {
             let account = Account { memory, step: None };
             self.sampler.note(Reading::Live(account, Amount { bytes, blocks: 0 }));
         }
+        let took_time = gauges.is_some() || !self.counters.fresh_levels().is_empty();
         self.sampler.note(Reading::IterationEnded(gauges));
+        if took_time {
+            self.restart_clock();
+        }
     }
 
     /// What is live right now, by origin.
