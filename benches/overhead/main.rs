@@ -80,8 +80,11 @@ fn against_bare(label: &str, bare: &Job, plan: Plan, target: f64) -> Result<Duel
 }
 
 fn transformer() -> Result {
-    let bare = Job::bare(Model::TRANSFORMER);
-    let duel = against_bare("width 128, 2 layers", &bare, Plan::default(), TARGET)?;
+    time_and_peak("width 128, 2 layers", &Job::bare(Model::TRANSFORMER))
+}
+
+fn time_and_peak(label: &str, bare: &Job) -> Result {
+    let duel = against_bare(label, bare, Plan::default(), TARGET)?;
     let whole: fn(&Outcome) -> _ = |end| end.peak_bytes;
     let without_code: fn(&Outcome) -> _ = |end| end.peak_bytes?.checked_sub(end.file_bytes?);
     for (label, bytes) in [("peak resident memory", whole), ("without pages of code", without_code)]
@@ -161,6 +164,7 @@ fn allocators() -> Result {
         let bare = |model| Job { allocator, ..Job::bare(model) };
         clean(&format!("{name}, tiny MLP"), bare(Model::TINY), TINY_TARGET)?;
         clean(&format!("{name}, mid-sized MLP"), bare(Model::MID), TARGET)?;
+        time_and_peak(&format!("{name}, transformer"), &bare(Model::TRANSFORMER))?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ const MAX_CLEARED: usize = 64 * 1024;
 /// Counts and tags a new block, whose first `filled` bytes already have their value.
 ///
 /// # Safety
-/// `block` is unshared, and 8 bytes larger than `layout`.
+/// `block` is unshared, and has `layout` and room for its tag.
 #[inline]
 pub(crate) unsafe fn admit(block: *mut u8, layout: Layout, filled: usize, event: Event) {
     let slot = slot::active_or_shut();
@@ -25,7 +25,7 @@ pub(crate) unsafe fn admit(block: *mut u8, layout: Layout, filled: usize, event:
         } else {
             enter_past_shut_gate(block, layout, filled, event)
         };
-        tag.write_after(block, layout.size());
+        tag.give_to(block, layout.size());
     }
 }
 
@@ -67,7 +67,7 @@ unsafe fn enter_past_shut_gate(block: *mut u8, layout: Layout, filled: usize, ev
 /// `block` was admitted with `layout`, and is being given up by its owner.
 pub(crate) unsafe fn dismiss(block: *mut u8, layout: Layout) {
     // SAFETY: passed on to the caller.
-    let tag = unsafe { Tag::after(block, layout.size()) };
+    let tag = unsafe { Tag::of(block, layout.size()) };
     if tag.is_traced() {
         capture::forget(block);
     }

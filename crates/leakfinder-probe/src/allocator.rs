@@ -1,16 +1,16 @@
-//! The global allocator: a tag after each block, and arithmetic on the thread's slot.
+//! The global allocator: a tag for each block, and arithmetic on the thread's slot.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use crate::novelty::{self, Event};
 use crate::slot::{self, OWN};
 use crate::tag::Tag;
-use crate::{OwnMemory, accounting, arena, capture};
+use crate::{OwnMemory, accounting, arena, capture, large};
 
 /// Wraps an allocator and counts live bytes by the step and thread in which they were born.
 ///
-/// Each block grows by 8 bytes. The common path takes no lock and no stack.
+/// Each block under 64 KiB grows by 8 bytes. The common path takes no lock and no stack.
 ///
 /// ```
 /// # use leakfinder_probe as leakfinder;
@@ -36,8 +36,8 @@ impl<A> Allocator<A> {
     }
 }
 
-// SAFETY: every block comes from `inner` or the arena with the caller's alignment and 8 more bytes,
-// and goes back there with that layout. The caller never sees those 8 bytes. Nothing here unwinds.
+// SAFETY: every block comes from `inner` or the arena with the caller's alignment and room for a
+// tag, and goes back there with that layout. The caller never sees the tag. Nothing here unwinds.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -52,14 +52,17 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         let slot = slot::active_or_shut();
-        // SAFETY: the caller passes a live block of ours with its layout, so a tag follows it, and
-        // its padded layout was valid when it was allocated. No slot counts a block of the arena.
+        // SAFETY: the caller passes a live block of ours with its layout, so it has a tag. No slot
+        // counts a block of the arena.
         unsafe {
-            let tag = Tag::after(block, layout.size());
-            if !slot.gate.is_open() || !slot.count_own_free(tag, layout.size()) {
+            let size = layout.size();
+            if size >= large::SIZE
+                || !slot.gate.is_open()
+                || !slot.count_own_free(Tag::of(block, size), size)
+            {
                 return self.dealloc_slowly(block, layout);
             }
-            self.inner.dealloc(block, padded_again(layout));
+            self.inner.dealloc(block, padded(layout));
         }
     }
 
@@ -69,16 +72,15 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         // vouches for `new_size`.
         unsafe {
             let new_layout = Layout::from_size_align_unchecked(new_size, layout.align());
-            if arena::contains(block) {
+            if arena::contains(block.addr()) {
                 return self.move_from_arena(block, layout, new_layout);
             }
-            let Some(new_padded) = padded(new_layout) else { return ptr::null_mut() };
-            let tag = Tag::after(block, layout.size());
+            let tag = Tag::of(block, layout.size());
             // Forgotten first: once it has moved, another thread may be given its address.
             if tag.is_traced() {
                 capture::forget(block);
             }
-            let moved = self.inner.realloc(block, padded_again(layout), new_padded.size());
+            let moved = self.inner.realloc(block, padded(layout), padded(new_layout).size());
             if !moved.is_null() {
                 accounting::count_free(tag, layout.size());
                 let outlived_its_step = slot::active().is_some_and(|slot| slot.tag() != tag);
@@ -101,14 +103,15 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[inline]
     fn allocate(&self, layout: Layout, contents: Contents) -> *mut u8 {
         let slot = slot::active_or_shut();
-        if !slot.gate.admits(novelty::weight(layout, Event::Fresh)) {
+        if layout.size() >= large::SIZE || !slot.gate.admits(novelty::weight(layout, Event::Fresh))
+        {
             return self.allocate_slowly(layout, contents);
         }
         let block = self.ask_inner(layout, contents);
         if !block.is_null() {
             slot.count_allocation(layout.size());
             // SAFETY: the block is new, and has room for a tag.
-            unsafe { slot.tag().write_after(block, layout.size()) };
+            unsafe { slot.tag().give_to(block, layout.size()) };
         }
         block
     }
@@ -117,12 +120,12 @@ impl<A: GlobalAlloc> Allocator<A> {
     #[inline(never)]
     fn allocate_slowly(&self, layout: Layout, contents: Contents) -> *mut u8 {
         let filled = if contents == Contents::Zeroes { layout.size() } else { 0 };
-        let in_arena = padded(layout).filter(|_| OwnMemory::is_entered()).and_then(arena::allocate);
+        let in_arena = OwnMemory::is_entered().then(|| padded(layout)).and_then(arena::allocate);
         // SAFETY: either block is new, and has room for a tag.
         unsafe {
             if let Some(block) = in_arena.map(NonNull::as_ptr) {
                 block.write_bytes(0, filled);
-                Tag::of_slot(OWN).write_after(block, layout.size());
+                Tag::of_slot(OWN).give_to(block, layout.size());
                 return block;
             }
             let block = self.ask_inner(layout, contents);
@@ -135,7 +138,7 @@ impl<A: GlobalAlloc> Allocator<A> {
 
     #[inline]
     fn ask_inner(&self, layout: Layout, contents: Contents) -> *mut u8 {
-        let Some(padded) = padded(layout) else { return ptr::null_mut() };
+        let padded = padded(layout);
         // SAFETY: `padded` is not empty.
         unsafe {
             match contents {
@@ -152,11 +155,11 @@ impl<A: GlobalAlloc> Allocator<A> {
     unsafe fn dealloc_slowly(&self, block: *mut u8, layout: Layout) {
         // SAFETY: as in `dealloc`.
         unsafe {
-            if arena::contains(block) {
-                return arena::free(block, padded_again(layout));
+            if arena::contains(block.addr()) {
+                return arena::free(block, padded(layout));
             }
             accounting::dismiss(block, layout);
-            self.inner.dealloc(block, padded_again(layout));
+            self.inner.dealloc(block, padded(layout));
         }
     }
 
@@ -183,18 +186,9 @@ impl<A: GlobalAlloc> Allocator<A> {
 }
 
 #[inline]
-fn padded(layout: Layout) -> Option<Layout> {
-    // A valid size is at most `isize::MAX` when it is rounded up, so the sums cannot wrap.
-    let (size, align) = (layout.size() + size_of::<Tag>(), layout.align());
-    // SAFETY: the alignment is a layout's, and rounding the size up to it stays within `isize`.
-    (size + (align - 1) <= isize::MAX as usize)
-        .then(|| unsafe { Layout::from_size_align_unchecked(size, align) })
-}
-
-/// # Safety
-/// [`padded`] must have accepted `layout` before.
-#[inline]
-unsafe fn padded_again(layout: Layout) -> Layout {
-    // SAFETY: passed on to the caller.
-    unsafe { Layout::from_size_align_unchecked(layout.size() + size_of::<Tag>(), layout.align()) }
+fn padded(layout: Layout) -> Layout {
+    let size = layout.size() + Tag::room(layout.size());
+    // SAFETY: the alignment is a layout's. Only small sizes grow, and those round up to at most half
+    // of `isize`'s range: no layout that is not empty has a greater alignment.
+    unsafe { Layout::from_size_align_unchecked(size, layout.align()) }
 }

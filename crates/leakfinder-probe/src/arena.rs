@@ -30,12 +30,17 @@ unsafe impl Sync for Region {}
 
 /// A block of `layout`, if there is room.
 pub(crate) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+    // On some systems a mutex allocates when it is first locked, which would lead back here.
+    if !cfg!(target_os = "linux") {
+        return None;
+    }
     // SAFETY: the size and the alignment are a layout's.
     NonNull::new(unsafe { heap()?.malloc(layout.size(), layout.align()) })
 }
 
-pub(crate) fn contains(block: *mut u8) -> bool {
-    block.addr().wrapping_sub(REGION.0.get().addr()) < SIZE
+#[inline]
+pub(crate) fn contains(address: usize) -> bool {
+    address.wrapping_sub(REGION.0.get().addr()) < SIZE
 }
 
 /// # Safety

@@ -9,7 +9,7 @@ use leakfinder_recording::{Flow, Memory};
 use crate::book::{ACCOUNTS, BASE, Book, DeviceBook, FIRST_STEP, OPEN};
 use crate::slot::{self, SHARED, Slot};
 use crate::tag::{ENTRIES, Tag};
-use crate::{LiveBlock, OwnMemory, allocator_installed, cuda, lock, os};
+use crate::{LiveBlock, OwnMemory, allocator_installed, cuda, large, lock, os};
 
 /// The most steps that a [`Ledger`] tells apart.
 pub const MAX_STEPS: usize = 4096 + 80;
@@ -96,7 +96,8 @@ pub fn threads(mut each: impl FnMut(ThreadId, Memory, Amount)) {
 
 /// What the ledgers' tables take up in `malloc`. Little of it is ever resident.
 pub fn ledger_tables() -> i64 {
-    (Slot::used().filter(|(_, slot)| slot.book().is_some()).count() * size_of::<Book>()) as i64
+    let books = Slot::used().filter(|(_, slot)| slot.book().is_some()).count();
+    (books * size_of::<Book>() + large::table_size()) as i64
 }
 
 /// How many other threads have allocated a megabyte or more.

@@ -11,6 +11,7 @@ mod arena;
 mod book;
 mod capture;
 pub mod cuda;
+mod large;
 mod ledger;
 mod novelty;
 pub mod os;

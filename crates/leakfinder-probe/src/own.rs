@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use crate::arena;
 use crate::slot::{self, OWN, Slot};
+use crate::tag::Tag;
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
@@ -46,7 +47,7 @@ impl Drop for OwnMemory {
 /// What glibc spends on a block and its tag. Own memory is counted so, to cancel exactly in
 /// `malloc`'s total.
 pub(crate) fn footprint(size: usize) -> usize {
-    (size + 16).next_multiple_of(16).max(32)
+    (size + Tag::room(size) + 8).next_multiple_of(16).max(32)
 }
 
 /// The part of [`own_memory`] that came from the program's allocator.

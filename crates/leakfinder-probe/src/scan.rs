@@ -10,6 +10,7 @@ use std::time::Instant;
 use leakfinder_recording::heap::Edge;
 use rustc_hash::FxHashMap;
 
+use crate::arena;
 use crate::os::{self, Reader};
 use crate::{Address, LiveBlock};
 
@@ -156,6 +157,7 @@ pub fn sweep(blocks: &[LiveBlock], wanted: &[usize], deadline: Instant) -> io::R
             sweep.complete &= reader.words(range, Some(deadline), |at, word| {
                 if let Some(target) = index.find(word)
                     && !own_buffer.contains(&at)
+                    && !arena::contains(at)
                     && known.find(at).is_none()
                     && index.is_handle(target, word)
                 {

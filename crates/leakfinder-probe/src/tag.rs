@@ -1,4 +1,8 @@
-//! The eight bytes after each block that say where it was born.
+//! The eight bytes that say where a block was born.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::large;
 
 /// The thread, the finder and the stretch of the loop in which a block was allocated.
 ///
@@ -23,22 +27,35 @@ impl Tag {
         Self((slot as u64) << SLOT_SHIFT)
     }
 
-    /// Reads a block's tag. It follows the block, so the alignment is kept at no cost.
+    /// How many bytes a block of `size` needs for its tag, which follows it to keep it aligned.
+    #[inline]
+    pub(crate) fn room(size: usize) -> usize {
+        if size < large::SIZE { size_of::<Self>() } else { 0 }
+    }
+
+    /// Reads a block's tag. One that could not be stored reads as the finder's own.
     ///
     /// # Safety
     /// `block` is live, has `size` bytes, and was given a tag.
     #[inline]
-    pub(crate) unsafe fn after(block: *mut u8, size: usize) -> Self {
+    pub(crate) unsafe fn of(block: *mut u8, size: usize) -> Self {
+        if size >= large::SIZE {
+            return Self(large::cell(block.addr()).map_or(0, |cell| cell.load(Relaxed)));
+        }
         // SAFETY: passed on to the caller.
         unsafe { block.add(size).cast::<Self>().read_unaligned() }
     }
 
     /// # Safety
-    /// `block` is unshared, and has room for `size` bytes and a tag.
+    /// `block` is unshared, and has `size` bytes and their [`room`](Self::room).
     #[inline]
-    pub(crate) unsafe fn write_after(self, block: *mut u8, size: usize) {
-        // SAFETY: passed on to the caller.
-        unsafe { block.add(size).cast::<Self>().write_unaligned(self) }
+    pub(crate) unsafe fn give_to(self, block: *mut u8, size: usize) {
+        if size < large::SIZE {
+            // SAFETY: passed on to the caller.
+            unsafe { block.add(size).cast::<Self>().write_unaligned(self) }
+        } else if let Some(cell) = large::cell(block.addr()) {
+            cell.store(self.0, Relaxed);
+        }
     }
 
     #[inline]

@@ -34,7 +34,7 @@ fn turn_to_capture() -> MutexGuard<'static, ()> {
 
 fn use_every_shape() {
     for align in [1, 2, 8, 16, 64, 4096] {
-        for size in [1, 7, 8, 319, 320, 4097, 70_000] {
+        for size in [1, 7, 8, 319, 320, 4097, 65_535, 65_536, 70_000] {
             let layout = Layout::from_size_align(size, align).unwrap();
             let larger = Layout::from_size_align(2 * size + 1, align).unwrap();
             // SAFETY: each block is used within its size, and freed with its latest layout.
@@ -71,10 +71,44 @@ fn blocks_keep_their_alignment_and_contents_and_cancel_exactly() {
 }
 
 #[test]
-fn a_size_with_no_room_for_a_tag_is_refused() {
+fn an_impossible_size_is_refused() {
     let layout = Layout::from_size_align(isize::MAX as usize - 3, 1).unwrap();
     // SAFETY: the layout is not empty.
     assert!(black_box(unsafe { ALLOCATOR.alloc(layout) }).is_null());
+}
+
+#[test]
+fn a_large_block_keeps_its_size_class() {
+    struct RoundSizesOnly;
+    // SAFETY: it forwards to the system, or fails as any allocator may.
+    unsafe impl GlobalAlloc for RoundSizesOnly {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            if !layout.size().is_power_of_two() {
+                return std::ptr::null_mut();
+            }
+            // SAFETY: passed on to the caller.
+            unsafe { System.alloc(layout) }
+        }
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            // SAFETY: passed on to the caller.
+            unsafe { System.dealloc(block, layout) }
+        }
+    }
+    let (allocator, layout) = (Allocator::new(RoundSizesOnly), Layout::new::<[f32; 16_384]>());
+    let mut ledger = Ledger::open().unwrap();
+    let blocks = [0, 1].map(|step| {
+        // SAFETY: the layout is not empty.
+        let block = unsafe { allocator.alloc(layout) };
+        assert!(!block.is_null());
+        end_step(&mut ledger, step);
+        block
+    });
+    let left = blocks.map(|block| {
+        // SAFETY: the block is live, and has this layout.
+        unsafe { allocator.dealloc(block, layout) };
+        [kept(&ledger, 0).bytes, kept(&ledger, 1).bytes]
+    });
+    assert_eq!(left, [[0, 65_536], [0, 0]]);
 }
 
 #[test]
