@@ -39,7 +39,9 @@ impl Warnings {
         self.given.retain_mut(|given| {
             let same = leaks.iter().filter(|(leak, _)| given.covers(recording, leak));
             let total = same.map(|(leak, _)| leak.total_bytes).max();
-            given.stopped_at = total.is_none().then(|| given.stopped_at.unwrap_or(iteration));
+            // The all-clear speaks for the whole step, wherever its blocks are born now.
+            let grows = total.is_some() || leaks.iter().any(|(leak, _)| given.shares_step(leak));
+            given.stopped_at = (!grows).then(|| given.stopped_at.unwrap_or(iteration));
             if !given.taken_back {
                 given.total = given.total.max(total.unwrap_or(0));
             }
@@ -85,6 +87,10 @@ impl Warnings {
 }
 
 impl Given {
+    fn shares_step(&self, leak: &Leak) -> bool {
+        self.memory == leak.memory && self.step == leak.step
+    }
+
     fn covers(&self, recording: &Recording, leak: &Leak) -> bool {
         // A counter's step is a guess, which may change.
         let is_counter = matches!(leak.memory, Memory::Native | Memory::Mapped)

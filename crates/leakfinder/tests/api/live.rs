@@ -174,3 +174,23 @@ fn a_warning_is_taken_back_when_a_buffer_has_filled_and_given_again_for_a_leak()
     assert_eq!(stderr.lines().map(is_warning).collect::<Vec<_>>(), [true, false, true], "{stderr}");
     assert!(stderr.contains("in step `log` has stopped"), "{stderr}");
 }
+
+/// Keeps in `log` a block that `warm_up` allocates at first and `forward` later.
+#[test]
+fn a_warning_stands_while_its_step_keeps_what_another_now_allocates() {
+    let stderr = stderr_of(&[], || {
+        let finder = LeakFinder::new();
+        let mut history = Vec::new();
+        for iteration in finder.watch(0..1000) {
+            let early = (iteration < 200).then(|| vec![1_u8; 4096]);
+            checkpoint!("warm_up");
+            let block = early.unwrap_or_else(|| vec![2_u8; 4096]);
+            checkpoint!("forward");
+            history.push(block);
+            checkpoint!("log");
+        }
+        only_leak(&finder.finish(), "log");
+    });
+    assert!(stderr.contains("in step `log`"), "{stderr}");
+    assert!(!stderr.contains("has stopped"), "{stderr}");
+}
