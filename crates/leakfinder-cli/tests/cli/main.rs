@@ -4,5 +4,6 @@
 
 mod bisect;
 mod harness;
+mod released;
 mod report;
 mod run;
