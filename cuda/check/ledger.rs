@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use candle_core::{DType, Device, Module, Tensor};
 use candle_nn::Optimizer;
-use leakfinder::{LeakFinder, checkpoint};
+use leakfinder::{LeakFinder, Memory, checkpoint};
 use leakfinder_probe::cuda;
 use trainer::{Batching, Text, Transformer, TransformerConfig, Weights, next_token_loss};
 
@@ -81,7 +81,7 @@ impl Audit {
 
     fn compare(&mut self) {
         for (device, (live, pool)) in (0..).zip(self.live.iter_mut().zip(&mut self.pool)) {
-            let ledger = cuda::live_bytes(device);
+            let ledger = leakfinder_probe::live(Memory::Cuda(device)).bytes as u64;
             live.add(self.stand_in.map(|driver| driver.live_bytes(device)), ledger);
             pool.add(cuda::pool(device).map(|pool| pool.used), ledger);
         }

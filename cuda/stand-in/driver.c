@@ -106,6 +106,10 @@ int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
 int cuCtxGetCurrent(handle *context) { return *context = current, OK; }
 int cuCtxSetCurrent(handle context) { return current = context, OK; }
 
+static _Thread_local handle below;
+int cuCtxPushCurrent_v2(handle context) { return below = current, current = context, OK; }
+int cuCtxPopCurrent_v2(handle *context) { return *context = current, current = below, OK; }
+
 int cuCtxGetDevice(int *device) {
   REQUIRE(current, INVALID_CONTEXT);
   *device = current - FIRST_HANDLE;

@@ -1,244 +1,230 @@
-//! Divides each account's growth among the keepers that were seen to hold it.
+//! Divides each account's growth among the holders that the snapshots show.
 //!
-//! For a few iterations a bounded collection takes memory in just as a leaking one does. So the
-//! ledger's lasting growth is the budget, and keepers that let memory go get only what is left.
+//! A snapshot only says who holds bytes. The ledger says how many of them last, so its growth is
+//! the budget, and the holders whose items reach furthest back are served first.
 
-use leakfinder_recording::{Holding, Keeper, Memory, Recording, StepId};
+mod claim;
+#[cfg(test)]
+mod tests;
+
+use leakfinder_recording::{Holder, Holding, Memory, Recording, Snapshot, StepId};
 
 use crate::growth::Growth;
 use crate::trend::Pace;
+use claim::{Claim, Tenure};
 
-/// Batches vary, so keepers that were seen to take this share of an account explain all of it.
+/// Batches vary, so holders that were seen to take this share of an account explain all of it.
 const EXPLAINED: f64 = 0.7;
-/// Keeps the sums finite, whatever a file says.
-const MAX_RATE: f64 = 1e24;
+/// A short look at rare events gives only a rough rate.
+const ROUGHLY_EXPLAINED: f64 = 0.3;
+/// For the same reason, holders may together take this share more than there is.
+const SLACK: f64 = 0.25;
+/// A queue takes in faster than it grows, but a holder that takes this many times as much is bounded.
+const OVERDRAFT: f64 = 8.0;
+/// A buffer holds all that it has gained, so one with less than this share of the growth is not it.
+const LEAST_OF_A_BUFFER: f64 = 0.1;
+/// So many bytes per iteration are no more than a collection's own pointers.
+const POINTERS: f64 = 64.0;
 
-/// A keeper's part in the growth of one memory, or growth that no keeper explains.
-#[derive(Debug)]
+/// A holder's part in the growth of one memory, or growth that no holder explains.
+#[derive(Clone, Debug)]
 pub(crate) struct Charge<'a> {
-    pub(crate) keeper: Option<&'a Keeper>,
+    pub(crate) found: Option<Found<'a>>,
     pub(crate) memory: Memory,
     /// Growing accounts and the share of each, fastest first.
     pub(crate) parts: Vec<(Growth, f64)>,
+}
+
+/// A holder that was found to keep growing memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Found<'a> {
+    pub(crate) holder: &'a Holder,
+    pub(crate) snapshot: &'a Snapshot,
+    /// Whether another holder would explain it too.
+    pub(crate) is_contested: bool,
 }
 
 impl Charge<'_> {
     pub(crate) fn rate(&self) -> f64 {
         self.parts.iter().map(|(growth, share)| growth.trend.rate * share).sum()
     }
-
-    pub(crate) fn total(&self) -> f64 {
-        self.parts.iter().map(|(growth, share)| growth.trend.total as f64 * share).sum()
-    }
-
-    /// The account with the largest part. A charge is never without one.
-    pub(crate) fn main(&self) -> &Growth {
-        &self.parts[0].0
-    }
-
-    pub(crate) fn birth_steps(&self) -> impl Iterator<Item = StepId> {
-        self.parts.iter().filter_map(|(growth, _)| growth.step)
-    }
 }
 
-/// The growth in the ledger whose keeper is unknown, lacks a step, or is only the best one seen.
+/// Holders and their shares of one account's growth.
+type Shares<'a> = Vec<(Found<'a>, f64)>;
+
+/// The growth in the ledger for which the latest snapshot has no undisputed holder.
 pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
-    let open = |charge: &Charge<'_>| {
-        charge.keeper.is_none_or(|keeper| keeper.step.is_none() || keeper.releases)
+    let latest = &recording.snapshots[recording.snapshots.len().saturating_sub(1)..];
+    let charges = charges(latest, growing).into_iter();
+    let open = charges.filter(|c| c.found.is_none_or(|f| f.is_contested || !is_located(f.holder)));
+    open.flat_map(|charge| charge.parts).map(|part| part.0).filter(|g| g.step.is_some()).collect()
+}
+
+/// For how many iterations a bounded holder was seen to keep what is born in growing accounts.
+pub fn turnover(recording: &Recording, growing: &[Growth]) -> u64 {
+    let of_snapshot = |snapshot: &Snapshot| {
+        let claims =
+            |growth| snapshot.holders.iter().filter_map(move |h| Claim::of(snapshot, h, growth));
+        let brief = growing.iter().flat_map(claims).filter(|claim| claim.tenure == Tenure::Brief);
+        let oldest = |holding: &Holding| holding.items.iter().position(|&bytes| bytes > 0);
+        let first = brief.flat_map(|claim| &claim.holder.holds).filter_map(oldest).min()?;
+        Some(snapshot.iteration.saturating_sub(snapshot.cohorts[first].first))
     };
-    let charges = charges(&recording.evidence.keepers, growing).into_iter().filter(open);
-    charges.flat_map(|c| c.parts).map(|(growth, _)| growth).filter(|g| g.step.is_some()).collect()
+    recording.snapshots.iter().filter_map(|snapshot| of_snapshot(snapshot)).min().unwrap_or(0)
 }
 
 /// Fastest first.
-pub(crate) fn charges<'a>(keepers: &'a [Keeper], growing: &[Growth]) -> Vec<Charge<'a>> {
-    let mut claims = credible_claims(keepers, growing);
-    let mut left = vec![0.0; growing.len()];
-    for (index, growth) in growing.iter().enumerate() {
-        let claimed: f64 = claims.iter().map(|claim| claim.rates[index]).sum();
-        // A short look at rare events gives only a rough rate.
-        let enough = if growth.trend.pace.is_steady() { EXPLAINED } else { 0.3 };
-        if claimed >= enough * growth.trend.rate {
-            claims.iter_mut().for_each(|claim| claim.rates[index] *= growth.trend.rate / claimed);
-        } else {
-            left[index] = growth.trend.rate - claimed;
-        }
-    }
-    // What is left in a keeper's own step, if small, is its buffer.
-    for (index, growth) in growing.iter().enumerate() {
-        let small = |claim: &&mut Claim<'_>| {
-            let limit = if growth.trend.pace == Pace::Doubling { claim.total() } else { 0.0 };
-            growth.memory == Memory::Heap
-                && claim.keeper.step.is_some_and(|step| Some(step) == growth.step)
-                && left[index] <= limit.max(claim.total() / 10.0).max(64.0)
-        };
-        if let Some(claim) = claims.iter_mut().find(small) {
-            claim.rates[index] += std::mem::take(&mut left[index]);
-        }
-    }
-
-    let claimed = claims.into_iter().map(|claim| (Some(claim.keeper), claim.rates));
+pub(crate) fn charges<'a>(
+    snapshots: &'a [impl AsRef<Snapshot>],
+    growing: &[Growth],
+) -> Vec<Charge<'a>> {
+    let mut growing = growing.to_vec();
+    growing.sort_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
     let mut charges: Vec<Charge<'a>> = Vec::new();
-    for (keeper, rates) in claimed.chain([(None, left)]) {
-        let first = charges.len();
-        for (growth, rate) in growing.iter().zip(rates).filter(|(_, rate)| *rate > 0.0) {
-            let part = (*growth, rate / growth.trend.rate);
-            match charges[first..].iter_mut().find(|charge| charge.memory == growth.memory) {
-                Some(charge) => charge.parts.push(part),
-                None => charges.push(Charge { keeper, memory: growth.memory, parts: vec![part] }),
+    for growth in &growing {
+        let known: Vec<_> = charges.iter().filter_map(|c| Some(c.found?.holder)).collect();
+        let shares = best_shares(snapshots, growth, &known);
+        let left = 1.0 - shares.iter().map(|share| share.1).sum::<f64>();
+        let owner = collection_of(&charges, growth, left * growth.trend.rate);
+        let shares = shares.into_iter().map(|(found, share)| (Some(found), share));
+        for (found, share) in shares.chain((left > 1e-9).then_some((owner, left))) {
+            let is_same = |charge: &&mut Charge<'_>| match (charge.found, found) {
+                _ if charge.memory != growth.memory => false,
+                (Some(a), Some(b)) => is_same_holder(a.holder, b.holder),
+                (a, b) => a.is_none() && b.is_none(),
+            };
+            match charges.iter_mut().find(is_same) {
+                Some(charge) => charge.add(growth, share),
+                None => {
+                    let parts = vec![(*growth, share)];
+                    charges.push(Charge { found, memory: growth.memory, parts });
+                }
             }
         }
-    }
-    for charge in &mut charges {
-        charge.parts.sort_by(|a, b| (b.0.trend.rate * b.1).total_cmp(&(a.0.trend.rate * a.1)));
     }
     charges.sort_by(|a, b| b.rate().total_cmp(&a.rate()));
     charges
 }
 
-/// The bytes per iteration that a keeper takes from each growing account.
-struct Claim<'a> {
-    keeper: &'a Keeper,
-    rates: Vec<f64>,
-    /// How much more of each it can take, if no other keeper does.
-    spare: Vec<f64>,
+impl Charge<'_> {
+    fn add(&mut self, growth: &Growth, share: f64) {
+        match self.parts.iter_mut().find(|part| part.0.account == growth.account) {
+            Some(part) => part.1 += share,
+            None => self.parts.push((*growth, share)),
+        }
+        self.parts.sort_by(|a, b| (b.0.trend.rate * b.1).total_cmp(&(a.0.trend.rate * a.1)));
+    }
 }
 
-impl<'a> Claim<'a> {
-    /// Returns `None` if the keeper holds mostly memory that does not last.
-    fn new(keeper: &'a Keeper, growing: &[Growth]) -> Option<Self> {
-        let by_account = |figure: fn(&Holding) -> f64| {
-            let from = |growth: &Growth| {
-                let is_it = |h: &&Holding| h.memory == growth.memory && Some(h.step) == growth.step;
-                keeper
-                    .holds
-                    .iter()
-                    .filter(is_it)
-                    .map(|holding| figure(holding).clamp(0.0, MAX_RATE))
-                    .sum()
-            };
-            growing.iter().map(from).collect()
+/// What is left over in a keeper's own step, if small, is its buffer.
+fn collection_of<'a>(charges: &[Charge<'a>], growth: &Growth, left: f64) -> Option<Found<'a>> {
+    let is_own = |step: Option<StepId>| step.is_some() && step == growth.step;
+    let fits = |charge: &&Charge<'_>| {
+        let share = if growth.trend.pace == Pace::Doubling { 1.0 } else { LEAST_OF_A_BUFFER };
+        charge.found.is_some_and(|found| is_own(found.holder.step))
+            && left <= (share * charge.rate()).max(POINTERS)
+    };
+    charges.iter().find(fits).filter(|_| growth.memory == Memory::Heap)?.found
+}
+
+/// Whether both were made by one line in one step.
+pub(crate) fn is_same_holder(a: &Holder, b: &Holder) -> bool {
+    let same_line = match (a.path.first(), b.path.first()) {
+        (Some(a), Some(b)) => {
+            a.at.as_ref().zip(b.at.as_ref()).map_or(a == b, |(a, b)| a.same_line(b))
+        }
+        (a, b) => a.is_none() && b.is_none(),
+    };
+    same_line && a.step == b.step && a.reserved == b.reserved
+}
+
+fn is_located(holder: &Holder) -> bool {
+    holder.step.is_some() || holder.reserved
+}
+
+/// The answer of the latest snapshot that has one, so that an emptier one erases nothing.
+fn best_shares<'a>(
+    snapshots: &'a [impl AsRef<Snapshot>],
+    growth: &Growth,
+    known: &[&Holder],
+) -> Shares<'a> {
+    let worth = |shares: &Shares<'_>| {
+        let weight = |holder: &Holder| match holder.path.is_empty() {
+            _ if !is_located(holder) => 0.1,
+            true => 0.6,
+            false => 1.0,
         };
-        let rates = by_account(|holding| holding.bytes_per_iteration);
-        let claim = Self { keeper, rates, spare: by_account(|holding| holding.spare) };
-        let all: f64 = keeper.holds.iter().map(|holding| holding.bytes_per_iteration).sum();
-        (claim.total() > 0.0 && claim.total() >= 0.3 * all).then_some(claim)
-    }
-
-    fn total(&self) -> f64 {
-        self.rates.iter().sum()
-    }
-
-    /// How much of `budget` it could take.
-    fn fit(&self, budget: &[f64]) -> f64 {
-        self.rates.iter().zip(budget).map(|(rate, budget)| rate.min(budget.max(0.0))).sum()
-    }
-}
-
-/// Gives what is `left` of each account to the claims that can take more of it.
-fn hand_out(left: &mut [f64], claims: &mut [Claim<'_>]) {
-    for (index, left) in left.iter_mut().enumerate().filter(|(_, left)| **left > 0.0) {
-        let spare: f64 = claims.iter().map(|claim| claim.spare[index]).sum();
-        let part = if spare > *left { *left / spare } else { 1.0 };
-        for claim in claims.iter_mut() {
-            let more = part * claim.spare[index];
-            claim.rates[index] += more;
-            claim.spare[index] -= more;
-            *left -= more;
-        }
-    }
-}
-
-fn credible_claims<'a>(keepers: &'a [Keeper], growing: &[Growth]) -> Vec<Claim<'a>> {
-    let budget: Vec<_> = growing.iter().map(|growth| growth.trend.rate).collect();
-    let left_by = |claims: &[Claim<'_>]| -> Vec<f64> {
-        let claimed = |index: usize| claims.iter().map(|claim| claim.rates[index]).sum::<f64>();
-        budget.iter().enumerate().map(|(index, rate)| rate - claimed(index)).collect()
+        shares.iter().map(|(found, share)| share * weight(found.holder)).sum::<f64>()
     };
-    let claims = keepers.iter().filter_map(|keeper| Claim::new(keeper, growing));
-    let (mut trusted, mut doubted): (Vec<_>, Vec<_>) = claims
-        .partition(|claim| !claim.keeper.releases && claim.fit(&budget) >= claim.total() / 8.0);
-
-    // If the claims overdraw the budget by just one of them, that one is bounded.
-    let left = left_by(&trusted);
-    let error = |without: Option<&Claim<'_>>| -> f64 {
-        let returned = |index: usize| without.map_or(0.0, |claim| claim.rates[index]);
-        left.iter().enumerate().map(|(index, left)| (left + returned(index)).abs()).sum()
-    };
-    let mut by_error: Vec<_> = trusted.iter().map(|claim| error(Some(claim))).enumerate().collect();
-    by_error.sort_by(|a, b| a.1.total_cmp(&b.1));
-    if let [(index, best), (_, second), ..] = by_error[..]
-        && best < error(None) / 5.0
-        && best < second / 2.0
-        && error(None) > budget.iter().sum::<f64>() / 5.0
-    {
-        trusted.remove(index);
-    }
-
-    // A queue with a slow consumer lets memory go, and still leaks.
-    doubted.retain(|claim| claim.keeper.releases);
-    loop {
-        let mut left = left_by(&trusted);
-        hand_out(&mut left, &mut trusted);
-        let is_explained = |(left, all): &(&mut f64, &f64)| **left <= (1.0 - EXPLAINED) * **all;
-        left.iter_mut().zip(&budget).filter(is_explained).for_each(|(left, _)| *left = 0.0);
-        let closeness = |claim: &Claim<'_>| claim.fit(&left).powi(2) / claim.total();
-        doubted.sort_by(|a, b| closeness(a).total_cmp(&closeness(b)));
-        let Some(mut claim) = doubted.pop() else { return trusted };
-        if claim.fit(&left) >= 0.3 * claim.fit(&budget) && claim.fit(&left) >= claim.total() / 20.0
-        {
-            claim
-                .rates
-                .iter_mut()
-                .zip(left)
-                .for_each(|(rate, left)| *rate = rate.min(left.max(0.0)));
-            trusted.push(claim);
+    let (mut best, mut released): (Shares<'a>, Vec<&Holder>) = (Vec::new(), Vec::new());
+    for snapshot in snapshots.iter().rev().map(AsRef::as_ref) {
+        let claim = |holder| Claim::of(snapshot, holder, growth);
+        let mut claims: Vec<_> = snapshot.holders.iter().filter_map(claim).collect();
+        // A holder that has since been seen without its old items was not their keeper.
+        claims.retain(|claim| !released.iter().any(|later| is_same_holder(later, claim.holder)));
+        if claims.iter().any(|claim| claim.tenure < Tenure::Brief) {
+            let brief = claims.iter().filter(|claim| claim.tenure == Tenure::Brief);
+            released.extend(brief.map(|claim| claim.holder).filter(|holder| is_located(holder)));
+        }
+        let shares = divide(snapshot, claims, growth, known);
+        if worth(&shares) > worth(&best) + 0.01 {
+            best = shares;
+        }
+        if worth(&best) >= EXPLAINED {
+            break;
         }
     }
+    best
 }
 
-#[cfg(test)]
-mod tests {
-    use leakfinder_recording::Kind;
+/// Serves the claims of one snapshot. `known` holders keep the growth of other accounts.
+fn divide<'a>(
+    snapshot: &'a Snapshot,
+    mut claims: Vec<Claim<'a>>,
+    growth: &Growth,
+    known: &[&Holder],
+) -> Shares<'a> {
+    let enough = if growth.trend.pace.is_steady() { EXPLAINED } else { ROUGHLY_EXPLAINED };
+    let is_new = |claim: &Claim<'_>| !known.iter().any(|h| is_same_holder(h, claim.holder));
+    claims.sort_by(|a, b| {
+        let rank = |claim: &Claim<'_>| (claim.tenure, is_new(claim));
+        rank(a).cmp(&rank(b)).then(a.share.ln().abs().total_cmp(&b.share.ln().abs()))
+    });
 
-    use super::*;
-    use crate::{Trend, mix};
-
-    #[test]
-    fn whatever_the_keepers_claim_all_growth_is_charged_once() {
-        for seed in 0..2000 {
-            let mut state = mix(seed);
-            let mut random = |below: u64| {
-                state = mix(state);
-                state % below
-            };
-            let growing = [0, 1, 2].map(|account| {
-                let (rate, pace) = ((1 << random(16)) as f64, Pace::Every(1 + random(6)));
-                let trend = Trend { rate, onset: 0, total: 0, pace, noise: 0, settling: 0 };
-                Growth { account, memory: Memory::Heap, step: Some(account), trend }
-            });
-            let keepers = [(); 3].map(|()| Keeper {
-                kind: Kind::RetainedGraph,
-                step: Some(random(4) as usize),
-                path: Vec::new(),
-                reserved: false,
-                holds: (0..random(4))
-                    .map(|_| Holding {
-                        memory: Memory::Heap,
-                        step: random(4) as usize,
-                        bytes_per_iteration: (1 << random(16)) as f64,
-                        spare: (random(2) << random(16)) as f64,
-                    })
-                    .collect(),
-                sites: Vec::new(),
-                view: None,
-                joined: 10,
-                observed: 10,
-                releases: random(2) == 0,
-            });
-            let charged: f64 = charges(&keepers, &growing).iter().map(Charge::rate).sum();
-            let grown: f64 = growing.iter().map(|growth| growth.trend.rate).sum();
-            assert!((charged - grown).abs() < 0.01, "seed {seed}: {charged} of {grown}");
-        }
+    let (mut served, mut refused) = (Vec::<(&Claim<'a>, f64)>::new(), Vec::new());
+    let taken = |served: &[(&Claim<'a>, f64)]| served.iter().map(|part| part.1).sum::<f64>();
+    for claim in claims.iter().filter(|claim| claim.tenure < Tenure::Brief) {
+        let most = if served.is_empty() { OVERDRAFT } else { 1.0 + SLACK - taken(&served) };
+        if claim.share <= most { served.push((claim, claim.share)) } else { refused.push(claim) }
     }
+    // Growth may quicken, and items may be shared with a bounded holder while they are young.
+    for index in 0..served.len() {
+        let left = (1.0 - taken(&served)).max(0.0);
+        served[index].1 += (served[index].0.lately - served[index].1).clamp(0.0, left);
+    }
+    for claim in claims.iter().filter(|claim| claim.buffer >= LEAST_OF_A_BUFFER) {
+        let left = 1.0 - taken(&served);
+        served.extend((left >= LEAST_OF_A_BUFFER).then_some((claim, claim.buffer.min(left))));
+    }
+    // A queue with a slow consumer lets its oldest items go, and still leaks.
+    let left = 1.0 - taken(&served);
+    let is_queue = |claim: &&Claim<'_>| {
+        claim.tenure == Tenure::Brief && left > 1.0 - enough && claim.lately >= enough * left
+    };
+    let mut queues: Vec<_> = claims.iter().filter(is_queue).collect();
+    queues.sort_by(|a, b| (a.held / left).ln().abs().total_cmp(&(b.held / left).ln().abs()));
+    served.extend(queues.first().filter(|queue| queue.held >= enough * left).map(|&q| (q, left)));
+
+    let all = taken(&served);
+    let found = |claim: &Claim<'a>| {
+        let has_rival = match claim.tenure {
+            Tenure::Brief => queues.len() > 1,
+            tenure => refused.iter().any(|r| r.tenure <= tenure && r.share <= 1.0 + SLACK),
+        };
+        Found { holder: claim.holder, snapshot, is_contested: has_rival }
+    };
+    let scale = if all >= enough { 1.0 / all } else { 1.0 };
+    let served = served.into_iter().filter(|(_, share)| *share > 0.0);
+    served.map(|(claim, share)| (found(claim), share * scale)).collect()
 }

@@ -1,24 +1,23 @@
 //! Excuses the growth of a step for which the user has declared a bound.
 
-use leakfinder_recording::{Bytes, Recording};
+use leakfinder_recording::Recording;
 
-use crate::Leak;
+use crate::keeper::Keeper;
+use crate::remark::{BoundState, Remark};
 
-/// Removes the leaks that are within their step's bound, and notes how each bound stands.
-pub(crate) fn apply<T>(recording: &Recording, leaks: &mut Vec<(T, Leak)>, notes: &mut Vec<String>) {
-    for bound in &recording.run.bounds {
-        let (step, limit) = (&bound.step, Bytes(bound.bytes as f64));
-        let is_covered = |(_, leak): &(T, Leak)| leak.step.as_ref() == Some(step);
-        let covered = leaks.iter().filter(|entry| is_covered(entry));
-        notes.push(match covered.map(|(_, leak)| leak.total_bytes).reduce(u64::saturating_add) {
-            Some(total) if total <= bound.bytes => {
-                leaks.retain(|entry| !is_covered(entry));
-                let total = Bytes(total as f64);
-                format!("`{step}` is still growing, at {total} of its declared {limit}.")
-            }
-            Some(_) => format!("`{step}` has outgrown its declared bound of {limit}."),
-            None if recording.step_named(step).is_some() => continue,
-            None => format!("A bound was declared for `{step}`, but no step has that name."),
-        });
-    }
+/// Removes the keepers that are within their step's bound, and says how each bound stands.
+pub(crate) fn apply(recording: &Recording, keepers: &mut Vec<Keeper>) -> Vec<Remark> {
+    let states = recording.run.bounds.iter().filter_map(|bound| {
+        let Some(step) = recording.step_named(&bound.step) else {
+            return Some(Remark::Bound(bound.clone(), BoundState::NoSuchStep));
+        };
+        let covered = keepers.iter().filter(|keeper| keeper.step == Some(step));
+        let total = covered.map(Keeper::total).reduce(u64::saturating_add)?;
+        if total > bound.bytes {
+            return Some(Remark::Bound(bound.clone(), BoundState::Outgrown));
+        }
+        keepers.retain(|keeper| keeper.step != Some(step));
+        Some(Remark::Bound(bound.clone(), BoundState::Filling(total)))
+    });
+    states.collect()
 }

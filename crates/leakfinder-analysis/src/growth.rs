@@ -1,9 +1,11 @@
 //! Which rising accounts are the loop's own growth, and which have another explanation.
 
-use leakfinder_recording::{Account, Bytes, Memory, Recording, Sample, StepId, StepRole};
+use leakfinder_recording::{Memory, Recording, Sample, StepId, StepRole};
 
+use crate::levels::{last_gauges, resident_change, samples_since};
+use crate::remark::{Doubt, Remark, Unjudged};
+use crate::surge;
 use crate::trend::{self, Course, Floor, Trend, last_third};
-use crate::usage::last_gauges;
 
 /// A counter wobbles by a few of the allocator's cached blocks.
 const COUNTER_NOISE: f64 = 8192.0;
@@ -25,15 +27,19 @@ pub struct Growth {
     pub step: Option<StepId>,
     /// How it grows.
     pub trend: Trend,
+    /// Whether its memory grows so fast that a search cannot wait.
+    pub is_large: bool,
+    /// Whether only a surge shows it, and no trend yet.
+    pub is_surge: bool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Assessment {
     pub(crate) growing: Vec<Growth>,
-    /// Growth that stopped too near the end to be called harmless, and that in words.
+    /// Growth that stopped too near the end to be called harmless.
     pub(crate) just_stopped: Vec<Growth>,
-    pub(crate) doubt: Option<String>,
-    pub(crate) notes: Vec<String>,
+    pub(crate) doubt: Option<Doubt>,
+    pub(crate) remarks: Vec<Remark>,
 }
 
 /// The accounts that grow and that the loop has to answer for, fastest first.
@@ -44,34 +50,36 @@ pub fn growth(recording: &Recording) -> Vec<Growth> {
 pub(crate) fn assess(recording: &Recording) -> Assessment {
     let mut result = Assessment::default();
     let tolerance = recording.run.tolerance as f64;
-    for (index, account) in recording.accounts.iter().enumerate() {
+    let surges = surge::surges(recording);
+    for (index, &account) in recording.accounts.iter().enumerate() {
         let floor = Floor::of(recording, index);
-        let (trend, stopped_at) = match trend::course(&floor) {
+        let surge = surges.iter().find(|surge| surge.0 == index).map(|surge| surge.1);
+        let (trend, stopped_at, is_surge) = match (trend::course(&floor), surge) {
             // A dear counter is left unread only while the address space shows no growth.
             _ if floor.end < last_third(recording.sampled_iterations()) => continue,
-            Course::Flat => continue,
-            Course::Rising(trend) => (trend, None),
-            Course::Stopped(trend, at) => (trend, Some(at)),
+            (Course::Rising(trend), _) if surge.is_none_or(|s| s.rate < 2.0 * trend.rate) => {
+                (trend, None, false)
+            }
+            (_, Some(surge)) => (surge, None, true),
+            (Course::Stopped(trend, at), None) => (trend, Some(at), false),
+            _ => continue,
         };
-        let growth = Growth { account: index, memory: account.memory, step: account.step, trend };
-        if account.step.is_none() && is_side_effect(recording, &growth) {
+        let (memory, step, rate) = (account.memory, account.step, trend.rate);
+        let growth =
+            Growth { account: index, memory, step, trend, is_large: surge.is_some(), is_surge };
+        if step.is_none() && is_side_effect(recording, &growth) {
             continue;
         }
-        let (what, rate) = (describe(recording, account), Bytes(trend.rate));
-        let mut note = |text| result.notes.extend((trend.rate >= tolerance).then_some(text));
+        let mut remark = |remark| result.remarks.extend((rate >= tolerance).then_some(remark));
         if let Some(why) = disowned(recording, &growth) {
-            note(format!("{what} grows by {rate} per iteration, but {why}."));
+            remark(Remark::Unjudged { account, rate, why });
         } else if let Some(at) = stopped_at {
             let end = recording.sampled_iterations();
             if end.saturating_sub(at) >= end / 10 {
-                note(format!("{what} grew until iteration {at} and has been flat since."));
-            } else if trend.rate >= tolerance {
+                remark(Remark::Stopped(account, at));
+            } else if rate >= tolerance {
                 result.just_stopped.push(growth);
-                result.doubt = Some(format!(
-                    "{what} grew by {rate} per iteration until iteration {at}, too near the end to \
-                     call it flat; a run of {} iterations would settle it",
-                    at.saturating_add(at / 2)
-                ));
+                result.doubt = Some(Doubt::JustStopped { account, rate, at });
             }
         } else {
             result.growing.push(growth);
@@ -82,25 +90,18 @@ pub(crate) fn assess(recording: &Recording) -> Assessment {
     result
 }
 
-fn describe(recording: &Recording, account: &Account) -> String {
-    match account.step.and_then(|step| recording.steps.get(step)) {
-        Some(step) => format!("The {} memory born in `{}`", account.memory, step.name),
-        None => format!("The process's {} memory", account.memory),
-    }
-}
-
 /// Why growth outside the loop's thread is not this finder's to judge.
-fn disowned(recording: &Recording, growth: &Growth) -> Option<&'static str> {
+fn disowned(recording: &Recording, growth: &Growth) -> Option<Unjudged> {
     let role = growth.step.and_then(|step| recording.steps.get(step)).map(|step| step.role);
     let overlap = recording.evidence.coverage.overlapped_until;
     if role.is_some_and(|role| role != StepRole::Thread) {
         None
     } else if recording.run.this_thread_only {
-        Some("only the loop's own thread is judged")
+        Some(Unjudged::OtherThread)
     } else {
         // An overlap that ended long ago cannot explain growth that goes on.
         let recent = growth.trend.onset.max(last_third(recording.sampled_iterations()));
-        overlap.filter(|&until| until >= recent).map(|_| "another finder ran, so it may be its")
+        overlap.filter(|&until| until >= recent).map(|_| Unjudged::OtherFinder)
     }
 }
 
@@ -130,10 +131,6 @@ fn is_side_effect(recording: &Recording, growth: &Growth) -> bool {
     total <= overhead + COUNTER_NOISE || growth.trend.rate < COUNTER_RESOLUTION
 }
 
-fn samples_since(recording: &Recording, iteration: u64) -> &[Sample] {
-    &recording.samples[recording.samples.partition_point(|sample| sample.end() <= iteration)..]
-}
-
 /// By how many bytes and blocks the ledger's accounts have moved, up or down.
 fn ledger_change(recording: &Recording, since: u64, of: &dyn Fn(Memory) -> bool) -> (f64, f64) {
     let samples = samples_since(recording, since);
@@ -150,15 +147,6 @@ fn ledger_change(recording: &Recording, since: u64, of: &dyn Fn(Memory) -> bool)
             )
         },
     )
-}
-
-/// The change of resident memory that no file backs.
-pub(crate) fn resident_change(recording: &Recording, since: u64) -> Option<f64> {
-    let gauges = samples_since(recording, since).iter().filter_map(|s| s.gauges.as_ref());
-    let mut resident =
-        gauges.filter_map(|g| Some(g.resident()? as f64 - g.own.unwrap_or(0) as f64));
-    let first = resident.next()?;
-    Some(resident.next_back()? - first)
 }
 
 /// A buffer filled before the loop passes from one account to another as its items are replaced.
@@ -198,10 +186,7 @@ fn drop_turnover(recording: &Recording, result: &mut Assessment) {
             result.growing.remove(index);
         }
         if result.growing.len() < before {
-            result.notes.push(format!(
-                "New {memory} memory replaces older memory at the same rate, as in a buffer that was \
-                 filled before the loop. That is not counted as growth."
-            ));
+            result.remarks.push(Remark::Turnover(memory));
         }
     }
 }

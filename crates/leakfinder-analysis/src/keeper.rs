@@ -1,75 +1,215 @@
-//! Finds what keeps leaked memory in a snapshot of the heap.
-//!
-//! Blocks leaked in different iterations meet somewhere: in a collection, or in a graph node that
-//! points at an earlier one. Where they meet nowhere, either nothing holds them or the growth is
-//! one buffer.
+//! The holder that is to blame for some growth: its step, and how sure that is.
 
-mod buffers;
-mod census;
-mod graph;
-mod meetings;
-mod orphans;
-mod summary;
+use std::fmt;
 
-use leakfinder_recording::Keeper;
-use leakfinder_recording::heap::Snapshot;
+use leakfinder_recording::{Holder, Kind, Memory, Recording, StepId};
+use serde::Serialize;
 
-pub use census::{census_lines, tensor_storages};
-
+use crate::attribution::{self, Charge, Found};
 use crate::growth::Growth;
-use graph::Graph;
+use crate::models::{self, Condition};
+use crate::order;
 
-/// Blocks from the last iterations may just not have been dropped yet.
-const YOUNG: u32 = 2;
+/// A holder seen to join this many iterations is beyond doubt.
+const CONVINCING: u64 = 5;
+/// Gradients are seldom accumulated over more iterations than this.
+const ACCUMULATION: u64 = 32;
 
-/// What was seen in the iterations before a snapshot.
-#[derive(Clone, Copy, Debug)]
-pub struct Observation<'a> {
-    /// The live blocks at the end.
-    pub snapshot: &'a Snapshot,
-    /// How many iterations were observed.
-    pub iterations: u32,
-    /// The accounts that grow.
-    pub growing: &'a [Growth],
-    /// By stack: an earlier iteration at whose end it had live blocks, and their bytes.
-    pub earlier: &'a [Option<(u32, u64)>],
-    /// By step: the bytes from before the observation that were freed in it.
-    pub released: &'a [u64],
+/// The growth of one kind of memory that one holder causes.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Keeper {
+    /// The kind of memory.
+    pub memory: Memory,
+    /// The growing accounts and its share of each, fastest first. There is at least one.
+    pub parts: Vec<(Growth, f64)>,
+    /// The holder, if a snapshot has shown it.
+    pub holder: Option<Holder>,
+    /// What holds the memory.
+    pub kind: Kind,
+    /// The step to change, or with low confidence the one that allocates.
+    pub step: Option<StepId>,
+    /// The steps that allocate it, largest share first.
+    pub born_in: Vec<StepId>,
+    /// How sure `step` is.
+    pub confidence: Confidence,
+    /// What that rests on.
+    pub basis: Basis,
+    /// Whether bisection has confirmed what the basis says.
+    pub is_confirmed: bool,
+    /// Whether it is large and so recent that it may yet be given back.
+    pub may_be_accumulation: bool,
+    /// Which iterations leak, when only some do.
+    pub when: Option<Condition>,
+    /// Equal for the kinds of memory that one holder keeps.
+    pub problem: usize,
 }
 
-/// A keeper, and the blocks by which the caller can learn more of it.
-#[derive(Clone, Debug)]
-pub struct Suspect {
-    /// What is known so far.
-    pub keeper: Keeper,
-    /// What is left to find out.
-    pub open: Option<Question>,
-    /// Blocks that it holds, oldest first. A bounded collection will let them go.
-    pub roots: Vec<usize>,
-    /// The block that points at them all, if it is a collection with a single buffer.
-    pub buffer: Option<usize>,
+/// How sure the step of a leak is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    /// The keeper is unknown, so the step is only where the memory is allocated.
+    Low,
+    /// The keeper was seen in few iterations or has a rival, or a counter rises in that step.
+    Medium,
+    /// The keeper was seen in many iterations, or bisection proved the step.
+    High,
 }
 
-/// What a snapshot cannot say of a [`Suspect`].
+impl fmt::Display for Confidence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
+        })
+    }
+}
+
+/// What the step of a [`Keeper`] rests on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Question {
-    /// The collection in this block is older than the observation: which step writes to it?
-    Writer {
-        /// The block's index.
-        block: usize,
-        /// Where the newest pointer in it lies.
-        offset: usize,
+pub enum Basis {
+    /// It holds blocks of several iterations.
+    Joins {
+        /// Of how many.
+        joined: u64,
+        /// How many were traced.
+        traced: u64,
+        /// Whether another holder would explain the growth too.
+        is_contested: bool,
     },
-    /// No block of the snapshot points to its roots: does anything else? If not, it is unreachable.
-    Holder,
+    /// One buffer holds the growth.
+    OneBuffer,
+    /// Nothing points to what so many iterations left.
+    NoPointer(u64),
+    /// Only the step that allocates is known.
+    Birth,
+    /// A counter rises in the step.
+    CounterRises,
+    /// A counter moves in several steps, of which this is the likeliest.
+    CounterGuess,
+    /// A counter rises in no step that could be told.
+    CounterOnly,
+    /// Cuts let the growth through only from this step on.
+    Bisection,
 }
 
-/// The places where memory from several iterations meets.
-pub fn suspects(observation: &Observation<'_>) -> Vec<Suspect> {
-    let graph = Graph::new(observation.snapshot, observation.iterations.saturating_sub(YOUNG));
-    let mut groups = meetings::groups(&graph);
-    orphans::add(&graph, &mut groups);
-    let mut suspects = summary::suspects(&graph, &groups, observation);
-    buffers::add(&graph, &groups, observation, &mut suspects);
-    suspects
+/// One for each holder and memory, and one for what no holder explains, fastest first.
+pub(crate) fn keepers(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
+    let charges = attribution::charges(&recording.snapshots, growing);
+    let problem = |index: usize| {
+        let same = |other: &Charge<'_>| {
+            let both = charges[index].found.zip(other.found);
+            both.is_some_and(|(a, b)| attribution::is_same_holder(a.holder, b.holder))
+        };
+        charges.iter().position(same).unwrap_or(index)
+    };
+    charges
+        .iter()
+        .enumerate()
+        .map(|(i, charge)| Keeper::new(recording, charge, problem(i)))
+        .collect()
+}
+
+impl Keeper {
+    fn new(recording: &Recording, charge: &Charge<'_>, problem: usize) -> Self {
+        let main = charge.parts[0].0;
+        let lasted = recording.sampled_iterations().saturating_sub(main.trend.onset);
+        let mut keeper = Self {
+            memory: charge.memory,
+            parts: charge.parts.clone(),
+            holder: None,
+            kind: Kind::Unknown,
+            step: main.step,
+            born_in: charge.parts.iter().filter_map(|(growth, _)| growth.step).collect(),
+            confidence: Confidence::Low,
+            basis: Basis::Birth,
+            is_confirmed: false,
+            may_be_accumulation: main.is_surge || (main.is_large && lasted <= ACCUMULATION),
+            when: None,
+            problem,
+        };
+        match (charge.found, main.step) {
+            (Some(found), _) => keeper.adopt(recording, found),
+            (None, None) => keeper.locate_counter(recording),
+            (None, Some(_)) => {}
+        }
+        keeper
+    }
+
+    /// Bytes per iteration.
+    pub fn rate(&self) -> f64 {
+        self.parts.iter().map(|(growth, share)| growth.trend.rate * share).sum()
+    }
+
+    /// The bytes that have built up.
+    pub fn total(&self) -> u64 {
+        self.parts.iter().map(|(growth, share)| growth.trend.total as f64 * share).sum::<f64>()
+            as u64
+    }
+
+    /// The account with the largest part.
+    pub fn main(&self) -> &Growth {
+        &self.parts[0].0
+    }
+
+    /// The step that usually ends just before its own begins.
+    pub fn previous_step(&self, recording: &Recording) -> Option<StepId> {
+        order::predecessor(recording, self.step?)
+    }
+
+    fn adopt(
+        &mut self,
+        recording: &Recording,
+        Found { holder, snapshot, is_contested }: Found<'_>,
+    ) {
+        (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
+        let Some(step) = storing_step(recording, holder).or(holder.step) else { return };
+        let (joined, traced) = (holder.joined, snapshot.cohorts.iter().map(|c| c.count).sum());
+        self.step = Some(step);
+        self.basis = match holder.kind {
+            _ if joined == 0 => Basis::OneBuffer,
+            Kind::Unreachable => Basis::NoPointer(joined),
+            _ => Basis::Joins { joined, traced, is_contested },
+        };
+        let is_thin = matches!(self.basis, Basis::Joins { .. }) && joined < CONVINCING;
+        let is_unsure = is_thin || is_contested || self.may_be_accumulation;
+        self.confidence = if is_unsure { Confidence::Medium } else { Confidence::High };
+    }
+
+    /// Without birth steps, all that is known is how the counter moves while each step runs.
+    fn locate_counter(&mut self, recording: &Recording) {
+        self.kind = match self.memory {
+            Memory::Native => Kind::Native,
+            Memory::Mapped => Kind::Mapping,
+            _ => Kind::Unknown,
+        };
+        let rate = self.rate();
+        let mut deltas = models::mean_deltas(recording, self.memory, self.main().trend.onset);
+        deltas.retain(|&(_, delta)| delta > rate / 4.0);
+        let miss = |delta: f64| (delta / rate).ln().abs();
+        let closest = deltas.iter().min_by(|a, b| miss(a.1).total_cmp(&miss(b.1)));
+        (self.step, self.basis) = match closest {
+            Some(&(step, delta)) if miss(delta) < 0.3 || deltas.len() == 1 => {
+                // Where Rust's memory is in the counter, the step that allocates seldom keeps.
+                if self.kind != Kind::Unknown && miss(delta) < 1.0 {
+                    self.confidence = Confidence::Medium;
+                }
+                (Some(step), Basis::CounterRises)
+            }
+            _ => {
+                let classic = models::classic(recording, self.main()).and_then(|fit| fit.step);
+                let step = classic.or(closest.map(|&(step, _)| step));
+                (step, if step.is_some() { Basis::CounterGuess } else { Basis::CounterOnly })
+            }
+        };
+        self.born_in.extend(self.step);
+    }
+}
+
+/// The step that made most of the writes to a collection, where those were watched.
+fn storing_step(recording: &Recording, holder: &Holder) -> Option<StepId> {
+    let steps = &recording.evidence.stores.iter().rfind(|s| s.holder == holder.path)?.steps;
+    let count = |step: &StepId| steps.iter().filter(|&other| other == step).count();
+    steps.iter().copied().find(|step| 2 * count(step) > steps.len())
 }

@@ -1,42 +1,43 @@
-//! The verdict, trees and keeper ranking of leakfinder, as pure functions.
+//! All of leakfinder's judgement, as pure functions.
 //!
-//! [`analyse`] turns a recording into [`Findings`]. Nothing here does I/O or knows a probe.
+//! [`condense`] turns a scan into a snapshot, and [`diagnose`] a recording into a [`Diagnosis`].
+//! Nothing here does I/O, knows a probe or makes a sentence.
 
-mod advice;
-mod analyse;
 mod attribution;
-mod bisection;
 mod bounds;
 pub mod cart;
-mod findings;
+mod condense;
+mod diagnosis;
 mod growth;
-pub mod keeper;
-mod leaks;
+mod keeper;
+mod levels;
+mod mix;
 mod models;
-mod notes;
 mod order;
 mod out_of_memory;
 mod overview;
-mod ranks;
+mod proof;
+mod remark;
+mod remarks;
+mod resolve;
+mod sites;
+mod surge;
 mod trend;
 mod usage;
 
-pub use analyse::{analyse, current_leaks};
-pub use attribution::unexplained;
-pub use findings::{
-    AllocationSite, BisectionFinding, Checkpoint, Confidence, Curve, FilledBy, Findings, Leak,
-    OutOfMemoryFinding, RankVerdict, StepRow, TreeFit, TreeNode, TreeSplit, Usage, Verdict,
-};
+pub use attribution::{turnover, unexplained};
+pub use condense::{Condensed, Storage, condense, failed_request, tensor_lines};
+pub use diagnosis::{Diagnosis, Verdict, current_leaks, diagnose, leaking};
 pub use growth::{Growth, growth};
+pub use keeper::{Basis, Confidence, Keeper};
+pub use models::{Branch, Condition, Feature, Fit, Fork, Rule, Test};
 pub use order::step_order;
-pub use ranks::merge_ranks;
+pub use out_of_memory::{FilledBy, Filling};
+pub use overview::{Curve, StepRow};
+pub use proof::Proof;
+pub use remark::{BoundState, Doubt, Remark, Seen, Unjudged};
+pub use resolve::resolve;
+pub use sites::Sites;
+pub use surge::{is_surging, large_rate};
 pub use trend::{MIN_ITERATIONS, Pace, Trend, trend};
-pub use usage::usage;
-
-/// Scrambles a number, where a choice must look random and be the same in every run.
-fn mix(value: u64) -> u64 {
-    let value = value.wrapping_add(0x9e37_79b9_7f4a_7c15);
-    let value = (value ^ value >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let value = (value ^ value >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    value ^ value >> 31
-}
+pub use usage::{Usage, usage};

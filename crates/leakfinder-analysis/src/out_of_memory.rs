@@ -1,55 +1,75 @@
-//! Whether a leak or one iteration's peak filled a device.
+//! Whether a leak or one iteration's peak filled memory.
 
-use leakfinder_recording::{Bytes, Memory, Recording};
+use leakfinder_recording::{Memory, Recording};
+use serde::Serialize;
 
 use crate::growth::Growth;
-use crate::{FilledBy, OutOfMemoryFinding, usage};
+use crate::levels;
 
-pub(crate) fn explain(recording: &Recording, growing: &[Growth]) -> Option<OutOfMemoryFinding> {
-    let failure = recording.evidence.out_of_memory.clone()?;
+/// Growth that takes less than this share of the room is not what filled it.
+const NOTABLE: f64 = 0.1;
+/// Memory is never handed out to the last byte, but to this share at least.
+const NEARLY_FULL: f64 = 0.8;
+
+/// What filled the host or a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FilledBy {
+    /// Memory that built up over the iterations.
+    Leak,
+    /// What one iteration needs.
+    Peak,
+    /// Memory that this process's ledger does not hold, such as another process's.
+    Elsewhere,
+}
+
+/// The figures behind a failed allocation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Filling {
+    /// What filled memory.
+    pub filled_by: FilledBy,
+    /// All that was live, with the request.
+    pub needed: f64,
+    /// The part of that which had built up over the iterations.
+    pub built_up: f64,
+    /// The device's capacity, or the host's limit.
+    pub capacity: f64,
+}
+
+pub(crate) fn explain(recording: &Recording, growing: &[Growth]) -> Option<Filling> {
+    let failure = recording.evidence.out_of_memory.as_ref()?;
     let memory = failure.memory;
+    let live: f64 = failure.live.iter().map(|step| step.bytes as f64).sum();
+    let needed = live + failure.requested as f64;
+    let room = levels::last_room(recording, memory.place());
+    let reachable = room.map(|(_, room)| room.used as f64 + room.left as f64);
     let device = recording.evidence.devices.iter().find(|d| Memory::Cuda(d.ordinal) == memory);
     let capacity = device.and_then(|device| device.capacity).map(|bytes| bytes as f64);
-    let needed =
-        failure.live.iter().map(|step| step.bytes as f64).sum::<f64>() + failure.requested as f64;
+    let capacity = capacity.or(reachable).unwrap_or(needed);
 
-    // A device may fill before the run is long enough for a trend, so the levels are asked too.
+    // Memory may fill before the run is long enough for a trend, so the levels are asked too.
     let before = recording.samples.iter().take_while(|sample| sample.end() <= failure.iteration);
     let levels: Vec<_> =
-        before.filter_map(|s| usage::live(recording, s, |m| m == memory)).collect();
+        before.filter_map(|s| levels::live(recording, s, |m| m == memory)).collect();
     let risen = levels.first().zip(levels.last()).map_or(0.0, |(&a, &b)| b as f64 - a as f64);
     let always_rose = levels.len() > 2 && levels.is_sorted_by(|a, b| a < b);
     // A trend leaves out single jumps, such as an optimizer's state.
-    let trends = growing.iter().filter(|growth| growth.memory == memory);
-    let built_up = match trends.map(|growth| growth.trend.total).reduce(u64::saturating_add) {
-        Some(total) => risen.min(total as f64).max(0.0),
+    let trends = || growing.iter().filter(|growth| growth.memory == memory).map(|g| g.trend);
+    let of_first_iteration: f64 = trends().filter(|t| t.onset == 0).map(|t| t.rate).sum();
+    let built_up = match trends().map(|trend| trend.total).reduce(u64::saturating_add) {
+        Some(total) => (risen + of_first_iteration).min(total as f64).clamp(0.0, live),
         None if always_rose => risen,
         None => 0.0,
     };
 
-    let (needed_text, built_up_text) = (Bytes(needed), Bytes(built_up));
-    let alone = Bytes(needed - built_up);
-    let room = capacity.unwrap_or(needed);
-    let (filled_by, explanation) = if needed - built_up < room && built_up > 0.1 * room {
-        let text = format!(
-            "A leak filled it: {built_up_text} had built up over {} iterations, and without that \
-             the iteration needed {alone}.",
-            failure.iteration
-        );
-        (FilledBy::Leak, text)
-    } else if needed < 0.8 * room {
-        let text = format!(
-            "This program needed only {needed_text} of {}: another process, or memory that the hook \
-             does not see, holds the rest.",
-            Bytes(room)
-        );
-        (FilledBy::Elsewhere, text)
+    let ours = reachable.unwrap_or(capacity).max(live);
+    let filled_by = if needed - built_up < ours && built_up > NOTABLE * ours {
+        FilledBy::Leak
+    } else if needed < NEARLY_FULL * capacity {
+        FilledBy::Elsewhere
     } else {
-        let text = format!(
-            "One iteration's peak filled it: it needed {alone} besides {built_up_text} that had \
-             built up. Make the batch or the sequence smaller."
-        );
-        (FilledBy::Peak, text)
+        FilledBy::Peak
     };
-    Some(OutOfMemoryFinding { failure, filled_by, explanation })
+    Some(Filling { filled_by, needed, built_up, capacity })
 }

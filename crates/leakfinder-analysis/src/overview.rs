@@ -2,12 +2,44 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use leakfinder_recording::{Memory, Recording, Sample, StepId, StepRole};
+use leakfinder_recording::{Account, Location, Memory, Recording, Sample, StepId, StepRole};
+use serde::Serialize;
 
 use crate::growth::Growth;
-use crate::{Curve, StepRow, order};
+use crate::order;
+use crate::trend::MIN_ITERATIONS;
 
 const MAX_STEP_CURVES: usize = 8;
+
+/// What one step does to one kind of memory.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StepRow {
+    /// The step's name.
+    pub step: String,
+    /// Its checkpoint.
+    pub at: Option<Location>,
+    /// The kind of memory.
+    pub memory: Memory,
+    /// How many times it ran; `None` for another thread.
+    pub runs: Option<u64>,
+    /// The mean bytes that it allocates per iteration.
+    pub allocated: Option<u64>,
+    /// The lasting growth per iteration of what was born in it; `None` if the run is too short to tell.
+    pub kept: Option<u64>,
+    /// The most live bytes while it ran.
+    pub peak: Option<u64>,
+}
+
+/// The live bytes of one kind of memory over the run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Curve {
+    /// The kind of memory.
+    pub memory: Memory,
+    /// The step in which the bytes were born; `None` for the memory's total.
+    pub step: Option<String>,
+    /// Pairs of the iterations done and the live bytes then.
+    pub points: Vec<(u64, i64)>,
+}
 
 #[derive(Default)]
 struct Totals {
@@ -34,9 +66,13 @@ pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRo
             row.peak = row.peak.max(flow.peak);
             if let Some(bytes) = flow.allocated {
                 row.allocated = Some(row.allocated.unwrap_or(0).saturating_add(bytes));
-                row.kept = Some(0.0);
             }
         }
+    }
+    let is_settled = recording.sampled_iterations() >= MIN_ITERATIONS;
+    for (&(memory, _, step), row) in rows.iter_mut().filter(|(_, row)| row.allocated.is_some()) {
+        row.kept = (is_settled || is_unchanged(recording, Account { memory, step: Some(step) }))
+            .then_some(0.0);
     }
     for growth in growing {
         if let Some(step) = growth.step {
@@ -59,6 +95,14 @@ pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRo
         }
     };
     rows.into_iter().map(row).collect()
+}
+
+/// Whether an account has had one level after each of several iterations.
+fn is_unchanged(recording: &Recording, account: Account) -> bool {
+    let index = recording.accounts.iter().position(|&known| known == account);
+    let level = |sample: &Sample| index.and_then(|i| sample.level(i)).map_or(0, |level| level.last);
+    recording.samples.len() > 1
+        && recording.samples.windows(2).all(|s| level(&s[0]) == level(&s[1]))
 }
 
 pub(crate) fn curves(recording: &Recording) -> Vec<Curve> {

@@ -1,91 +1,113 @@
 //! How full the host and each device are, and how long that leaves.
 
-use leakfinder_recording::{Gauges, Memory, Place, Recording, Sample, StepRole};
+use leakfinder_recording::{Limit, Memory, Place, Recording, Sample};
+use serde::Serialize;
 
-use crate::Usage;
 use crate::growth::Growth;
+use crate::levels::{last_gauges, last_room, live};
+use crate::trend::MIN_ITERATIONS;
+
+/// The peaks of so many of the latest samples are taken to come again.
+const RECENT_PEAKS: usize = 64;
+
+/// How full the host or a device is, and when it will run out.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Usage {
+    /// The host, or a device.
+    pub place: Place,
+    /// The bytes that this process uses, as the limit counts them.
+    pub used: Option<u64>,
+    /// The most that it can use: the limit, less what other processes take of that.
+    pub limit: Option<u64>,
+    /// Where the limit comes from: `RAM`, `cgroup v1`, `cgroup v2`, `memory.high`, `ulimit -v`,
+    /// `ulimit -d`, `CommitLimit` or the device's name.
+    pub limit_source: Option<String>,
+    /// `used` over `limit`.
+    pub share: Option<f64>,
+    /// The sum of all growth there.
+    pub bytes_per_iteration: u64,
+    /// The iterations until it is full, if it grows.
+    pub iterations_left: Option<u64>,
+    /// The same in seconds, at the recent pace.
+    pub seconds_left: Option<f64>,
+}
 
 /// The host's usage, then each device's, with `growing` projected to the limit.
 pub fn usage(recording: &Recording, growing: &[Growth]) -> Vec<Usage> {
-    let gauges = last_gauges(recording);
-    let limit = recording.evidence.limit.as_ref();
-    let resident = gauges.and_then(|(_, gauges)| gauges.resident());
-    let host = Room {
-        place: Place::Host,
-        // Counters are read less often than the ledger, which knows what came since.
-        used: gauges.zip(resident).map(|((then, _), resident)| {
-            let heap =
-                |sample| live(recording, sample, |memory| memory == Memory::Heap).unwrap_or(0);
-            let since = recording.samples.last().map_or(0, heap).saturating_sub(heap(then));
-            resident.saturating_add_signed(since)
-        }),
-        limit: limit.map(|limit| (limit.bytes, limit.source.clone())),
+    let devices = recording.evidence.devices.iter().map(|device| Place::Cuda(device.ordinal));
+    [Place::Host].into_iter().chain(devices).map(|place| of(recording, growing, place)).collect()
+}
+
+fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
+    let level = |sample| live(recording, sample, |memory| memory.place() == place);
+    let now = recording.samples.last().and_then(level);
+    // Counters are read less often than the ledger, which knows what came since.
+    let by_now = |then, used: u64| {
+        used.saturating_add_signed(now.unwrap_or(0).saturating_sub(level(then).unwrap_or(0)))
     };
-    let mut usage = vec![host.project(recording, growing)];
-    for device in &recording.evidence.devices {
-        let holds = |memory| memory == Memory::Cuda(device.ordinal);
-        let counted = recording.samples.last().and_then(|sample| live(recording, sample, holds));
-        let pools = gauges.into_iter().flat_map(|(_, gauges)| &gauges.pools);
-        let pooled =
-            pools.filter(|pool| pool.device == device.ordinal).map(|pool| pool.used).next();
-        let room = Room {
-            place: Place::Cuda(device.ordinal),
-            used: counted.map(|bytes| bytes.max(0) as u64).max(pooled),
-            limit: device
-                .capacity
-                .zip(Some(device.name.clone().unwrap_or_else(|| "device".into()))),
-        };
-        usage.push(room.project(recording, growing));
-    }
-    usage
-}
-
-struct Room {
-    place: Place,
-    used: Option<u64>,
-    limit: Option<(u64, String)>,
-}
-
-impl Room {
-    fn project(self, recording: &Recording, growing: &[Growth]) -> Usage {
-        let here = growing.iter().filter(|growth| growth.memory.place() == self.place);
-        let rate: f64 = here.map(|growth| growth.trend.rate).sum();
-        let (limit, limit_source) = self.limit.unzip();
-        let both = self.used.zip(limit.filter(|&limit| limit > 0));
-        // It is an iteration's peak that meets the limit, not its floor.
-        let free = |(used, limit): (u64, u64)| {
-            limit.saturating_sub(used).saturating_sub(peak_above_floor(recording, self.place))
-        };
-        let iterations_left =
-            both.filter(|_| rate > 0.0).map(|both| (free(both) as f64 / rate) as u64);
-        Usage {
-            place: self.place,
-            used: self.used,
-            limit,
-            limit_source,
-            share: both.map(|(used, limit)| used as f64 / limit as f64),
-            bytes_per_iteration: rate.round() as u64,
-            iterations_left,
-            seconds_left: iterations_left
-                .zip(pace(recording))
-                .map(|(left, pace)| left as f64 * pace),
+    let device = recording.evidence.devices.iter().find(|d| Place::Cuda(d.ordinal) == place);
+    let gauges = last_gauges(recording);
+    let (used, limit) = match (last_room(recording, place), device) {
+        (Some((then, room)), _) => {
+            (Some(by_now(then, room.used)), Some((room.used.saturating_add(room.left), room.limit)))
         }
+        (None, Some(device)) => {
+            let mut pools = gauges.into_iter().flat_map(|(_, gauges)| &gauges.pools);
+            let pooled = pools.find(|pool| pool.device == device.ordinal).map(|pool| pool.used);
+            (now.map(|now| now.max(0) as u64).max(pooled), device.capacity.zip(Some(Limit::Device)))
+        }
+        (None, None) => (gauges.and_then(|(then, g)| Some(by_now(then, g.resident()?))), None),
+    };
+    let name = |limit| match limit {
+        Limit::Ram => "RAM",
+        Limit::CgroupV1 => "cgroup v1",
+        Limit::CgroupV2 => "cgroup v2",
+        Limit::CgroupHigh => "memory.high",
+        Limit::AddressSpace => "ulimit -v",
+        Limit::Data => "ulimit -d",
+        Limit::Commit => "CommitLimit",
+        Limit::Device => device.and_then(|device| device.name.as_deref()).unwrap_or("device"),
+    };
+    let (limit, limit_source) = limit.map(|(bytes, limit)| (bytes, name(limit).to_owned())).unzip();
+    let both = used.zip(limit.filter(|&limit| limit > 0));
+
+    let here = growing.iter().filter(|growth| growth.memory.place() == place);
+    let rate: f64 = here.map(|growth| growth.trend.rate).sum();
+    // It is an iteration's peak that meets the limit. It can reuse what malloc holds free.
+    let reusable = gauges.and_then(|(_, g)| g.malloc_free).filter(|_| place == Place::Host);
+    let needed = peak_above_floor(recording, place).saturating_sub(reusable.unwrap_or(0));
+    let has_failed = recording.evidence.out_of_memory.as_ref().is_some_and(|failure| {
+        failure.memory.place() == place && failure.iteration >= recording.sampled_iterations()
+    });
+    let free = |(used, limit): (u64, u64)| match has_failed {
+        true => 0,
+        false => limit.saturating_sub(used).saturating_sub(needed),
+    };
+    let iterations_left = both.filter(|_| rate > 0.0).map(|both| (free(both) as f64 / rate) as u64);
+    Usage {
+        place,
+        used,
+        limit,
+        limit_source,
+        share: both.map(|(used, limit)| used as f64 / limit as f64),
+        bytes_per_iteration: if rate > 0.0 {
+            rate.round() as u64
+        } else {
+            early_rise(recording, place)
+        },
+        iterations_left,
+        seconds_left: iterations_left.zip(pace(recording)).map(|(left, pace)| left as f64 * pace),
     }
 }
 
-pub(crate) fn last_gauges(recording: &Recording) -> Option<(&Sample, &Gauges)> {
-    recording.samples.iter().rev().find_map(|sample| Some((sample, sample.gauges.as_ref()?)))
-}
-
-/// The live bytes of the chosen memories at the end of a sample, if any were read.
-pub(crate) fn live(
-    recording: &Recording,
-    sample: &Sample,
-    of: impl Fn(Memory) -> bool,
-) -> Option<i64> {
-    let levels =
-        recording.accounts.iter().zip(&sample.levels).filter(|(account, _)| of(account.memory));
-    levels.filter_map(|(_, level)| Some(level.as_ref()?.last)).reduce(i64::saturating_add)
+/// The least that any iteration after the first has added, in a run too short to be judged.
+fn early_rise(recording: &Recording, place: Place) -> u64 {
+    let level = |sample| live(recording, sample, |memory| memory.place() == place).unwrap_or(0);
+    let samples = &recording.samples;
+    let rises =
+        samples.iter().zip(samples.iter().skip(1)).map(|(a, b)| level(b).saturating_sub(level(a)));
+    let is_short = recording.sampled_iterations() < MIN_ITERATIONS;
+    if is_short { rises.min().unwrap_or(0).max(0) as u64 } else { 0 }
 }
 
 fn peak_above_floor(recording: &Recording, place: Place) -> u64 {
@@ -93,15 +115,9 @@ fn peak_above_floor(recording: &Recording, place: Place) -> u64 {
     let above = |sample: &Sample| {
         let flows = sample.flows.iter().filter(|flow| of(flow.memory));
         let peak = flows.filter_map(|flow| flow.peak).max()?;
-        let on_this_thread =
-            recording.accounts.iter().zip(&sample.levels).filter(|(account, _)| {
-                let role = account.step.map(|step| recording.steps[step].role);
-                of(account.memory) && role.is_some_and(|role| role != StepRole::Thread)
-            });
-        let floor = on_this_thread.filter_map(|(_, level)| Some(level.as_ref()?.last));
-        u64::try_from(floor.fold(peak, i64::saturating_sub)).ok()
+        u64::try_from(peak.saturating_sub(live(recording, sample, of)?)).ok()
     };
-    recording.samples.iter().rev().take(64).filter_map(above).max().unwrap_or(0)
+    recording.samples.iter().rev().take(RECENT_PEAKS).filter_map(above).max().unwrap_or(0)
 }
 
 /// The usual seconds per iteration lately, which the finder's own pauses do not move.

@@ -60,6 +60,9 @@ pub(crate) struct ReportArgs {
     /// Write a trace for Perfetto: steps as slices, memory as counters
     #[arg(long, group = "format", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub(crate) perfetto: Option<PathBuf>,
+    /// The program that was recorded, if it had too little memory left to look its lines up
+    #[arg(long, value_name = "PATH", value_hint = ValueHint::ExecutablePath)]
+    pub(crate) binary: Option<PathBuf>,
     /// Recordings, or folders of them; several are merged as the ranks of one job
     #[arg(required = true, value_name = "FILE_OR_FOLDER", value_hint = ValueHint::AnyPath)]
     pub(crate) paths: Vec<PathBuf>,

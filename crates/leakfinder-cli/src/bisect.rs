@@ -3,9 +3,9 @@
 mod progress;
 
 use anyhow::bail;
-use leakfinder_recording::{Bisection, BisectionEnd, Cut};
+use leakfinder_recording::{Bisection, BisectionEnd};
 
-use self::progress::Progress;
+use self::progress::{Progress, place};
 use crate::args::CommandArgs;
 use crate::child::{self, End, Mode};
 use crate::folder::{OutFolder, why_no_recording};
@@ -15,7 +15,7 @@ use crate::output::{self, Status};
 pub(crate) fn bisect(args: &CommandArgs) -> anyhow::Result<Status> {
     let folder = OutFolder::prepare(args.out.as_deref())?;
     let mut progress = Progress::new(&folder);
-    let end = child::supervise(args, folder.path(), Mode::Bisect, || progress.update())?;
+    let end = child::supervise(args, folder.path(), None, Mode::Bisect, || progress.update())?;
     drop(progress);
 
     let inputs = folder.new_recordings()?;
@@ -24,7 +24,7 @@ pub(crate) fn bisect(args: &CommandArgs) -> anyhow::Result<Status> {
     } else if inputs.is_empty() {
         bail!("{end} before any search began: {}", why_no_recording());
     }
-    let (loaded, searches) = load(&inputs, |mut recording| {
+    let (loaded, searches) = load(&inputs, |_, mut recording| {
         if let Some(search) = &mut recording.evidence.bisection {
             if end.interrupted {
                 // The cut is not to blame.
@@ -75,13 +75,5 @@ fn failure(searches: &[Bisection], end: &End) -> Option<String> {
         ))
     } else {
         Some(format!("{end} before the search was done"))
-    }
-}
-
-/// "after `forward` (src/train.rs:19)".
-fn place(cut: &Cut) -> String {
-    match &cut.at {
-        Some(at) => format!("after `{}` ({at})", cut.step),
-        None => format!("after `{}`", cut.step),
     }
 }

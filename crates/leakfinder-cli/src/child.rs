@@ -2,30 +2,20 @@
 
 #[cfg(unix)]
 mod family;
+mod mode;
 #[cfg(unix)]
 mod unix;
 
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
 use std::{fmt, io};
 
 use anyhow::Context;
 
+pub(crate) use self::mode::Mode;
 #[cfg(unix)]
 use self::unix::{describe_signal, run_to_end};
 use crate::args::CommandArgs;
-
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
-
-/// What the command is run for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mode {
-    /// Real training, which may take its time to save when it is told to stop.
-    Record,
-    /// A search by cuts, which has nothing worth saving.
-    Bisect,
-}
 
 /// How the command ended. It displays as a clause: "`train` exited with status 1".
 #[derive(Debug)]
@@ -46,15 +36,23 @@ impl fmt::Display for End {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.status.code() {
             Some(code) => write!(f, "`{}` exited with status {code}", self.program),
-            None => write!(f, "`{}` was killed by {}", self.program, describe_signal(self)),
+            None => write!(
+                f,
+                "`{}` was killed by {}",
+                self.program,
+                describe_signal(self.status, self.interrupted)
+            ),
         }
     }
 }
 
 /// Runs the command so that it records into `folder`, and calls `tick` often while it runs.
+///
+/// A program that cannot look its own lines up links to its binary from the folder `binaries`.
 pub(crate) fn supervise(
     args: &CommandArgs,
     folder: &Path,
+    binaries: Option<&Path>,
     mode: Mode,
     tick: impl FnMut(),
 ) -> anyhow::Result<End> {
@@ -62,6 +60,7 @@ pub(crate) fn supervise(
     let mut command = Command::new(program);
     // The trailing slash marks it as a folder also on a node where it does not exist yet.
     command.args(arguments).env("LEAKFINDER_OUT", folder.join(""));
+    command.envs(binaries.map(|folder| ("LEAKFINDER_BINARIES", folder)));
     match mode {
         Mode::Record => command.env_remove("LEAKFINDER_BISECT"),
         Mode::Bisect => command.env("LEAKFINDER_BISECT", "1"),
@@ -88,11 +87,11 @@ fn run_to_end(
             return Ok((status, false));
         }
         tick();
-        std::thread::sleep(POLL_INTERVAL);
+        std::thread::sleep(mode::POLL_INTERVAL);
     }
 }
 
 #[cfg(not(unix))]
-fn describe_signal(_end: &End) -> &'static str {
+fn describe_signal(_status: ExitStatus, _interrupted: bool) -> &'static str {
     "the system"
 }

@@ -1,10 +1,12 @@
 //! Reads and analyses recordings in parallel.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{panic, thread};
 
-use leakfinder_analysis::{Findings, Verdict, analyse, merge_ranks};
+use leakfinder_analysis::Verdict;
 use leakfinder_recording::{Recording, Run, file};
+use leakfinder_report::{Findings, findings, merge_ranks};
 
 use crate::folder::Input;
 use crate::output::{self, Status};
@@ -16,9 +18,14 @@ pub(crate) struct Loaded<T> {
 }
 
 /// Applies `digest` to each recording, holding one per thread, and says which files are bad.
-pub(crate) fn load<T: Send>(inputs: &[Input], digest: impl Fn(Recording) -> T + Sync) -> Loaded<T> {
+pub(crate) fn load<T: Send>(
+    inputs: &[Input],
+    digest: impl Fn(&Path, Recording) -> T + Sync,
+) -> Loaded<T> {
     let mut loaded = Loaded { items: Vec::new(), unreadable: Vec::new() };
-    let results = map_in_parallel(inputs, |input| file::read(&input.path).map(&digest));
+    let results = map_in_parallel(inputs, |input| {
+        file::read(&input.path).map(|read| digest(&input.path, read))
+    });
     for (input, result) in inputs.iter().zip(results) {
         match result {
             Ok(item) => loaded.items.push(item),
@@ -34,7 +41,7 @@ pub(crate) fn load<T: Send>(inputs: &[Input], digest: impl Fn(Recording) -> T + 
 
 /// A `digest` that keeps only what merging needs.
 pub(crate) fn judge(recording: &Recording) -> (Run, Findings) {
-    (recording.run.clone(), analyse(recording))
+    (recording.run.clone(), findings(recording))
 }
 
 impl<T> Loaded<T> {

@@ -1,6 +1,7 @@
 //! The `leakfinder` command: records a program, bisects its loop, and reports on recordings.
 
 mod args;
+mod binary;
 mod bisect;
 mod child;
 mod folder;

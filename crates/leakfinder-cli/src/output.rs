@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::Context;
-use leakfinder_analysis::{Findings, Verdict};
-use leakfinder_report::{Colour, printable};
+use leakfinder_analysis::Verdict;
+use leakfinder_report::{Colour, Findings, printable};
 
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ use anyhow::{Context, bail};
 use leakfinder_recording::file;
 
 use crate::args::ReportArgs;
+use crate::binary::Binary;
 use crate::folder::{self, Input};
 use crate::load::{judge, load};
 use crate::output::{self, Status};
@@ -17,10 +18,14 @@ pub(crate) fn report(args: &ReportArgs) -> anyhow::Result<Status> {
     if let Some(path) = args.html.as_ref().or(args.perfetto.as_ref()) {
         refuse_recording(path)?;
     }
-    let loaded = load(&inputs(&args.paths), |recording| {
-        (judge(&recording), args.perfetto.is_some().then_some(recording))
+    let binary = args.binary.as_deref().map(Binary::open).transpose()?;
+    let loaded = load(&inputs(&args.paths), |path, mut recording| {
+        let added = binary.iter().try_for_each(|binary| binary.add_lines(&mut recording));
+        let added = added.with_context(|| format!("{}: cannot be given its lines", path.display()));
+        (judge(&recording), added.map(|()| args.perfetto.is_some().then_some(recording)))
     });
     let (loaded, recordings) = loaded.unzip();
+    let recordings = recordings.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
     if loaded.items.is_empty() {
         if loaded.is_complete() {
             let names: Vec<_> = args.paths.iter().map(|path| path.display().to_string()).collect();

@@ -2,9 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
+use leakfinder_recording::Recording;
+use leakfinder_recording::file::Writer;
+use tempfile::TempDir;
 
 use crate::args::CommandArgs;
+use crate::binary::Binary;
 use crate::child::{self, Mode};
 use crate::folder::{OutFolder, why_no_recording};
 use crate::load::{judge, load};
@@ -14,7 +18,10 @@ pub(crate) fn run(args: &CommandArgs) -> anyhow::Result<Status> {
     let mut folder = OutFolder::prepare(args.out.as_deref())?;
     // Said first, because whatever kills the command may kill this process too.
     output::say(format_args!("recording into {}", folder.path().display()));
-    let end = child::supervise(args, folder.path(), Mode::Record, || {})?;
+    // Without it, only the lines of a program that is short of memory are missing.
+    let links = TempDir::with_prefix("leakfinder-binaries-").ok();
+    let links = links.as_ref().map(TempDir::path);
+    let end = child::supervise(args, folder.path(), links, Mode::Record, || {})?;
 
     let inputs = folder.new_recordings()?;
     if inputs.is_empty() {
@@ -23,7 +30,14 @@ pub(crate) fn run(args: &CommandArgs) -> anyhow::Result<Status> {
     folder.keep();
     output::say(&end);
 
-    let (mut findings, status) = load(&inputs, |recording| judge(&recording)).merge();
+    let binaries = links.map(Binary::all_in).unwrap_or_default();
+    let (mut findings, status) = load(&inputs, |path, mut recording| {
+        if let Err(error) = add_lines(&binaries, path, &mut recording) {
+            output::error(format_args!("{error:#}"));
+        }
+        judge(&recording)
+    })
+    .merge();
     if !end.succeeded() {
         findings.notes.insert(0, format!("{end}."));
     }
@@ -38,6 +52,14 @@ pub(crate) fn run(args: &CommandArgs) -> anyhow::Result<Status> {
         paths.join(" ")
     ));
     Ok(status)
+}
+
+/// Completes a recording that has only addresses, so that it needs no binary from now on.
+fn add_lines(binaries: &[Binary], path: &Path, recording: &mut Recording) -> anyhow::Result<()> {
+    let Some(binary) = binaries.iter().find(|binary| binary.made(recording)) else { return Ok(()) };
+    binary.add_lines(recording)?;
+    Writer::rewrite(path, recording)
+        .with_context(|| format!("{}: cannot be written", path.display()))
 }
 
 fn shell_word(path: &Path) -> String {

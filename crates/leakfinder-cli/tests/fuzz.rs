@@ -5,9 +5,8 @@
 use std::path::Path;
 use std::{env, fs, io, panic};
 
-use leakfinder_analysis::{analyse, merge_ranks};
 use leakfinder_recording::file;
-use leakfinder_report::Colour;
+use leakfinder_report::{Colour, findings, merge_ranks};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedMutRandom, IndexedRandom};
 use rand::{Rng, SeedableRng};
@@ -43,7 +42,7 @@ fn report(path: &Path) -> bool {
             return false;
         }
     };
-    let one = (recording.run.clone(), analyse(&recording));
+    let one = (recording.run.clone(), findings(&recording));
     for findings in [merge_ranks([one.clone()]), merge_ranks([one.clone(), one])] {
         let text = leakfinder_report::terminal(&findings, Colour::Plain);
         assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");

@@ -1,32 +1,33 @@
 //! A small heap for the finder's own blocks.
 //!
 //! Among the program's blocks they would shift its temporaries about, which slows a quick loop more
-//! than the finder's work does. What does not fit here goes to the program's allocator after all.
+//! than the finder's work does. It also lets the finder work when the program has run out of
+//! memory. What does not fit here goes to the program's allocator after all.
 
 use std::alloc::Layout;
-use std::cell::UnsafeCell;
+use std::cell::OnceCell;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
 
 use dlmalloc::Dlmalloc;
 
-use crate::{lock, os};
+use crate::lock::Lock;
+use crate::os::{self, Mapping};
 
 /// Room for the history of a long run. Only the pages that are used become resident.
-const SIZE: usize = 8 << 20;
+const MAX_SIZE: usize = 8 << 20;
+/// Under a limit on address space, it takes no more than one part in so many.
+const SHARE_OF_LIMIT: u64 = 32;
 const PAGE: usize = 4096;
 
-static REGION: Region = Region(UnsafeCell::new([0; SIZE]));
+static START: AtomicUsize = AtomicUsize::new(0);
+static SIZE: AtomicUsize = AtomicUsize::new(0);
 static HANDED_OUT: AtomicUsize = AtomicUsize::new(0);
-static HEAP: Mutex<Dlmalloc<Pages>> = Mutex::new(Dlmalloc::new_with_allocator(Pages));
-
-#[repr(align(4096))]
-struct Region(UnsafeCell<[u8; SIZE]>);
-
-// SAFETY: only `HEAP` gives out its bytes, each to one owner at a time.
-unsafe impl Sync for Region {}
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+/// `None` in a forked child that found it half changed.
+static HEAP: Lock<Option<Dlmalloc<Pages>>> =
+    Lock::new(Some(Dlmalloc::new_with_allocator(Pages(OnceCell::new()))));
 
 /// A block of `layout`, if there is room.
 pub(crate) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
@@ -34,19 +35,24 @@ pub(crate) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
     if !cfg!(target_os = "linux") {
         return None;
     }
+    let mut heap = HEAP.lock();
     // SAFETY: the size and the alignment are a layout's.
-    NonNull::new(unsafe { heap()?.malloc(layout.size(), layout.align()) })
+    let block = NonNull::new(unsafe { heap.as_mut()?.malloc(layout.size(), layout.align()) })?;
+    IN_USE.store(IN_USE.load(Relaxed) + layout.size(), Relaxed);
+    Some(block)
 }
 
 #[inline]
 pub(crate) fn contains(address: usize) -> bool {
-    address.wrapping_sub(REGION.0.get().addr()) < SIZE
+    let start = START.load(Relaxed);
+    start != 0 && address.wrapping_sub(start) < SIZE.load(Relaxed)
 }
 
 /// # Safety
 /// [`allocate`] gave `block` for `layout`, and nobody uses it any more.
 pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
-    if let Some(mut heap) = heap() {
+    if let Some(heap) = HEAP.lock().as_mut() {
+        IN_USE.store(IN_USE.load(Relaxed) - layout.size(), Relaxed);
         // SAFETY: passed on to the caller.
         unsafe { heap.free(block, layout.size(), layout.align()) };
     }
@@ -57,24 +63,41 @@ pub(crate) fn extent() -> usize {
     HANDED_OUT.load(Relaxed)
 }
 
-/// In a forked child, the lock's holder may not exist.
-fn heap() -> Option<MutexGuard<'static, Dlmalloc<Pages>>> {
-    if os::forked() { HEAP.try_lock().ok() } else { Some(lock(&HEAP)) }
+pub(crate) fn room() -> usize {
+    SIZE.load(Relaxed).saturating_sub(IN_USE.load(Relaxed))
 }
 
-/// Hands out the region from its start, and takes nothing back.
-struct Pages;
+/// # Safety
+/// As for [`Lock::recover`].
+pub(crate) unsafe fn recover() {
+    // SAFETY: passed on to the caller.
+    if unsafe { HEAP.recover(None) } {
+        IN_USE.store(MAX_SIZE, Relaxed);
+    }
+}
 
-// SAFETY: each stretch lies in the region, begins on a page, and is handed out once.
+/// Maps the arena when it is first used, hands it out from its start, and takes nothing back.
+struct Pages(OnceCell<Option<Mapping>>);
+
+fn map() -> Option<Mapping> {
+    let share = os::space_limit().map_or(u64::MAX, |limit| limit / SHARE_OF_LIMIT);
+    let size = share.min(MAX_SIZE as u64) as usize / PAGE * PAGE;
+    let mapping = Mapping::new(size)?;
+    SIZE.store(size, Relaxed);
+    START.store(mapping.start().addr(), Relaxed);
+    Some(mapping)
+}
+
+// SAFETY: each stretch lies in the mapping, begins on a page, and is handed out once.
 unsafe impl dlmalloc::Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        let end = |start: usize| {
-            start.checked_add(size.checked_next_multiple_of(PAGE)?).filter(|&end| end <= SIZE)
-        };
-        match HANDED_OUT.fetch_update(Relaxed, Relaxed, end) {
-            Ok(start) => (REGION.0.get().cast::<u8>().wrapping_add(start), size, 0),
-            Err(_) => (ptr::null_mut(), 0, 0),
-        }
+        let stretch = self.0.get_or_init(map).as_ref().and_then(|mapping| {
+            let start = HANDED_OUT.load(Relaxed);
+            let end = start.checked_add(size.checked_next_multiple_of(PAGE)?)?;
+            (end <= mapping.len()).then(|| HANDED_OUT.store(end, Relaxed))?;
+            Some((mapping.start().wrapping_add(start), size, 0))
+        });
+        stretch.unwrap_or((ptr::null_mut(), 0, 0))
     }
 
     fn remap(&self, _: *mut u8, _: usize, _: usize, _: bool) -> *mut u8 {

@@ -1,51 +1,54 @@
 //! Lists blocks with their stacks: all of them during a capture, and a notable few otherwise.
 
-use std::alloc::Layout;
-use std::sync::atomic::AtomicUsize;
+use std::hint::black_box;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicUsize};
 
-use leakfinder_recording::Memory;
+use crate::own::OwnMemory;
+use crate::registry::{HOST, LiveBlock};
+use crate::slot::{self, Slot};
+use crate::{os, stack, thread};
 
-use crate::novelty::{NOTABLE_SIZE, may_hold_pointers};
-use crate::registry::{self, Address, HOST};
-use crate::slot::Slot;
-use crate::tag::Tag;
-use crate::{Ledger, LiveBlock, OwnMemory, os, stack};
+/// What unwinding one frame costs, where recognising a whole stack costs 1.
+const PRICE_OF_A_FRAME: i64 = 2;
 
-static RUNNING: AtomicUsize = AtomicUsize::new(0);
-static RUNNING_ON_ALL_THREADS: AtomicUsize = AtomicUsize::new(0);
+static CREDIT_ON_ALL_THREADS: AtomicI64 = AtomicI64::new(0);
+static ENDLESS: AtomicUsize = AtomicUsize::new(0);
 
-/// While it lives, every new block is listed with its stack.
+/// While it has credit, every new block is listed with its stack.
+///
+/// A block costs 1, or some 300 ns, and more if its stack is new. Counting in blocks and not in
+/// time makes a run repeatable.
 pub struct Capture {
     thread: Option<&'static Slot>,
-    first_serial: u64,
 }
 
 impl Capture {
-    /// Captures what any thread allocates.
+    /// For what any thread allocates. There should be one at a time.
     pub fn on_all_threads() -> Self {
-        Self::start(None)
+        Self { thread: None }
     }
 
-    /// Captures what the thread of `ledger` allocates.
-    pub fn on_thread_of(ledger: &Ledger) -> Self {
-        Self::start(Some(ledger.slot()))
+    /// For what this thread allocates, unless it is ending.
+    pub fn on_this_thread() -> Option<Self> {
+        Some(Self { thread: Some(thread::slot()?) })
     }
 
-    fn start(thread: Option<&'static Slot>) -> Self {
-        let capture = Self { thread, first_serial: Self::serial() };
-        capture.counter().fetch_add(1, SeqCst);
-        RUNNING.fetch_add(1, Relaxed);
-        match thread {
-            Some(slot) => slot.gate.shut(),
-            None => Slot::used().for_each(|(_, slot)| slot.gate.shut()),
+    fn counter(&self) -> &'static AtomicI64 {
+        self.thread.map_or(&CREDIT_ON_ALL_THREADS, |slot| &slot.credit)
+    }
+
+    /// The credit that is left. With none, or once the list is full, blocks are being left out.
+    pub fn credit(&self) -> u64 {
+        if HOST.is_full() { 0 } else { self.counter().load(Relaxed).max(0) as u64 }
+    }
+
+    /// Replaces the credit.
+    pub fn allow(&self, credit: u64) {
+        self.counter().store(credit as i64, SeqCst);
+        if credit > 0 {
+            self.thread.map_or_else(shut_all_gates, |slot| slot.gate.shut());
         }
-        capture
-    }
-
-    /// The serial that the next listed block will get.
-    pub fn serial() -> u64 {
-        registry::next_serial()
     }
 
     /// Whether so many blocks are listed that new ones are left out.
@@ -53,41 +56,54 @@ impl Capture {
         HOST.is_full()
     }
 
-    /// Ends the capture and unlists its blocks, but for `witnesses` and likely collections.
-    pub fn finish(self, witnesses: &[LiveBlock]) {
-        let (first_serial, thread) = (self.first_serial, self.thread);
-        drop(self);
-        // Another capture may be counting on the same blocks.
-        if RUNNING_ON_ALL_THREADS.load(Relaxed) > 0 || (thread.is_none() && any_running()) {
-            return;
+    /// Takes the host's blocks that `keep` refuses off the list, unless all of them are wanted.
+    pub fn retain(keep: impl Fn(&LiveBlock) -> bool) {
+        if ENDLESS.load(Relaxed) == 0 {
+            HOST.retain(keep);
         }
-        HOST.retain(|block| {
-            block.serial < first_serial
-                || thread.is_some_and(|slot| slot.tag().slot() != block.tag.slot())
-                || (block.may_hold_pointers && block.size >= NOTABLE_SIZE)
-                || witnesses.iter().any(|witness| witness.serial == block.serial)
-        });
-    }
-
-    fn counter(&self) -> &'static AtomicUsize {
-        self.thread.map_or(&RUNNING_ON_ALL_THREADS, |slot| &slot.captures)
     }
 }
 
 impl Drop for Capture {
     fn drop(&mut self) {
-        self.counter().fetch_sub(1, Relaxed);
-        RUNNING.fetch_sub(1, Relaxed);
+        self.allow(0);
     }
 }
 
-#[inline]
-pub(crate) fn any_running() -> bool {
-    RUNNING.load(Relaxed) != 0
+/// While it lives, every new block of every thread is listed, whatever that costs.
+pub struct EndlessCapture(());
+
+impl EndlessCapture {
+    /// Begins it.
+    pub fn start() -> Self {
+        ENDLESS.fetch_add(1, SeqCst);
+        shut_all_gates();
+        Self(())
+    }
 }
 
+impl Drop for EndlessCapture {
+    fn drop(&mut self) {
+        _ = ENDLESS.fetch_update(Relaxed, Relaxed, |running| running.checked_sub(1));
+    }
+}
+
+fn shut_all_gates() {
+    Slot::all().for_each(|slot| slot.gate.shut());
+}
+
+/// Ends the captures that a forked child has inherited.
+pub(crate) fn end_all() {
+    ENDLESS.store(0, Relaxed);
+    let credits = Slot::all().map(|slot| &slot.credit).chain([&CREDIT_ON_ALL_THREADS]);
+    credits.for_each(|credit| credit.store(0, Relaxed));
+}
+
+#[inline]
 pub(crate) fn covers(slot: &Slot) -> bool {
-    slot.captures.load(SeqCst) != 0 || RUNNING_ON_ALL_THREADS.load(SeqCst) != 0
+    slot.credit.load(SeqCst) > 0
+        || CREDIT_ON_ALL_THREADS.load(SeqCst) > 0
+        || ENDLESS.load(SeqCst) > 0
 }
 
 /// Lets the owner of `slot` take the quick path again, and returns `false` if a capture forbids it.
@@ -104,55 +120,34 @@ pub(crate) fn open_gate(slot: &Slot) -> bool {
     is_open
 }
 
-/// Keeps a thread off the allocator's quick path, so that path need not ask about captures.
+/// Gives a block the current stack, at the expense of any capture. It must run under [`OwnMemory`].
+#[inline]
+pub(crate) fn take_stack(block: &mut LiveBlock, slot: &Slot) {
+    debug_assert!(OwnMemory::is_entered());
+    let frames;
+    (block.stack, frames) = stack::current();
+    block.captured = covers(slot);
+    for credit in [&slot.credit, &CREDIT_ON_ALL_THREADS] {
+        if credit.load(Relaxed) > 0 {
+            credit.fetch_sub(1 + PRICE_OF_A_FRAME * frames as i64, Relaxed);
+        }
+    }
+}
+
+/// Zeroes the unused stack just below the caller, if a capture is running.
 ///
-/// It holds the weight from which a block has to be looked at: none at all while it is shut.
-pub(crate) struct Gate(AtomicUsize);
-
-impl Gate {
-    pub(crate) const fn shut_at_first() -> Self {
-        Self(AtomicUsize::new(0))
+/// Values are built there and copied to the heap with their padding, so a pointer left by one
+/// iteration would seem to link the next one's blocks to it.
+#[inline]
+pub fn scrub_stack() {
+    const SCRUBBED: usize = 16 * 1024;
+    #[inline(never)]
+    fn scrub() {
+        black_box(&mut [0_u8; SCRUBBED]);
     }
-
-    #[inline]
-    pub(crate) fn admits(&self, weight: usize) -> bool {
-        weight < self.0.load(Relaxed)
+    if slot::home().is_some_and(|slot| !slot.gate.is_open() && covers(slot))
+        && os::stack_left().is_some_and(|left| left > 3 * SCRUBBED)
+    {
+        scrub();
     }
-
-    #[inline]
-    pub(crate) fn is_open(&self) -> bool {
-        self.admits(0)
-    }
-
-    fn open(&self) {
-        self.0.store(NOTABLE_SIZE, SeqCst);
-    }
-
-    fn shut(&self) {
-        self.0.store(0, SeqCst);
-    }
-}
-
-/// Lists a block with the current stack, and returns the tag that it should carry.
-#[inline(never)]
-pub(crate) fn trace(block: *mut u8, layout: Layout, tag: Tag) -> Tag {
-    if os::forked() || HOST.is_full() {
-        return tag;
-    }
-    let _own = OwnMemory::enter();
-    let mut listed = LiveBlock::new(block.addr(), layout.size(), Memory::Heap, tag);
-    listed.may_hold_pointers = may_hold_pointers(layout);
-    listed.stack = stack::current();
-    HOST.insert(listed).map_or(tag, |_| tag.traced())
-}
-
-pub(crate) fn forget(block: *mut u8) {
-    if !os::forked() {
-        let _own = OwnMemory::enter();
-        HOST.remove(Address::new(block.addr()));
-    }
-}
-
-pub(crate) fn count_release(slot: &Slot, size: usize) {
-    slot.released.fetch_add(size as u64, Relaxed);
 }

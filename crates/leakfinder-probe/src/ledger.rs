@@ -1,311 +1,192 @@
-//! The safe face of the ledger: close steps and read live bytes by origin.
+//! The safe face of the accounts: end steps and iterations, and read what is live by origin and age.
 
-use std::collections::BTreeMap;
-use std::ops::{Add, AddAssign, Neg};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::{Flow, Memory};
 
-use crate::book::{ACCOUNTS, BASE, Book, DeviceBook, FIRST_STEP, OPEN};
-use crate::slot::{self, SHARED, Slot};
-use crate::tag::{ENTRIES, Tag};
-use crate::{LiveBlock, OwnMemory, allocator_installed, cuda, large, lock, os};
+use crate::account::{Entry, other_sources};
+use crate::ages::{Ages, OLDEST, SHORTEST_PERIOD};
+use crate::amount::Amount;
+use crate::own::{OwnMemory, allocator_installed};
+use crate::registry::LiveBlock;
+use crate::scope::{Forecast, Origin, Scope, Steps, Threads};
+use crate::slot::Slot;
+use crate::{fork, large, table, thread};
 
-/// The most steps that a [`Ledger`] tells apart.
-pub const MAX_STEPS: usize = 4096 + 80;
+/// No ledger that has been dropped gave a later time of birth than this.
+static LATEST: AtomicU64 = AtomicU64::new(0);
 
-/// Up to this entry every step is resolved late. The rest are saved for steps hard to foresee.
-const PLENTY: usize = ENTRIES / 4;
-
-/// Bytes, and the blocks that they are in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Amount {
-    /// The bytes asked for, without any allocator's overhead.
-    pub bytes: i64,
-    /// The number of blocks.
-    pub blocks: i64,
-}
-
-impl Amount {
-    #[inline]
-    pub(crate) fn block(size: usize) -> Self {
-        Self { bytes: size as i64, blocks: 1 }
-    }
-}
-
-impl Add for Amount {
-    type Output = Self;
-
-    #[inline]
-    fn add(self, other: Self) -> Self {
-        Self {
-            bytes: self.bytes.wrapping_add(other.bytes),
-            blocks: self.blocks.wrapping_add(other.blocks),
-        }
-    }
-}
-
-impl AddAssign for Amount {
-    #[inline]
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-impl Neg for Amount {
-    type Output = Self;
-
-    #[inline]
-    fn neg(self) -> Self {
-        Self { bytes: self.bytes.wrapping_neg(), blocks: self.blocks.wrapping_neg() }
-    }
-}
-
-/// A thread, or a succession of threads of one name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ThreadId(usize);
-
-impl ThreadId {
-    /// A small number that is unique to it.
-    pub fn index(self) -> usize {
-        self.0
-    }
-
-    /// The first 15 bytes of its name, if the system knows one.
-    pub fn name(self) -> Option<String> {
-        let name = Slot::at(self.0).name();
-        let name = name.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
-        Some(String::from_utf8_lossy(name).into_owned())
-    }
-}
-
-/// Calls `each` with the live memory born on each thread, for the heap and for each device.
-pub fn threads(mut each: impl FnMut(ThreadId, Memory, Amount)) {
-    let (heap, devices) = (allocator_installed(), cuda::hook_was_called());
-    for (index, slot) in Slot::used() {
-        if heap {
-            each(ThreadId(index), Memory::Heap, slot.live());
-        }
-        if devices {
-            for book in lock(&slot.devices).values() {
-                each(ThreadId(index), Memory::Cuda(book.device), book.live);
-            }
-        }
-    }
-}
-
-/// What the ledgers' tables take up in `malloc`. Little of it is ever resident.
-pub fn ledger_tables() -> i64 {
-    let books = Slot::used().filter(|(_, slot)| slot.book().is_some()).count();
-    (books * size_of::<Book>() + large::table_size()) as i64
-}
-
-/// How many other threads have allocated a megabyte or more.
-pub fn busy_threads() -> u64 {
-    let is_busy = |slot: &Slot| slot.fresh.load(Relaxed) >= 1 << 20;
-    Slot::used().filter(|&(index, slot)| index != slot::home() && is_busy(slot)).count() as u64
-}
-
-/// Where memory was born, as one [`Ledger`] sees it.
+/// What the ledger has to say of one origin at the end of an iteration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// On the loop's thread, before the ledger was opened.
-    BeforeLoop,
-    /// In the step that has not ended yet.
-    RunningStep,
-    /// In the step of this number.
-    Step(usize),
-    /// On another thread.
-    Thread(ThreadId),
+pub enum Reading {
+    /// All that is live.
+    Live(Amount),
+    /// By how much the bytes over an age have changed since they were last read.
+    Aged {
+        /// The age, in iterations.
+        age: u32,
+        /// The change.
+        change: i64,
+    },
 }
 
-/// The step that will probably end next.
-#[derive(Clone, Copy, Debug)]
-pub struct Forecast {
-    /// Its number.
-    pub step: usize,
-    /// Whether no other has ever ended at this point of the loop.
-    pub certain: bool,
-}
-
-/// One thread's live memory by the step in which it was born.
+/// Live memory by where and when it was born, for one loop.
 ///
 /// A thread has one at a time: opening another makes all of this one's blocks old.
 pub struct Ledger {
-    slot: &'static Slot,
-    book: &'static Book,
-    /// The running step's tag.
-    tag: Tag,
-    next_entry: usize,
+    steps: Steps,
+    threads: Option<Threads>,
     has_heap: bool,
-    /// The live heap, and the owner's part of that sum, when the running step began.
-    at_step_start: (i64, i64),
-    earlier_survivors: Amount,
+    /// The time of birth of the first iteration's blocks.
+    start: u64,
+    iterations: u64,
+    /// The live bytes of each source when the running step began.
+    levels: Vec<(Memory, i64)>,
 }
 
 impl Ledger {
     /// Opens a ledger on this thread and begins its first step.
     ///
-    /// Returns `None` if a thousand other threads are alive or memory is out.
-    pub fn open() -> Option<Self> {
+    /// Returns `None` if memory is out, or the thread is ending.
+    pub fn open(with_other_threads: bool) -> Option<Self> {
         let _own = OwnMemory::enter();
-        let slot = Some(slot::home()).filter(|&index| index != SHARED).map(Slot::at)?;
-        let book = slot.book().or_else(Book::leak)?;
-        let tag = slot.tag().next_generation();
-
-        let mut devices = lock(&slot.devices);
-        slot.set_book(book);
-        slot.set_tag(tag);
-        (0..ACCOUNTS).for_each(|account| _ = book.take(account));
-        book.local(BASE).set(slot.live());
-        for device in devices.values_mut() {
-            device.accounts = vec![device.live];
-            device.begin_step();
-        }
+        fork::watch();
+        let slot = thread::slot()?;
+        let start =
+            (LATEST.load(Relaxed).max(slot.tag().birth()) + OLDEST).next_multiple_of(OLDEST);
         let mut ledger = Self {
-            slot,
-            book,
-            tag,
-            next_entry: ACCOUNTS,
+            steps: Steps::open(slot, start)?,
+            threads: with_other_threads.then(|| Threads::beside(slot)),
             has_heap: allocator_installed(),
-            at_step_start: (0, 0),
-            earlier_survivors: Amount::default(),
+            start,
+            iterations: 0,
+            levels: Vec::new(),
         };
-        ledger.begin_step(None);
+        ledger
+            .advance(|_, _, live, ages| ages.into_iter().for_each(|a| a.reset(start, live.bytes)));
         Some(ledger)
     }
 
-    /// The thread that it was opened on.
-    pub fn thread(&self) -> ThreadId {
-        ThreadId(self.tag.slot())
+    #[inline]
+    fn sources(&self) -> impl Iterator<Item = Memory> + use<> {
+        self.has_heap.then_some(Memory::Heap).into_iter().chain(other_sources())
+    }
+
+    #[inline]
+    fn read_scopes(&self, memory: Memory, mut each: impl FnMut(Origin, Amount, Option<&Ages>)) {
+        self.steps.read(memory, &mut each);
+        self.threads.iter().for_each(|threads| threads.read(memory, &mut each));
     }
 
     /// Names the running step, reports its flows and begins the next. On another thread, or once
     /// another ledger has taken over, it does nothing.
     #[inline]
     pub fn end_step(&mut self, step: usize, next: Option<Forecast>, mut each: impl FnMut(Flow)) {
-        if slot::exclusive_home().is_none_or(|slot| slot.tag() != self.tag) {
+        if !self.steps.is_running_here() {
             return;
         }
         let _own = OwnMemory::enter();
-        self.close(step, &mut each);
-        self.begin_step(next);
+        for memory in self.sources() {
+            let Some(running) = self.steps.slot().running.get(memory) else { continue };
+            let released = running.released.load(Relaxed);
+            let delta = running.survivors.get().bytes - released;
+            let level = level_of(&mut self.levels, memory);
+            let peak = Some(*level + running.peak.load(Relaxed) - released);
+            let allocated = Some(running.allocated.load(Relaxed) as u64);
+            *level += delta;
+            each(Flow { step, memory, delta, allocated, peak });
+        }
+        self.steps.end_step(step, next);
     }
 
+    /// Ends an iteration, and calls `each` for the origins that hold anything or have aged.
     #[inline]
-    fn close(&self, step: usize, each: &mut impl FnMut(Flow)) {
-        let (slot, book) = (self.slot, self.book);
-        let mut devices = (!os::forked()).then(|| lock(&slot.devices));
-        // A step begun on a forecast stays in the forecast's account, where its frees will go.
-        let resolved_late = book.account(self.tag) == OPEN;
-        if resolved_late {
-            book.point(self.tag.entry(), account_of(step));
-        }
-        let account = book.account(self.tag);
+    pub fn end_iteration(&mut self, mut each: impl FnMut(Origin, Memory, Reading)) {
+        self.iterations += 1;
+        let now = self.start + self.iterations;
+        self.advance(|origin, memory, live, ages| {
+            if live != Amount::default() {
+                each(origin, memory, Reading::Live(live));
+            }
+            if let Some(ages) = ages.filter(|_| now.is_multiple_of(SHORTEST_PERIOD)) {
+                let tell = |age, change| each(origin, memory, Reading::Aged { age, change });
+                ages.advance(now, live.bytes, tell);
+            }
+        });
+    }
 
-        let survivors = slot.survivors() + -self.earlier_survivors;
-        book.local(account).add_as_owner(survivors + book.take(OPEN));
-        if self.has_heap {
-            let (live, owned) = self.at_step_start;
-            each(Flow {
-                step,
-                memory: Memory::Heap,
-                delta: slot.live().bytes - live,
-                allocated: Some(slot.fresh.load(Relaxed)),
-                peak: Some(live + slot.peak.load(Relaxed) - owned),
+    /// Sets the clock to the running iteration, and takes the levels afresh.
+    #[inline]
+    fn advance(&mut self, mut each: impl FnMut(Origin, Memory, Amount, Option<&Ages>)) {
+        let now = self.start + self.iterations;
+        if self.steps.is_running_here() {
+            self.steps.tick(now);
+        }
+        self.threads.iter_mut().for_each(|threads| threads.tick(now));
+        for memory in self.sources() {
+            let mut level = 0;
+            self.read_scopes(memory, |origin, live, ages| {
+                level += live.bytes;
+                each(origin, memory, live, ages);
             });
-        }
-        if let Some(devices) = devices.as_mut().filter(|devices| !devices.is_empty()) {
-            end_step_on_devices(devices, step, account, each);
+            *level_of(&mut self.levels, memory) = level;
         }
     }
 
+    /// The live bytes of all sources, as they were when the running step began.
     #[inline]
-    fn begin_step(&mut self, forecast: Option<Forecast>) {
-        let last_late_entry = if forecast.is_some_and(|f| f.certain) { PLENTY } else { ENTRIES };
-        let entry = if self.next_entry < last_late_entry {
-            self.book.point(self.next_entry, OPEN);
-            self.next_entry += 1;
-            self.next_entry - 1
-        } else {
-            account_of(forecast.map_or(0, |forecast| forecast.step))
-        };
-        self.tag = self.tag.with_entry(entry);
-        self.slot.set_tag(self.tag);
-        self.slot.fresh.store(0, Relaxed);
-        self.slot.novelty.set_context(forecast.map_or(0, |forecast| forecast.step + 1));
-        let owned = self.slot.local.get().bytes;
-        self.slot.peak.store(owned, Relaxed);
-        self.at_step_start = (self.slot.live().bytes, owned);
-        self.earlier_survivors = self.slot.survivors();
+    pub fn level(&self) -> i64 {
+        self.levels.iter().map(|&(_, level)| level).sum()
     }
 
-    /// Calls `each` with what is live from before the loop and from each of the first `steps` steps.
-    pub fn read(&self, steps: usize, mut each: impl FnMut(Origin, Memory, Amount)) {
-        if self.has_heap {
-            for account in [BASE].into_iter().chain(FIRST_STEP..FIRST_STEP + steps.min(MAX_STEPS)) {
-                each(origin_of(account), Memory::Heap, self.book.live(account));
-            }
+    /// What is live right now.
+    pub fn live(&self) -> Vec<(Origin, Memory, Amount)> {
+        let mut all = Vec::new();
+        for memory in self.sources() {
+            self.read_scopes(memory, |origin, live, _| all.push((origin, memory, live)));
         }
-        if cuda::hook_was_called() {
-            for device in lock(&self.slot.devices).values() {
-                for (account, &live) in device.accounts.iter().enumerate() {
-                    if account != OPEN {
-                        each(origin_of(account), Memory::Cuda(device.device), live);
-                    }
-                }
-            }
-        }
+        all.retain(|(.., live)| *live != Amount::default());
+        all
     }
 
-    /// Where a block was born.
-    pub fn origin(&self, block: &LiveBlock) -> Origin {
-        let tag = block.tag;
-        if tag.slot() == self.tag.slot() {
-            origin_of(self.slot.account(tag))
-        } else {
-            Origin::Thread(ThreadId(tag.slot()))
-        }
+    /// Where a block was born, and in which iteration, unless it is none of this ledger's.
+    pub fn birth(&self, block: &LiveBlock) -> Option<(Origin, Option<u64>)> {
+        let account = Entry::at(block.tag.entry())?.account()?;
+        let iteration = block.tag.birth().checked_sub(self.start).filter(|&i| i <= self.iterations);
+        self.steps.origin(account).map(|origin| (origin, iteration)).or_else(|| {
+            let threads = self.threads.as_ref()?;
+            let is_timed = threads.keeps_time() && !block.tag.is_in_loop();
+            Some((threads.origin(account)?, iteration.filter(|_| is_timed)))
+        })
     }
 
-    /// The bytes older than a [`Capture`](crate::Capture) that this thread has freed during one.
-    pub fn released(&self) -> u64 {
-        self.slot.released.load(Relaxed)
-    }
-
-    pub(crate) fn slot(&self) -> &'static Slot {
-        self.slot
+    /// Whether so many runs of steps have live blocks that some were put in the likeliest step.
+    pub fn has_guessed(&self) -> bool {
+        self.steps.has_guessed()
     }
 }
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        // From another thread the tag stays: only the owner may write it, and it does no harm.
-        if slot::exclusive_home().is_some_and(|slot| slot.tag() == self.tag) {
-            self.slot.set_tag(self.tag.next_generation());
-        }
+        LATEST.fetch_max(self.start + self.iterations, Relaxed);
     }
 }
 
-fn end_step_on_devices(
-    devices: &mut BTreeMap<u16, DeviceBook>,
-    step: usize,
-    account: usize,
-    each: &mut dyn FnMut(Flow),
-) {
-    devices.values_mut().for_each(|device| each(device.end_step(step, account)));
+#[inline]
+fn level_of(levels: &mut Vec<(Memory, i64)>, memory: Memory) -> &mut i64 {
+    let known = levels.iter().position(|level| level.0 == memory);
+    let index = known.unwrap_or(levels.len());
+    levels.extend(known.is_none().then_some((memory, 0)));
+    &mut levels[index].1
 }
 
-#[inline]
-fn account_of(step: usize) -> usize {
-    FIRST_STEP + step.min(MAX_STEPS - 1)
+/// All that is live of one source, on all threads.
+pub fn live(memory: Memory) -> Amount {
+    Slot::all().map(|slot| slot.live(memory)).sum()
 }
 
-#[inline]
-fn origin_of(account: usize) -> Origin {
-    match account {
-        BASE => Origin::BeforeLoop,
-        OPEN => Origin::RunningStep,
-        _ => Origin::Step(account - FIRST_STEP),
-    }
+/// What the ledgers' tables take up in `malloc`.
+pub fn ledger_tables() -> i64 {
+    (table::bytes() + large::table_size()) as i64
 }

@@ -5,35 +5,40 @@
 
 #![allow(unsafe_code)]
 
-mod accounting;
-mod allocator;
+mod account;
+mod ages;
+mod amount;
 mod arena;
-mod book;
 mod capture;
-pub mod cuda;
+mod failure;
+mod fork;
+mod gate;
 mod large;
 mod ledger;
+mod lock;
 mod novelty;
 pub mod os;
 mod own;
 mod registry;
+pub mod reserve;
 pub mod scan;
+mod scope;
 mod slot;
+mod source;
 mod stack;
+pub mod symbols;
+mod table;
 mod tag;
+mod thread;
 
-pub use allocator::Allocator;
-pub use capture::Capture;
-pub use ledger::{
-    Amount, Forecast, Ledger, MAX_STEPS, Origin, ThreadId, busy_threads, ledger_tables, threads,
-};
-pub use own::{OwnMemory, allocator_installed, own_in_allocator, own_memory};
-pub use registry::{Address, LiveBlock, traced_blocks};
-pub use stack::{RawFrame, StackId, release_symbols, resolve, scrub_stack};
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Locks without regard to poison: no probe may panic in the program that it watches.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+pub use amount::Amount;
+pub use capture::{Capture, EndlessCapture, scrub_stack};
+pub use failure::{Failure, on_failure};
+pub use fork::forks;
+pub use ledger::{Ledger, Reading, ledger_tables, live};
+pub use own::{OwnMemory, allocator_installed, own_in_allocator, own_memory, own_room};
+pub use registry::{Address, LiveBlock, listed_blocks};
+pub use scope::{Forecast, MAX_STEPS, Origin, ThreadId, busy_threads};
+pub use source::cuda;
+pub use source::heap::{Allocator, rust_uses_malloc};
+pub use stack::StackId;

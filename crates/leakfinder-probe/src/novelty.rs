@@ -2,15 +2,27 @@
 //!
 //! A steady loop repeats its sizes, while a growing collection asks for one that is new to its
 //! step. So these stacks cost next to nothing, and are there when a search needs them.
+//!
+//! A collection's first buffer has a common size, but is asked for at a new depth of the stack.
+//! Looking for that costs more, and is done only in iterations that could leak enough to be fatal
+//! before the collection is regrown.
 
 use std::alloc::Layout;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::os;
+use crate::table::Table;
 
 /// The smallest block that may be a collection worth knowing.
 pub(crate) const NOTABLE_SIZE: usize = 320;
+/// Room for four pointers, as a vector has at first.
+pub(crate) const SMALLEST_COLLECTION: usize = 32;
+/// A step that holds so many new bytes is one of a large model.
+pub(crate) const LARGE_STEP: i64 = 4 << 20;
+/// Spreads keys evenly.
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+const PLACES: usize = 2048;
 /// How often the same size in the same step counts as new.
 const SIGHTINGS: u32 = 7;
 /// A stack costs this much credit, and each candidate earns 1.
@@ -48,6 +60,8 @@ pub(crate) struct Novelty {
     debt: AtomicU32,
     /// A hash in the high bits, and how often it was seen in the low three.
     seen: [AtomicU32; 512],
+    /// A bit for each step, size and stack pointer at which a small block has been asked for.
+    places: Table<AtomicU32, PLACES, 1>,
 }
 
 impl Novelty {
@@ -56,6 +70,7 @@ impl Novelty {
             context: AtomicU32::new(0),
             debt: AtomicU32::new(0),
             seen: [const { AtomicU32::new(0) }; 512],
+            places: Table::new(),
         }
     }
 
@@ -66,15 +81,28 @@ impl Novelty {
 
     /// Whether the block deserves a stack.
     #[inline]
-    pub(crate) fn is_notable(&self, layout: Layout, event: Event) -> bool {
-        if weight(layout, event) < NOTABLE_SIZE {
-            return false;
+    pub(crate) fn is_notable(&self, layout: Layout, event: Event, in_loop: bool) -> bool {
+        let weight = weight(layout, event);
+        if weight < NOTABLE_SIZE {
+            return in_loop && weight >= SMALLEST_COLLECTION && self.is_new_place(weight);
         }
         self.debt.store(self.debt.load(Relaxed).saturating_sub(1), Relaxed);
         let context = u64::from(self.context.load(Relaxed)) << 1 | event as u64;
-        let hash = (layout.size() as u64 ^ context << 44).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let hash = (layout.size() as u64 ^ context << 44).wrapping_mul(GOLDEN);
         let (cell, key) = (&self.seen[(hash >> 55) as usize], (hash >> 23) as u32 & !SIGHTINGS);
         cell.load(Relaxed) != key | SIGHTINGS && self.buy_stack(cell, key, event)
+    }
+
+    #[inline]
+    fn is_new_place(&self, size: usize) -> bool {
+        let (depth, context) =
+            (std::ptr::from_ref(&size).addr() as u64, self.context.load(Relaxed));
+        let key = depth ^ (size as u64) << 40 ^ u64::from(context) << 50;
+        let bit = (key.wrapping_mul(GOLDEN) >> 40) as usize % (32 * PLACES);
+        let Some(word) = self.places.get_or_make(bit / 32) else { return false };
+        let (seen, bit) = (word.load(Relaxed), 1 << (bit % 32));
+        word.store(seen | bit, Relaxed);
+        seen & bit == 0
     }
 
     #[cold]

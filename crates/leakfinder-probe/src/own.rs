@@ -4,10 +4,13 @@ use std::cell::Cell;
 use std::hint::black_box;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::arena;
-use crate::slot::{self, OWN, Slot};
 use crate::tag::Tag;
+use crate::{arena, slot};
+
+static IN_ALLOCATOR: AtomicI64 = AtomicI64::new(0);
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
@@ -39,25 +42,31 @@ impl Drop for OwnMemory {
     fn drop(&mut self) {
         DEPTH.set(DEPTH.get() - 1);
         if !Self::is_entered() {
-            slot::set_active(slot::exclusive_home());
+            slot::set_active(slot::home());
         }
     }
 }
 
-/// What glibc spends on a block and its tag. Own memory is counted so, to cancel exactly in
-/// `malloc`'s total.
-pub(crate) fn footprint(size: usize) -> usize {
-    (size + Tag::room(size) + 8).next_multiple_of(16).max(32)
+/// Counts so many own blocks of `size` as coming from the program's allocator. They are counted
+/// as glibc spends on them, to cancel exactly in `malloc`'s total.
+pub(crate) fn count_in_allocator(blocks: i64, size: usize) {
+    let footprint = (size + Tag::room(size) + 8).next_multiple_of(16).max(32);
+    IN_ALLOCATOR.fetch_add(blocks * footprint as i64, Relaxed);
 }
 
 /// The part of [`own_memory`] that came from the program's allocator.
 pub fn own_in_allocator() -> i64 {
-    Slot::at(OWN).live().bytes
+    IN_ALLOCATOR.load(Relaxed)
 }
 
 /// The memory that the finder's own blocks take up, in all threads.
 pub fn own_memory() -> u64 {
     own_in_allocator().max(0) as u64 + arena::extent() as u64
+}
+
+/// What the finder can still allocate without asking the system.
+pub fn own_room() -> u64 {
+    arena::room() as u64
 }
 
 /// Whether [`Allocator`](crate::Allocator) is the global allocator.

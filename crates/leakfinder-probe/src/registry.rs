@@ -3,15 +3,16 @@
 //! Its locks are taken only under [`OwnMemory`], so what it allocates never comes back to it.
 
 use std::collections::TryReserveError;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use leakfinder_recording::Memory;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use crate::lock::Lock;
+use crate::own::OwnMemory;
+use crate::stack::StackId;
 use crate::tag::Tag;
-use crate::{OwnMemory, StackId, lock, os};
 
 const SHARDS: usize = 16;
 /// Bounds the list's memory and the time that a scan of it takes.
@@ -53,9 +54,12 @@ pub struct LiveBlock {
     pub serial: u64,
     /// Where it was allocated.
     pub stack: Option<StackId>,
+    /// Whether a capture listed it, as one of all that were born then.
+    pub captured: bool,
+    /// Whether it would have been listed without one, as what may be a collection.
+    pub notable: bool,
     pub(crate) may_hold_pointers: bool,
     /// Whether a device's memory pool gave it out.
-    #[cfg_attr(not(all(feature = "cuda", target_os = "linux")), expect(dead_code))]
     pub(crate) pooled: bool,
     pub(crate) tag: Tag,
 }
@@ -68,6 +72,8 @@ impl LiveBlock {
             memory,
             serial: SERIAL.fetch_add(1, Relaxed),
             stack: None,
+            captured: false,
+            notable: false,
             may_hold_pointers: false,
             pooled: false,
             tag,
@@ -78,28 +84,30 @@ impl LiveBlock {
     pub fn is_live(&self) -> bool {
         let _own = OwnMemory::enter();
         let registry = if self.memory.is_host() { &HOST } else { &DEVICE };
-        let shard = lock(registry.shard(self.address));
+        let shard = registry.shard(self.address).lock();
         shard.get(&self.address).is_some_and(|block| block.serial == self.serial)
     }
 }
 
-pub(crate) fn next_serial() -> u64 {
-    SERIAL.load(Relaxed)
-}
-
-/// The live blocks that were traced, on the host and on devices, oldest first.
-pub fn traced_blocks() -> Vec<LiveBlock> {
+/// Calls `each` with the live blocks whose stacks were taken, on the host and on devices.
+///
+/// It runs under the list's locks, so it must not ask the list anything.
+pub fn listed_blocks(mut each: impl FnMut(&LiveBlock)) {
     let _own = OwnMemory::enter();
-    let mut blocks = Vec::new();
-    if !os::forked() {
-        HOST.for_each(|block| blocks.push(*block));
-        DEVICE.for_each(|block| blocks.extend(block.stack.and(Some(*block))));
-    }
-    blocks.sort_unstable_by_key(|block| block.serial);
-    blocks
+    HOST.for_each(&mut each);
+    DEVICE.for_each(|block| block.stack.into_iter().for_each(|_| each(block)));
 }
 
-type Shard = Mutex<FxHashMap<Address, LiveBlock>>;
+/// # Safety
+/// As for [`Lock::recover`].
+pub(crate) unsafe fn recover() {
+    for shard in HOST.shards.iter().chain(&DEVICE.shards) {
+        // SAFETY: passed on to the caller.
+        unsafe { shard.recover(FxHashMap::with_hasher(FxBuildHasher)) };
+    }
+}
+
+type Shard = Lock<FxHashMap<Address, LiveBlock>>;
 
 pub(crate) struct Registry {
     shards: [Shard; SHARDS],
@@ -109,7 +117,7 @@ pub(crate) struct Registry {
 
 impl Registry {
     const fn new(len: Option<AtomicUsize>) -> Self {
-        Self { shards: [const { Mutex::new(FxHashMap::with_hasher(FxBuildHasher)) }; SHARDS], len }
+        Self { shards: [const { Lock::new(FxHashMap::with_hasher(FxBuildHasher)) }; SHARDS], len }
     }
 
     fn shard(&self, address: Address) -> &Shard {
@@ -122,7 +130,7 @@ impl Registry {
 
     /// Returns the block that was listed at its address, or an error if memory is out.
     pub(crate) fn insert(&self, block: LiveBlock) -> Result<Option<LiveBlock>, TryReserveError> {
-        let mut shard = lock(self.shard(block.address));
+        let mut shard = self.shard(block.address).lock();
         shard.try_reserve(1)?;
         let old = shard.insert(block.address, block);
         if let (Some(len), None) = (&self.len, old) {
@@ -132,7 +140,7 @@ impl Registry {
     }
 
     pub(crate) fn remove(&self, address: Address) -> Option<LiveBlock> {
-        let block = lock(self.shard(address)).remove(&address)?;
+        let block = self.shard(address).lock().remove(&address)?;
         self.count_removed(1);
         Some(block)
     }
@@ -145,17 +153,22 @@ impl Registry {
 
     pub(crate) fn for_each(&self, mut each: impl FnMut(&LiveBlock)) {
         for shard in &self.shards {
-            lock(shard).values().for_each(&mut each);
+            shard.lock().values().for_each(&mut each);
         }
     }
 
     pub(crate) fn retain(&self, keep: impl Fn(&LiveBlock) -> bool) {
         let _own = OwnMemory::enter();
         for shard in &self.shards {
-            let mut shard = lock(shard);
+            let mut shard = shard.lock();
             let before = shard.len();
             shard.retain(|_, block| keep(block));
-            shard.shrink_to_fit();
+            // Shrinking allocates, and would abort if that failed.
+            let mut smaller = FxHashMap::with_hasher(FxBuildHasher);
+            if smaller.try_reserve(shard.len()).is_ok() {
+                smaller.extend(shard.drain());
+                *shard = smaller;
+            }
             self.count_removed(before - shard.len());
         }
     }

@@ -7,52 +7,24 @@ use std::io;
 use std::ops::Range;
 use std::time::Instant;
 
-use leakfinder_recording::heap::Edge;
-use rustc_hash::FxHashMap;
+use leakfinder_recording::scan::Edge;
 
-use crate::arena;
 use crate::os::{self, Reader};
-use crate::{Address, LiveBlock};
+use crate::registry::{Address, LiveBlock};
+use crate::{arena, large};
 
 const WORD: usize = size_of::<usize>();
 const LOWEST_ADDRESS: usize = 1 << 16;
 /// Blocks this close are copied in one call, with what lies between them.
 const MAX_GAP: usize = 2048;
-const MAX_REMEMBERED_BLOCK: usize = 256 * 1024;
-const MAX_REMEMBERED: usize = 4 * 1024 * 1024;
 /// Bounds the memory of a scan, and the time of the analysis that follows it.
-const MAX_EDGES: usize = 2_000_000;
-
-/// What blocks held before a capture. A word that has not changed since points at nothing new.
-#[derive(Debug, Default)]
-pub struct Before(FxHashMap<u64, Vec<Address>>);
-
-impl Before {
-    /// Remembers the words of the smaller `blocks`, newest first, up to a few megabytes.
-    pub fn of(blocks: &[LiveBlock]) -> Self {
-        let mut remembered = FxHashMap::default();
-        let Ok(mut reader) = Reader::open() else { return Self(remembered) };
-        let mut total = 0;
-        let small =
-            |block: &&LiveBlock| block.may_hold_pointers && block.size <= MAX_REMEMBERED_BLOCK;
-        for block in blocks.iter().rev().filter(small) {
-            total += block.size;
-            if total > MAX_REMEMBERED {
-                break;
-            }
-            let mut words = Vec::with_capacity(block.size / WORD);
-            reader.words(span(block), None, |_, word| words.push(Address::new(word)));
-            remembered.insert(block.serial, words);
-        }
-        Self(remembered)
-    }
-}
+const MAX_EDGES_PER_BLOCK: usize = 4;
 
 /// The first words of a block, as far as they tell what it is.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Head {
     /// The strong count, if it begins as an `Arc` or `Rc` does.
-    pub strong: Option<u64>,
+    pub strong: Option<u32>,
     /// The product of its words, if it is small enough to be a tensor's dimensions.
     pub product: Option<u64>,
 }
@@ -72,30 +44,26 @@ pub struct Links {
 ///
 /// # Errors
 /// If the process may not read its own memory.
-pub fn links(blocks: &[LiveBlock], before: &Before, deadline: Instant) -> io::Result<Links> {
+pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
     let mut reader = Reader::open()?;
     let index = Index::new(blocks, |_| true);
     let holders = Index::new(blocks, |block| block.may_hold_pointers).order;
     let mut links =
         Links { heads: vec![Head::default(); blocks.len()], edges: Vec::new(), complete: true };
 
+    let max_edges = MAX_EDGES_PER_BLOCK * blocks.len().max(1024);
     let near = |&a: &usize, &b: &usize| span(&blocks[b]).start <= span(&blocks[a]).end + MAX_GAP;
     for run in holders.chunk_by(near) {
         let (Some(&first), Some(&last)) = (run.first(), run.last()) else { continue };
         let mut rest = run.iter().copied().peekable();
-        let mut old = None;
         let range = span(&blocks[first]).start..span(&blocks[last]).end;
         links.complete &= reader.words(range, Some(deadline), |at, word| {
             while rest.next_if(|&from| span(&blocks[from]).end < at + WORD).is_some() {}
             let Some(&from) = rest.peek() else { return };
             let Some(offset) = at.checked_sub(blocks[from].address.get()) else { return };
-            if offset == 0 {
-                old = before.0.get(&blocks[from].serial);
-            }
             links.heads[from].read(blocks[from].size, offset, word);
-            let unchanged = old.and_then(|old| old.get(offset / WORD)) == Some(&Address::new(word));
-            let target = index.find(word).filter(|&to| to != from && !unchanged);
-            if let Some(to) = target.filter(|_| links.edges.len() < MAX_EDGES) {
+            let target = index.find(word).filter(|&to| to != from);
+            if let Some(to) = target.filter(|_| links.edges.len() < max_edges) {
                 links.edges.push(Edge {
                     from,
                     offset,
@@ -105,7 +73,7 @@ pub fn links(blocks: &[LiveBlock], before: &Before, deadline: Instant) -> io::Re
             }
         });
     }
-    links.complete &= links.edges.len() < MAX_EDGES;
+    links.complete &= links.edges.len() < max_edges;
     Ok(links)
 }
 
@@ -113,7 +81,9 @@ impl Head {
     fn read(&mut self, size: usize, offset: usize, word: usize) {
         let word = word as u64;
         match offset / WORD {
-            0 if size > 2 * WORD => self.strong = (1..1 << 24).contains(&word).then_some(word),
+            0 if size > 2 * WORD => {
+                self.strong = (1..1 << 24).contains(&word).then_some(word as u32)
+            }
             // The weak count is 1 for the strong ones together, and seldom much more.
             1 if !(1..16).contains(&word) => self.strong = None,
             _ => {}
@@ -134,31 +104,31 @@ pub struct Sweep {
     pub complete: bool,
 }
 
-/// Searches statics, stacks and the heap outside `blocks` for pointers to the `wanted` among them.
+/// Searches statics, stacks and the heap outside `blocks` for pointers to them.
 ///
 /// # Errors
 /// If the process may not read its own memory or its list of mappings.
 #[inline(never)]
-pub fn sweep(blocks: &[LiveBlock], wanted: &[usize], deadline: Instant) -> io::Result<Sweep> {
+pub fn sweep(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Sweep> {
     let mut reader = Reader::open()?;
-    let targets: Vec<_> = wanted.iter().filter_map(|&block| blocks.get(block).copied()).collect();
-    let (known, index) = (Index::new(blocks, |_| true), Index::new(&targets, |_| true));
-    let mut sweep = Sweep { held: vec![false; targets.len()], complete: true };
+    let index = Index::new(blocks, |_| true);
+    let large = Index::new(blocks, |block| block.size >= large::SIZE);
+    let mut sweep = Sweep { held: vec![false; blocks.len()], complete: true };
 
     let (own_frames, own_buffer) = (std::ptr::from_ref(&reader).addr(), reader.buffer_span());
+    let stack = os::stack_bounds().filter(|stack| stack.contains(&own_frames));
+    let frames_below = stack.map_or(0..0, |stack| stack.start..own_frames);
     let mut mappings = os::private_mappings()?;
     // Small ones first: the largest are tensor data.
     mappings.sort_by_key(Range::len);
-    for mut mapping in mappings {
-        if mapping.contains(&own_frames) {
-            mapping.start = own_frames;
-        }
-        for range in os::resident_parts(mapping) {
+    for mapping in mappings {
+        for range in large.gaps(mapping).into_iter().flat_map(os::resident_parts) {
             sweep.complete &= reader.words(range, Some(deadline), |at, word| {
                 if let Some(target) = index.find(word)
                     && !own_buffer.contains(&at)
+                    && !frames_below.contains(&at)
                     && !arena::contains(at)
-                    && known.find(at).is_none()
+                    && index.find(at).is_none()
                     && index.is_handle(target, word)
                 {
                     sweep.held[target] = true;
@@ -170,14 +140,6 @@ pub fn sweep(blocks: &[LiveBlock], wanted: &[usize], deadline: Instant) -> io::R
         }
     }
     Ok(sweep)
-}
-
-/// Whether a word of `holder` points into one of `items`, if it can be read.
-pub fn points_to(holder: &LiveBlock, items: &[LiveBlock]) -> Option<bool> {
-    let mut found = false;
-    let each = |_, word| found |= items.iter().any(|item| span(item).contains(&word));
-    Reader::open().ok()?.words(span(holder), None, each);
-    Some(found)
 }
 
 /// A hash of `len` bytes, to tell which step stores pointers in them.
@@ -221,6 +183,19 @@ impl<'a> Index<'a> {
         let after = self.order.partition_point(|&i| self.blocks[i].address.get() <= address);
         let block = *self.order.get(after.checked_sub(1)?)?;
         span(&self.blocks[block]).contains(&address).then_some(block)
+    }
+
+    /// The parts of `range` that lie in no block.
+    fn gaps(&self, range: Range<usize>) -> Vec<Range<usize>> {
+        let first = self.order.partition_point(|&i| span(&self.blocks[i]).end <= range.start);
+        let spans = self.order[first..].iter().map(|&i| span(&self.blocks[i]));
+        let (mut gaps, mut start) = (Vec::new(), range.start);
+        for block in spans.take_while(|block| block.start < range.end) {
+            gaps.push(std::mem::replace(&mut start, block.end)..block.start);
+        }
+        gaps.push(start..range.end);
+        gaps.retain(|gap| !gap.is_empty());
+        gaps
     }
 
     /// Whether an owner might hold this address: the block's start, the value in an `Arc`, or a

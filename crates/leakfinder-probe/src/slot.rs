@@ -1,132 +1,148 @@
-//! Each thread's counters, in static memory so that they outlive the thread as its blocks do.
+//! Each thread's counters, which outlive the thread as its blocks do.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
-use crate::book::{BASE, Book, DeviceBook, OPEN};
-use crate::capture::Gate;
+use leakfinder_recording::Memory;
+
+use crate::account::{Account, Entry, PerSource, sources};
+use crate::amount::{Amount, Tally, add_as_owner};
+use crate::gate::Gate;
+use crate::lock::Lock;
 use crate::novelty::Novelty;
-use crate::tag::{SLOTS, Tag};
-use crate::{Amount, OwnMemory, lock, os};
+use crate::os::THREAD_NAME_LEN;
+use crate::table::Table;
+use crate::tag::Tag;
 
-/// The slot of the finder's own memory.
-pub(crate) const OWN: usize = 0;
-/// The slot shared by threads that are ending, or that found none free.
-pub(crate) const SHARED: usize = 1;
+/// The account of what a thread allocates while it runs no loop.
+pub(crate) const BASE: usize = 0;
+/// The account of the step that has not ended yet.
+pub(crate) const OPEN: usize = 1;
 
-/// A new slot is all zeroes, so the table takes no room in the executable.
-static TABLE: [Slot; SLOTS] = [const { Slot::new() }; SLOTS];
-static USED: AtomicUsize = AtomicUsize::new(SHARED + 1);
+/// Some 16,000 threads can be alive at once.
+type Slots = Table<Slot, 2, 13>;
+
+static SLOTS: Slots = Slots::new();
+static SLOTS_MADE: AtomicUsize = AtomicUsize::new(0);
+/// Stands for no slot. Its gate never opens.
+static NONE: Slot = Slot::new();
 
 thread_local! {
-    // These two have no destructor, so they can be read at any point in a thread's life.
-    /// The slot that allocations count in at once. [`OWN`] stands for none: its gate never opens.
-    static ACTIVE: Cell<&'static Slot> = const { Cell::new(&TABLE[OWN]) };
-    static HOME: Cell<Option<usize>> = const { Cell::new(None) };
-    static LEASE: Lease = const { Lease };
+    // These have no destructor, so they can be read at any point in a thread's life.
+    /// The slot that allocations count in at once.
+    static ACTIVE: Cell<&'static Slot> = const { Cell::new(&NONE) };
+    static HOME: Cell<Option<&'static Slot>> = const { Cell::new(None) };
 }
 
-/// Live bytes and blocks.
-pub(crate) struct Tally {
-    bytes: AtomicI64,
-    blocks: AtomicI64,
+/// What a thread has done with one source since its running step began.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Running {
+    /// Its allocations, less those that it has freed again. No account has heard of them yet.
+    pub(crate) survivors: Tally,
+    pub(crate) allocated: AtomicI64,
+    /// The bytes of its earlier blocks that it has freed.
+    pub(crate) released: AtomicI64,
+    /// The highest that `survivors` less `released` has been, plus `released`.
+    pub(crate) peak: AtomicI64,
 }
 
-impl Tally {
+impl Running {
     const fn new() -> Self {
-        Self { bytes: AtomicI64::new(0), blocks: AtomicI64::new(0) }
+        Self {
+            survivors: Tally::new(),
+            allocated: AtomicI64::new(0),
+            released: AtomicI64::new(0),
+            peak: AtomicI64::new(0),
+        }
     }
 
     #[inline]
-    pub(crate) fn get(&self) -> Amount {
-        Amount { bytes: self.bytes.load(Relaxed), blocks: self.blocks.load(Relaxed) }
-    }
-
-    #[inline]
-    pub(crate) fn set(&self, amount: Amount) {
-        self.bytes.store(amount.bytes, Relaxed);
-        self.blocks.store(amount.blocks, Relaxed);
-    }
-
-    /// Adds without a locked instruction, which is exact while only one thread writes. Returns the
-    /// bytes.
-    #[inline]
-    pub(crate) fn add_as_owner(&self, amount: Amount) -> i64 {
-        // One after the other, so that each becomes a single instruction.
-        self.blocks.store(self.blocks.load(Relaxed).wrapping_add(amount.blocks), Relaxed);
-        let bytes = self.bytes.load(Relaxed).wrapping_add(amount.bytes);
-        self.bytes.store(bytes, Relaxed);
-        bytes
-    }
-
-    pub(crate) fn add_from_any_thread(&self, amount: Amount) {
-        self.bytes.fetch_add(amount.bytes, Relaxed);
-        self.blocks.fetch_add(amount.blocks, Relaxed);
+    pub(crate) fn count_allocation(&self, size: usize) {
+        let live = self.survivors.add_as_owner(Amount::block(size));
+        add_as_owner(&self.allocated, size as i64);
+        self.peak.store(self.peak.load(Relaxed).max(live), Relaxed);
     }
 }
 
-/// Keeps what other threads write off the cache lines that the owner writes.
-#[repr(align(128))]
-pub(crate) struct Apart<T>(pub(crate) T);
-
-/// One thread's counters. Only the owner writes them, but for `gate`, `remote` and `devices`.
+/// One thread's counters. Only the owner writes them, but for `tag`, `gate` and `credit`.
 ///
 /// What the quick path needs comes first, and fills one cache line.
-#[repr(C)]
+#[repr(C, align(128))]
 pub(crate) struct Slot {
-    tag: AtomicU64,
+    pub(crate) tag: AtomicU64,
     pub(crate) gate: Gate,
-    /// The owner's allocations, less what it has freed of them.
-    pub(crate) local: Tally,
-    /// The part of those frees that came after the step of the block's birth.
-    older: Tally,
-    /// The bytes allocated since the running step began.
-    pub(crate) fresh: AtomicU64,
-    /// The most bytes in `local` since the running step began.
-    pub(crate) peak: AtomicI64,
-    book: AtomicPtr<Book>,
-    /// Bytes older than a capture that were freed during it.
-    pub(crate) released: AtomicU64,
-    pub(crate) captures: AtomicUsize,
+    /// Its place in the table, counted from 1.
+    number: AtomicU32,
+    pub(crate) running: PerSource<Running>,
     pub(crate) novelty: Novelty,
-    /// Its lock also orders the end of a step against frees on other threads.
-    pub(crate) devices: Mutex<BTreeMap<u16, DeviceBook>>,
-    pub(crate) remote: Apart<Tally>,
-    name: [AtomicU8; os::THREAD_NAME_LEN],
-    taken: AtomicBool,
+    /// How much more of this thread a capture may trace.
+    pub(crate) credit: AtomicI64,
+    accounts: Table<Account, 1, 13>,
+    pub(crate) accounts_in_use: AtomicUsize,
+    /// The entry of its base account, and one of the ring of its other entries.
+    pub(crate) base_entry: AtomicUsize,
+    pub(crate) ring: AtomicUsize,
+    /// Counts the loops that have begun or ended here, so that an earlier one knows that it is over.
+    pub(crate) generation: AtomicU64,
+    /// Orders the end of a step against frees on other threads.
+    pub(crate) closing: Lock<()>,
+    pub(crate) name: [AtomicU8; THREAD_NAME_LEN],
+    /// Whether its thread has ended.
+    pub(crate) vacant: AtomicBool,
+}
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Slot {
     const fn new() -> Self {
         Self {
             tag: AtomicU64::new(0),
-            gate: Gate::shut_at_first(),
-            local: Tally::new(),
-            older: Tally::new(),
-            fresh: AtomicU64::new(0),
-            peak: AtomicI64::new(0),
-            book: AtomicPtr::new(std::ptr::null_mut()),
-            released: AtomicU64::new(0),
-            captures: AtomicUsize::new(0),
+            gate: Gate::new(),
+            number: AtomicU32::new(0),
+            running: PerSource::new(Running::new()),
             novelty: Novelty::new(),
-            devices: Mutex::new(BTreeMap::new()),
-            remote: Apart(Tally::new()),
-            name: [const { AtomicU8::new(0) }; os::THREAD_NAME_LEN],
-            taken: AtomicBool::new(false),
+            credit: AtomicI64::new(0),
+            accounts: Table::new(),
+            accounts_in_use: AtomicUsize::new(0),
+            base_entry: AtomicUsize::new(0),
+            ring: AtomicUsize::new(0),
+            generation: AtomicU64::new(0),
+            closing: Lock::new(()),
+            name: [const { AtomicU8::new(0) }; THREAD_NAME_LEN],
+            vacant: AtomicBool::new(false),
         }
     }
 
-    #[inline]
-    pub(crate) fn at(index: usize) -> &'static Self {
-        &TABLE[index % SLOTS]
+    /// A new slot with its base account, unless slots or memory have run out.
+    pub(crate) fn make(birth: u64) -> Option<&'static Self> {
+        let next = |made: usize| (made < Slots::CAPACITY).then_some(made + 1);
+        let index = SLOTS_MADE.fetch_update(SeqCst, Relaxed, next).ok()?;
+        let slot = SLOTS.get_or_make(index)?;
+        slot.number.store(index as u32 + 1, Relaxed);
+        let (entry, _) = Entry::make(slot.open_account(BASE)?)?;
+        slot.base_entry.store(entry, Relaxed);
+        slot.set_tag(Tag::new(entry, birth));
+        Some(slot)
     }
 
-    /// The slots that the program's threads have used.
-    pub(crate) fn used() -> impl Iterator<Item = (usize, &'static Self)> {
-        TABLE.iter().enumerate().take(USED.load(SeqCst)).skip(SHARED)
+    #[inline]
+    pub(crate) fn number(&self) -> u32 {
+        self.number.load(Relaxed)
+    }
+
+    pub(crate) fn numbered(number: u32) -> Option<&'static Self> {
+        SLOTS.get(number.checked_sub(1)? as usize)
+    }
+
+    #[inline]
+    pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
+        (0..SLOTS_MADE.load(SeqCst)).filter_map(|index| SLOTS.get(index))
     }
 
     /// The tag that new blocks get.
@@ -140,73 +156,105 @@ impl Slot {
         self.tag.store(tag.0, Relaxed);
     }
 
-    #[inline]
-    pub(crate) fn book(&self) -> Option<&'static Book> {
-        // SAFETY: it is null, or was a `&'static Book`.
-        unsafe { self.book.load(Acquire).as_ref() }
-    }
-
-    pub(crate) fn set_book(&self, book: &'static Book) {
-        self.book.store(std::ptr::from_ref(book).cast_mut(), Release);
-    }
-
-    pub(crate) fn name(&self) -> [u8; os::THREAD_NAME_LEN] {
+    pub(crate) fn name(&self) -> [u8; THREAD_NAME_LEN] {
         self.name.each_ref().map(|byte| byte.load(Relaxed))
     }
 
     #[inline]
-    pub(crate) fn live(&self) -> Amount {
-        // Frees first: a race then reads too high, which cannot lower a floor.
-        let freed = self.remote.0.get();
-        freed + self.local.get()
+    pub(crate) fn account(&self, index: usize) -> Option<&'static Account> {
+        self.accounts.get(index)
     }
 
-    /// All that the owner has allocated and not freed within the same step.
+    /// An account that is counted among the thread's from now on.
     #[inline]
-    pub(crate) fn survivors(&self) -> Amount {
-        self.local.get() + -self.older.get()
-    }
-
-    #[inline]
-    pub(crate) fn count_allocation(&self, size: usize) {
-        let live = self.local.add_as_owner(Amount::block(size));
-        self.fresh.store(self.fresh.load(Relaxed).wrapping_add(size as u64), Relaxed);
-        self.peak.store(self.peak.load(Relaxed).max(live), Relaxed);
-    }
-
-    /// Counts the owner's free of a block, and returns `false` unless its book is the current one.
-    #[inline]
-    pub(crate) fn count_own_free(&self, tag: Tag, size: usize) -> bool {
-        let (current, freed) = (self.tag(), -Amount::block(size));
-        // Most blocks are temporaries, which the book never hears of.
-        if tag != current {
-            if !tag.same_book(current) {
-                return false;
-            }
-            self.older.add_as_owner(freed);
-            if let Some(book) = self.book() {
-                book.local(book.account(tag)).add_as_owner(freed);
-            }
+    pub(crate) fn open_account(&self, index: usize) -> Option<&'static Account> {
+        let account = self.accounts.get_or_make(index)?;
+        account.slot.store(self.number(), Relaxed);
+        account.index.store(index as u32, Relaxed);
+        if index >= self.accounts_in_use.load(Relaxed) {
+            self.accounts_in_use.store(index + 1, Relaxed);
         }
-        self.local.add_as_owner(freed);
+        Some(account)
+    }
+
+    #[inline]
+    pub(crate) fn accounts(&self) -> impl Iterator<Item = (usize, &'static Account)> {
+        let indices = 0..self.accounts_in_use.load(Relaxed);
+        indices.filter_map(|index| Some((index, self.account(index)?)))
+    }
+
+    /// What the running step has allocated and not freed.
+    #[inline]
+    pub(crate) fn survivors(&self, memory: Memory) -> Amount {
+        self.running.get(memory).map(|running| running.survivors.get()).unwrap_or_default()
+    }
+
+    /// All live memory that was born on this thread.
+    #[inline]
+    pub(crate) fn live(&self, memory: Memory) -> Amount {
+        // In this order, a race with a free or with the end of a step reads too high.
+        let settled = || self.accounts().map(|(_, account)| account.live(memory)).sum::<Amount>();
+        if self.tag().is_in_loop() {
+            self.survivors(memory) + settled()
+        } else {
+            settled() + self.survivors(memory)
+        }
+    }
+
+    /// Hands the running step's survivors to the account of its entry. Only the owner may call this.
+    #[inline]
+    pub(crate) fn settle(&self) {
+        let Some(entry) = Entry::at(self.tag().entry()) else { return };
+        for memory in sources() {
+            let Some(running) = self.running.get(memory) else { continue };
+            let survivors = running.survivors.get();
+            if survivors != Amount::default()
+                && let Some(balance) = entry.account().and_then(|a| a.balances.get_or_make(memory))
+            {
+                balance.local.add_as_owner(survivors);
+                add_as_owner(&entry.blocks, survivors.blocks);
+            }
+            running.survivors.clear();
+            [&running.allocated, &running.released, &running.peak]
+                .into_iter()
+                .for_each(|counter| counter.store(0, Relaxed));
+        }
+    }
+
+    /// Counts the owner's free of a block, and returns `false` unless it was born here.
+    #[inline]
+    pub(crate) fn count_own_free(&self, memory: Memory, tag: Tag, size: usize) -> bool {
+        let Some(running) = self.running.get(memory) else { return false };
+        // Most blocks are temporaries, which no account ever hears of.
+        if tag == self.tag() {
+            running.survivors.add_as_owner(-Amount::block(size));
+            return true;
+        }
+        let Some(entry) = Entry::at(tag.entry()).filter(|_| !tag.is_listed()) else { return false };
+        let account = entry.account().filter(|account| account.slot.load(Relaxed) == self.number());
+        let Some(balance) = account.and_then(|a| a.balances.get_or_make(memory)) else {
+            return false;
+        };
+        balance.local.add_as_owner(-Amount::block(size));
+        balance.ages.count_death(tag.birth(), size);
+        add_as_owner(&entry.blocks, -1);
+        add_as_owner(&running.released, size as i64);
+        add_as_owner(&running.peak, size as i64);
         true
     }
+}
 
-    /// Counts any thread's free of a block born in this slot.
-    pub(crate) fn count_free(&self, tag: Tag, size: usize) {
-        self.remote.0.add_from_any_thread(-Amount::block(size));
-        let Some(book) = self.book() else { return };
-        // The owner may be closing this very step, so ask again under its lock.
-        let _closing = (self.account(tag) == OPEN && !os::forked()).then(|| lock(&self.devices));
-        book.remote(self.account(tag)).add_from_any_thread(-Amount::block(size));
-    }
-
-    /// The account that a block of this slot belongs to by now.
-    pub(crate) fn account(&self, tag: Tag) -> usize {
-        match self.book() {
-            Some(book) if tag.untraced().same_book(self.tag()) => book.account(tag),
-            _ => BASE,
-        }
+/// Counts a free on any thread.
+pub(crate) fn count_free_elsewhere(memory: Memory, tag: Tag, size: usize) {
+    let Some(entry) = Entry::at(tag.entry()) else { return };
+    // The owner may be closing this very step, so the account is asked for again under its lock.
+    let open = entry.account().filter(|account| account.index.load(Relaxed) == OPEN as u32);
+    let owner = open.and_then(|account| Slot::numbered(account.slot.load(Relaxed)));
+    let _closing = owner.map(|slot| slot.closing.lock());
+    if let Some(balance) = entry.account().and_then(|a| a.balances.get_or_make(memory)) {
+        balance.remote.add_from_any_thread(-Amount::block(size));
+        balance.ages.count_death(tag.birth(), size);
+        entry.freed_elsewhere.fetch_add(1, Release);
     }
 }
 
@@ -216,66 +264,23 @@ pub(crate) fn active_or_shut() -> &'static Slot {
     ACTIVE.get()
 }
 
-/// The slot that this thread counts in, unless it has none to itself or runs the finder's code.
+/// The slot that this thread counts in, unless it has none or runs the finder's code.
 #[inline]
 pub(crate) fn active() -> Option<&'static Slot> {
-    Some(ACTIVE.get()).filter(|&slot| !std::ptr::eq(slot, &TABLE[OWN]))
+    Some(ACTIVE.get()).filter(|&slot| !std::ptr::eq(slot, &NONE))
 }
 
 #[inline]
 pub(crate) fn set_active(slot: Option<&'static Slot>) {
-    ACTIVE.set(slot.unwrap_or(&TABLE[OWN]));
+    ACTIVE.set(slot.unwrap_or(&NONE));
 }
 
-/// The index of this thread's slot, which is claimed at the first call.
-pub(crate) fn home() -> usize {
-    HOME.get().unwrap_or_else(claim)
-}
-
-/// This thread's slot, if it has one to itself.
+/// This thread's slot, if it has claimed one.
 #[inline]
-pub(crate) fn exclusive_home() -> Option<&'static Slot> {
-    HOME.get().filter(|&index| index != SHARED).map(Slot::at)
+pub(crate) fn home() -> Option<&'static Slot> {
+    HOME.get()
 }
 
-#[cold]
-fn claim() -> usize {
-    HOME.set(Some(SHARED));
-    // Registering the destructor may allocate.
-    let _own = OwnMemory::enter();
-    if LEASE.try_with(|_| ()).is_err() {
-        return SHARED;
-    }
-    let name = os::thread_name();
-    let take = |index: &usize| !TABLE[*index].taken.swap(true, Acquire);
-    let known = || (SHARED + 1..USED.load(Acquire)).filter(|&i| TABLE[i].tag().slot() == i);
-    let fresh = || USED.fetch_update(SeqCst, Relaxed, |used| (used < SLOTS).then_some(used + 1));
-    // A successor of the same name carries on its figures, so a thread per batch is one account.
-    let namesake = known().filter(|&index| TABLE[index].name() == name).find(take);
-    let Some(index) = namesake.or_else(|| fresh().ok().filter(take)).or_else(|| known().find(take))
-    else {
-        return SHARED;
-    };
-    let slot = &TABLE[index];
-    slot.name.iter().zip(name).for_each(|(to, byte)| to.store(byte, Relaxed));
-    if slot.tag().slot() != index {
-        slot.set_tag(Tag::of_slot(index));
-    }
-    HOME.set(Some(index));
-    index
-}
-
-/// Gives the slot back when its thread ends.
-struct Lease;
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let slot = exclusive_home();
-        set_active(None);
-        HOME.set(Some(SHARED));
-        if let Some(slot) = slot {
-            slot.set_tag(slot.tag().next_generation());
-            slot.taken.store(false, Release);
-        }
-    }
+pub(crate) fn set_home(slot: Option<&'static Slot>) {
+    HOME.set(slot);
 }

@@ -1,30 +1,32 @@
-//! The eight bytes that say where a block was born.
+//! The eight bytes that say where and when a block was born.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::large;
 
-/// The thread, the finder and the stretch of the loop in which a block was allocated.
-///
-/// From the lowest bit: an entry of the thread's book, the book's generation, the thread's slot,
-/// and whether the block is in the registry.
+/// From the lowest bit: an entry, which leads to the block's account, the time of its birth,
+/// whether a loop was running on its thread, and whether it is in the registry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Tag(pub(crate) u64);
 
-const ENTRY_BITS: u32 = 22;
-const GENERATION_BITS: u32 = 30;
-const SLOT_BITS: u32 = 10;
-const SLOT_SHIFT: u32 = ENTRY_BITS + GENERATION_BITS;
-const TRACED: u64 = 1 << 63;
-
-pub(crate) const ENTRIES: usize = 1 << ENTRY_BITS;
-pub(crate) const SLOTS: usize = 1 << SLOT_BITS;
+pub(crate) const ENTRY_BITS: u32 = 22;
+const BIRTH_BITS: u32 = 40;
+const BIRTH: u64 = ((1 << BIRTH_BITS) - 1) << ENTRY_BITS;
+const IN_LOOP: u64 = 1 << 62;
+const LISTED: u64 = 1 << 63;
 
 impl Tag {
-    /// The tag of a thread's blocks while it runs no finder.
-    pub(crate) const fn of_slot(slot: usize) -> Self {
-        Self((slot as u64) << SLOT_SHIFT)
+    /// Of a block that is in no account. A large block whose tag found no room reads so too.
+    pub(crate) const UNCOUNTED: Self = Self(0);
+    /// Of the finder's own blocks.
+    pub(crate) const OWN: Self = Self(1);
+    /// The entries before this one stand for the tags above.
+    pub(crate) const FIRST_ENTRY: usize = 2;
+
+    #[inline]
+    pub(crate) fn new(entry: usize, birth: u64) -> Self {
+        Self(entry as u64).born_at(birth)
     }
 
     /// How many bytes a block of `size` needs for its tag, which follows it to keep it aligned.
@@ -33,8 +35,6 @@ impl Tag {
         if size < large::SIZE { size_of::<Self>() } else { 0 }
     }
 
-    /// Reads a block's tag. One that could not be stored reads as the finder's own.
-    ///
     /// # Safety
     /// `block` is live, has `size` bytes, and was given a tag.
     #[inline]
@@ -60,40 +60,39 @@ impl Tag {
 
     #[inline]
     pub(crate) fn entry(self) -> usize {
-        self.0 as usize % ENTRIES
+        self.0 as usize % (1 << ENTRY_BITS)
     }
 
     #[inline]
-    pub(crate) fn slot(self) -> usize {
-        (self.0 >> SLOT_SHIFT) as usize % SLOTS
+    pub(crate) fn birth(self) -> u64 {
+        (self.0 & BIRTH) >> ENTRY_BITS
     }
 
     #[inline]
-    pub(crate) fn with_entry(self, entry: usize) -> Self {
-        Self((self.0 >> ENTRY_BITS << ENTRY_BITS) | entry as u64)
+    pub(crate) fn born_at(self, birth: u64) -> Self {
+        Self(self.0 & !BIRTH | birth << ENTRY_BITS & BIRTH)
     }
 
-    /// The same slot's tag under its next finder, to which all earlier blocks are simply old.
-    pub(crate) fn next_generation(self) -> Self {
-        let generation = ((self.0 >> ENTRY_BITS) + 1) % (1 << GENERATION_BITS);
-        Self(Self::of_slot(self.slot()).0 | generation << ENTRY_BITS)
-    }
-
-    /// Whether all but the entries are equal, so one comparison clears a block for the quick path.
     #[inline]
-    pub(crate) fn same_book(self, other: Self) -> bool {
-        (self.0 ^ other.0) >> ENTRY_BITS == 0
+    pub(crate) fn is_in_loop(self) -> bool {
+        self.0 & IN_LOOP != 0
     }
 
-    pub(crate) fn is_traced(self) -> bool {
-        self.0 & TRACED != 0
+    #[inline]
+    pub(crate) fn in_loop(self) -> Self {
+        Self(self.0 | IN_LOOP)
     }
 
-    pub(crate) fn traced(self) -> Self {
-        Self(self.0 | TRACED)
+    #[inline]
+    pub(crate) fn is_listed(self) -> bool {
+        self.0 & LISTED != 0
     }
 
-    pub(crate) fn untraced(self) -> Self {
-        Self(self.0 & !TRACED)
+    pub(crate) fn listed(self) -> Self {
+        Self(self.0 | LISTED)
+    }
+
+    pub(crate) fn unlisted(self) -> Self {
+        Self(self.0 & !LISTED)
     }
 }

@@ -7,19 +7,27 @@ use std::hint::black_box;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use leakfinder_probe::{Allocator, Amount, Capture, Ledger, Origin, OwnMemory, traced_blocks};
+use leakfinder_probe::{
+    Allocator, Amount, Capture, Ledger, LiveBlock, Origin, OwnMemory, listed_blocks,
+};
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator::system();
 
 fn kept(ledger: &Ledger, step: usize) -> Amount {
-    let mut kept = Amount::default();
-    ledger.read(step + 1, |origin, _, amount| {
-        if origin == Origin::Step(step) {
-            kept = amount;
-        }
-    });
-    kept
+    let _own = OwnMemory::enter();
+    let of_step = ledger.live().into_iter().filter(|live| live.0 == Origin::Step(step));
+    of_step.map(|live| live.2).sum()
+}
+
+fn listed() -> Vec<LiveBlock> {
+    let (_own, mut blocks) = (OwnMemory::enter(), Vec::new());
+    listed_blocks(|block| blocks.push(*block));
+    blocks
+}
+
+fn capture_this_thread() -> Capture {
+    Capture::on_this_thread().inspect(|capture| capture.allow(1 << 40)).unwrap()
 }
 
 fn end_step(ledger: &mut Ledger, step: usize) {
@@ -60,12 +68,12 @@ fn use_every_shape() {
 #[test]
 fn blocks_keep_their_alignment_and_contents_and_cancel_exactly() {
     let _turn = turn_to_capture();
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     use_every_shape();
     end_step(&mut ledger, 0);
-    let capture = Capture::on_thread_of(&ledger);
+    let capture = capture_this_thread();
     use_every_shape();
-    capture.finish(&[]);
+    drop(capture);
     end_step(&mut ledger, 1);
     assert_eq!([kept(&ledger, 0), kept(&ledger, 1)], [Amount::default(); 2]);
 }
@@ -95,7 +103,7 @@ fn a_large_block_keeps_its_size_class() {
         }
     }
     let (allocator, layout) = (Allocator::new(RoundSizesOnly), Layout::new::<[f32; 16_384]>());
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     let blocks = [0, 1].map(|step| {
         // SAFETY: the layout is not empty.
         let block = unsafe { allocator.alloc(layout) };
@@ -129,7 +137,7 @@ fn a_failed_realloc_leaves_the_block_and_the_ledger_as_they_were() {
         }
     }
     let (allocator, layout) = (Allocator::new(NeverGrows), Layout::new::<[u64; 100]>());
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     // SAFETY: the block stays live after the failure, and is freed with its layout.
     unsafe {
         let block = allocator.alloc(layout);
@@ -143,7 +151,7 @@ fn a_failed_realloc_leaves_the_block_and_the_ledger_as_they_were() {
 
 #[test]
 fn a_block_freed_on_another_thread_comes_off_its_birth_step() {
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     let (stays, goes) = black_box((vec![0_u8; 1000], vec![0_u8; 234]));
     end_step(&mut ledger, 0);
     assert_eq!(kept(&ledger, 0), Amount { bytes: 1234, blocks: 2 });
@@ -155,7 +163,7 @@ fn a_block_freed_on_another_thread_comes_off_its_birth_step() {
 
 #[test]
 fn a_regrown_block_moves_to_the_step_that_regrew_it() {
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     let mut buffer = black_box(Vec::<u8>::with_capacity(100));
     end_step(&mut ledger, 0);
     buffer.reserve_exact(500);
@@ -165,7 +173,7 @@ fn a_regrown_block_moves_to_the_step_that_regrew_it() {
 
 #[test]
 fn own_memory_is_in_no_account() {
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     let own = {
         let _own = OwnMemory::enter();
         black_box(vec![0_u8; 999])
@@ -184,7 +192,7 @@ fn own_blocks_keep_their_alignment_and_contents() {
 
 #[test]
 fn own_memory_may_outgrow_its_arena() {
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     let own = OwnMemory::enter();
     let mut buffer = vec![7_u8; 1000];
     buffer.reserve_exact(64 << 20);
@@ -195,7 +203,7 @@ fn own_memory_may_outgrow_its_arena() {
 
 #[test]
 fn an_own_block_that_the_program_regrows_is_the_programs() {
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     let own = OwnMemory::enter();
     let mut buffer = black_box(vec![7_u8; 100]);
     drop(own);
@@ -206,9 +214,9 @@ fn an_own_block_that_the_program_regrows_is_the_programs() {
 
 #[test]
 fn a_block_may_outlive_its_ledger_and_its_thread() {
-    let make = || (Ledger::open().unwrap(), black_box(vec![0_u64; 100])).1;
+    let make = || (Ledger::open(false).unwrap(), black_box(vec![0_u64; 100])).1;
     let (from_ended_thread, from_closed_ledger) = (thread::spawn(make).join().unwrap(), make());
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     drop((from_ended_thread, from_closed_ledger));
     end_step(&mut ledger, 0);
     assert_eq!(kept(&ledger, 0), Amount::default());
@@ -222,26 +230,31 @@ fn a_capture_lists_live_blocks_with_their_own_stacks() {
         black_box(Vec::with_capacity(size))
     }
     let _turn = turn_to_capture();
-    let ledger = Ledger::open().unwrap();
-    let capture = Capture::on_thread_of(&ledger);
-    let repeated: Vec<_> = (0..black_box(3)).map(|_| make(12_345)).collect();
+    let (capture, mut repeated, mut costs) =
+        (capture_this_thread(), [const { Vec::new() }; 3], [0; 3]);
+    for round in 0..black_box(3) {
+        let credit = capture.credit();
+        repeated[round] = make(12_345);
+        costs[round] = credit - capture.credit();
+    }
+    // The first is unwound, and the others are recognised.
+    assert!(costs[0] > 1 && (costs[1..] == [1, 1] || !cfg!(target_arch = "x86_64")), "{costs:?}");
     let other = make(12_346);
     let stacks = |size| -> Vec<_> {
-        traced_blocks().iter().filter(|b| b.size == size).map(|b| b.stack.unwrap()).collect()
+        listed().iter().filter(|b| b.size == size).map(|b| b.stack.unwrap()).collect()
     };
-    // The first is unwound, and the others are recognised.
     let (same, different) = (stacks(12_345), stacks(12_346));
     assert_eq!(same, [same[0]; 3]);
     assert_ne!(same[0].addresses(), different[0].addresses());
     drop((repeated, other));
     assert_eq!(stacks(12_345), []);
-    capture.finish(&[]);
+    drop(capture);
 }
 
 #[test]
 fn threads_may_allocate_free_and_panic_while_captures_come_and_go() {
     let _turn = turn_to_capture();
-    let mut ledger = Ledger::open().unwrap();
+    let mut ledger = Ledger::open(false).unwrap();
     let gifts: Vec<_> = (0..4).map(|_| vec![vec![1_u64; 50]; 200]).collect();
     end_step(&mut ledger, 0);
     let churn = |gift: Vec<Vec<u64>>| {
@@ -252,7 +265,10 @@ fn threads_may_allocate_free_and_panic_while_captures_come_and_go() {
     };
     let workers: Vec<_> = gifts.into_iter().map(churn).collect();
     for _ in 0..20 {
-        Capture::on_all_threads().finish(&traced_blocks());
+        let capture = Capture::on_all_threads();
+        capture.allow(1 << 40);
+        black_box(listed());
+        Capture::retain(|block| block.notable);
         end_step(&mut ledger, 1);
     }
     assert!(workers.into_iter().all(|worker| worker.join().is_err()));

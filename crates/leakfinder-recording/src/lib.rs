@@ -4,21 +4,30 @@
 //! the same report. This crate does not know how anything was measured.
 
 mod bisection;
+mod census;
 mod evidence;
 pub mod file;
-pub mod heap;
 mod memory;
+mod note;
 mod recording;
+mod room;
+mod run;
 mod sample;
+pub mod scan;
+mod snapshot;
 mod source;
 mod thinning;
 
 pub use bisection::{Bisection, BisectionEnd, Boundary, Cut, Trial, TrialOutcome};
-pub use evidence::{
-    Census, CensusLine, Coverage, Device, Ending, Evidence, Holding, Keeper, Kind, Limit,
-    OutOfMemory, PinnedView, Site, StepBytes,
-};
+pub use census::{Census, CensusLine, OutOfMemory, StepBytes};
+pub use evidence::{Coverage, Device, Ending, Evidence};
 pub use memory::{Bytes, Memory, Place};
-pub use recording::{Account, Bound, Recording, Run, Step, StepId, StepRole};
-pub use sample::{Flow, Gauges, Level, Pool, Sample, Visit};
-pub use source::{Frame, Location, SourceLine};
+pub use note::{Gap, Note};
+pub use recording::Recording;
+pub use room::{Limit, Room};
+pub use run::{Account, Bound, Run, Step, StepId, StepRole};
+pub use sample::{Aged, Flow, Gauges, Level, Pool, Sample, Visit};
+pub use snapshot::{
+    Cohort, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Stores, Unresolved, UserCode,
+};
+pub use source::{Frame, Location, SourceLine, Symbol};

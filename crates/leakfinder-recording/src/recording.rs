@@ -1,11 +1,15 @@
-//! A run as a whole, and the tables that its samples refer to.
+//! A run as a whole.
 
-use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::{Evidence, Location, Memory, Sample};
+use crate::{
+    Account, Evidence, Location, Run, Sample, Snapshot, SourceLine, Step, StepId, StepRole,
+};
 
-/// An index into [`Recording::steps`].
-pub type StepId = usize;
+const MAX_SNAPSHOTS: usize = 32;
+/// A scan takes megabytes.
+const MAX_UNRESOLVED: usize = 2;
 
 /// All that was measured in one run of one finder.
 ///
@@ -22,11 +26,34 @@ pub struct Recording {
     pub fields: Vec<String>,
     /// The iterations, oldest first, without overlap. Older ones are merged: see [`Self::push`].
     pub samples: Vec<Sample>,
-    /// What was learned beyond the samples.
+    /// The snapshots, by number. They are shared, so that a copy of the recording stays cheap.
+    pub snapshots: Vec<Arc<Snapshot>>,
+    /// What was learned beyond those.
     pub evidence: Evidence,
 }
 
 impl Recording {
+    /// Adds a snapshot, or replaces the one of its number.
+    pub fn add_snapshot(&mut self, snapshot: Arc<Snapshot>) {
+        let snapshots = &mut self.snapshots;
+        match snapshots.binary_search_by_key(&snapshot.number, |known| known.number) {
+            Ok(index) => snapshots[index] = snapshot,
+            Err(index) => snapshots.insert(index, snapshot),
+        }
+        // The first ones saw the leak begin, and the last ones know its oldest blocks.
+        if snapshots.len() > MAX_SNAPSHOTS {
+            snapshots.remove(MAX_SNAPSHOTS / 2);
+        }
+        let scans = snapshots.iter_mut().rev().filter(|snapshot| snapshot.unresolved.is_some());
+        for snapshot in scans.skip(MAX_UNRESOLVED) {
+            let Snapshot { number, iteration, cohorts, holders, unresolved: _ } = &**snapshot;
+            let (cohorts, holders) = (cohorts.clone(), holders.clone());
+            let (number, iteration) = (*number, *iteration);
+            *snapshot =
+                Arc::new(Snapshot { number, iteration, cohorts, holders, unresolved: None });
+        }
+    }
+
     /// How many iterations have been sampled.
     pub fn sampled_iterations(&self) -> u64 {
         self.samples.last().map_or(0, Sample::end)
@@ -37,85 +64,30 @@ impl Recording {
         self.steps.iter().position(|step| step.name == name)
     }
 
+    /// The step that stands for the time before the loop, if anything from then was live.
+    pub fn before_loop(&self) -> Option<StepId> {
+        self.steps.iter().position(|step| step.role == StepRole::BeforeLoop)
+    }
+
+    /// Copies in the lines that it refers to, so that a reader needs no source. `paths` says where
+    /// a file may lie.
+    pub fn copy_sources(&mut self, paths: impl Fn(&str) -> Vec<PathBuf>) {
+        let holders = self.snapshots.iter().flat_map(|snapshot| &snapshot.holders);
+        let frames = holders
+            .flat_map(|h| h.path.first().into_iter().chain(h.sites.iter().map(|s| &s.frame)));
+        let failed =
+            self.evidence.out_of_memory.iter().filter_map(|failure| failure.frame.as_ref());
+        let sources = &self.evidence.sources;
+        let is_missing =
+            |at: &&Location| !sources.iter().any(|s| s.line == at.line && s.file == at.file);
+        let wanted = frames.chain(failed).filter_map(|frame| frame.at.as_ref()).filter(is_missing);
+        let lines = SourceLine::read(wanted, paths);
+        self.evidence.sources.extend(lines);
+    }
+
     /// How many iterations ran, counting a last one that was not sampled.
     pub fn iterations(&self) -> u64 {
         let begun = self.evidence.ending.as_ref().map_or(0, |end| end.iterations);
         begun.max(self.sampled_iterations())
     }
-}
-
-/// The process and the options of a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Run {
-    /// The executable's file name.
-    pub program: String,
-    /// The process id.
-    pub pid: u32,
-    /// The rank that a launcher gave the process.
-    pub rank: Option<u32>,
-    /// When the finder was made, in seconds since the Unix epoch.
-    pub started: u64,
-    /// Growth below this many bytes per iteration is minor.
-    pub tolerance: u64,
-    /// The bounds that the user declared.
-    pub bounds: Vec<Bound>,
-    /// Whether only heap and device memory born on the loop's thread is judged.
-    pub this_thread_only: bool,
-}
-
-/// The user's word that a step keeps no more than so much.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bound {
-    /// The step's name.
-    pub step: String,
-    /// The most that it may keep.
-    pub bytes: u64,
-}
-
-/// A stretch of the loop, or another origin of memory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Step {
-    /// The name, which is unique in a recording.
-    pub name: String,
-    /// What sort of origin it is.
-    pub role: StepRole,
-    /// The checkpoint that ends it; for `next` and `end`, the loop.
-    pub at: Option<Location>,
-    /// The step that came before it when it first ran, always one with a smaller index.
-    pub after: Option<StepId>,
-}
-
-/// What a [`Step`] stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StepRole {
-    /// The iterator's own `next()`.
-    Next,
-    /// The code that a checkpoint ends.
-    Checkpoint,
-    /// The code that a checkpoint ends, first seen between two epochs.
-    BetweenEpochs,
-    /// What follows an iteration's last checkpoint.
-    End,
-    /// The threads of one name, other than the loop's.
-    Thread,
-    /// The loop's thread before the first iteration.
-    BeforeLoop,
-}
-
-impl StepRole {
-    /// Whether the loop's thread runs it while it is watched.
-    pub fn is_in_loop(self) -> bool {
-        !matches!(self, Self::Thread | Self::BeforeLoop)
-    }
-}
-
-/// One figure that is followed over the run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Account {
-    /// The kind of memory.
-    pub memory: Memory,
-    /// The step in which its bytes were born. `None` stands for a counter of the whole process,
-    /// less what the accounts with a step already hold.
-    pub step: Option<StepId>,
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Memory, StepId};
+use crate::{Memory, Room, StepId};
 
 /// The measurements of `count` consecutive iterations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub struct Sample {
     pub nanos: u64,
     /// By account. `None`, or a shorter list, means that the account was not read.
     pub levels: Vec<Option<Level>>,
+    /// The age classes whose level has changed since it was last read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aged: Vec<Aged>,
     /// The steps that ran, in the order of their first end.
     pub visits: Vec<Visit>,
     /// What happened to each kind of memory while each step ran.
@@ -25,6 +28,46 @@ pub struct Sample {
     /// The last reading of the process's counters, if they were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gauges: Option<Gauges>,
+    /// The last reading of what is left on the host and on each device.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rooms: Vec<Room>,
+}
+
+/// The live bytes of an account that are over an age. It is written as `[account, age, bytes]`.
+///
+/// A class is read whenever the count of iterations is a multiple of its [`period`](Self::period).
+/// It holds 0 until it is first given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(usize, u32, i64)", into = "(usize, u32, i64)")]
+pub struct Aged {
+    /// An index into the recording's accounts.
+    pub account: usize,
+    /// The age in iterations: 16, 32, 64 and so on.
+    pub age: u32,
+    /// The bytes born before that.
+    pub bytes: i64,
+}
+
+impl Aged {
+    /// How many times a class is read while a block grows into it.
+    pub const READINGS: u32 = 4;
+
+    /// The iterations between two readings of the class of this age.
+    pub fn period(age: u32) -> u64 {
+        u64::from(age / Self::READINGS).max(1)
+    }
+}
+
+impl From<(usize, u32, i64)> for Aged {
+    fn from((account, age, bytes): (usize, u32, i64)) -> Self {
+        Self { account, age, bytes }
+    }
+}
+
+impl From<Aged> for (usize, u32, i64) {
+    fn from(aged: Aged) -> Self {
+        (aged.account, aged.age, aged.bytes)
+    }
 }
 
 /// An account's live bytes at the ends of a sample's iterations.
@@ -173,6 +216,15 @@ impl Sample {
         }
         if later.gauges.is_some() {
             self.gauges = later.gauges.take();
+        }
+        if !later.rooms.is_empty() {
+            self.rooms = std::mem::take(&mut later.rooms);
+        }
+        if !later.aged.is_empty() {
+            // The sort is stable, so the later reading of a class comes first, and stays.
+            self.aged.splice(0..0, later.aged.drain(..));
+            self.aged.sort_by_key(|aged| (aged.account, aged.age));
+            self.aged.dedup_by_key(|aged| (aged.account, aged.age));
         }
     }
 }

@@ -1,8 +1,13 @@
 //! Places in the watched program's source.
 
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::{fmt, fs};
 
 use serde::{Deserialize, Serialize};
+
+const MAX_SOURCE_BYTES: u64 = 4 << 20;
+const MAX_LINE_CHARS: usize = 400;
 
 /// A line of source. Paths are relative to the user's workspace where it is known.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,4 +51,45 @@ pub struct SourceLine {
     pub line: u32,
     /// Its text, without the line break.
     pub text: String,
+}
+
+impl SourceLine {
+    /// Reads each file once, at the first of its `paths` that can be read.
+    pub(crate) fn read<'a>(
+        wanted: impl Iterator<Item = &'a Location>,
+        paths: impl Fn(&str) -> Vec<PathBuf>,
+    ) -> Vec<Self> {
+        let mut files: BTreeMap<&str, BTreeSet<u32>> = BTreeMap::new();
+        wanted.for_each(|at| _ = files.entry(&at.file).or_default().insert(at.line));
+        let read = |path: PathBuf| {
+            path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_SOURCE_BYTES)?;
+            fs::read_to_string(path).ok()
+        };
+        let mut sources = Vec::new();
+        for (file, lines) in files {
+            let source = paths(file).into_iter().find_map(read).unwrap_or_default();
+            sources.extend(lines.into_iter().filter_map(|line| {
+                let text = source.lines().nth(line.checked_sub(1)? as usize)?;
+                Some(Self {
+                    file: file.to_owned(),
+                    line,
+                    text: text.chars().take(MAX_LINE_CHARS).collect(),
+                })
+            }));
+        }
+        sources
+    }
+}
+
+/// A function, or an inlined call, as a binary's debug information gives it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Symbol {
+    /// The demangled name.
+    pub function: Option<String>,
+    /// The source file, as a rule with its full path.
+    pub file: Option<PathBuf>,
+    /// The line.
+    pub line: Option<u32>,
+    /// The column.
+    pub column: Option<u32>,
 }

@@ -4,6 +4,8 @@
 //! ones whole, and the thinned history depends on the length of the run and the size of its
 //! tables, not on when the thinning was done.
 
+use std::borrow::Cow;
+
 use crate::{Recording, Sample};
 
 /// The most recent samples that stay whole, and the most merged ones before them.
@@ -34,6 +36,15 @@ impl Recording {
             }
             merges
         });
+    }
+
+    /// The recording as a file gives it back. It is copied only if there is something to merge.
+    pub fn thinned(&self) -> Cow<'_, Self> {
+        let mut thinned = Cow::Borrowed(self);
+        if self.sampled_iterations() > 2 * self.whole_samples() as u64 {
+            thinned.to_mut().thin();
+        }
+        thinned
     }
 
     fn whole_samples(&self) -> usize {

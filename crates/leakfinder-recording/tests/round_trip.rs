@@ -5,7 +5,7 @@ use std::path::Path;
 
 use leakfinder_recording::file::{self, Writer};
 use leakfinder_recording::{
-    Account, Ending, Flow, Level, Memory, Recording, Run, Sample, Step, StepRole, Visit,
+    Account, Aged, Ending, Flow, Level, Memory, Note, Recording, Run, Sample, Step, StepRole, Visit,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -40,7 +40,7 @@ impl Simulation {
             // Large tables make thinning start early, and change its stride in mid-run.
             0 => (0..self.rng.random_range(1..150)).for_each(|_| self.add_step()),
             1 => self.live.fields.push(format!("field {}", self.live.fields.len())),
-            2 => self.live.evidence.notes.push("a note".into()),
+            2 => self.live.evidence.notes.push(Note::Text("a note".into())),
             _ => {}
         }
         let Self { rng, live } = self;
@@ -56,7 +56,8 @@ impl Simulation {
             visits: vec![Visit { step, runs: 1, nanos: 5 }],
             flows: vec![Flow { step, memory: Memory::Cuda(1), delta, allocated: None, peak: None }],
             fields: live.fields.iter().map(|_| Some(rng.random::<f64>() * 1e-7)).collect(),
-            gauges: None,
+            aged: vec![Aged { account: 0, age: 16 << (first % 3), bytes: delta }],
+            ..Sample::default()
         });
     }
 
@@ -124,7 +125,7 @@ fn every_prefix_of_a_file_is_an_earlier_state_of_the_run() {
 /// Makes the next write add a mebibyte.
 fn change_a_long_note(run: &mut Simulation, round: usize) {
     run.iterate();
-    run.live.evidence.notes = vec![round.to_string(), "x".repeat(1 << 20)];
+    run.live.evidence.notes = [round.to_string(), "x".repeat(1 << 20)].map(Note::Text).into();
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The report JSON.
 
-use leakfinder_analysis::Findings;
 use serde::Serialize;
 
+use crate::findings::Findings;
 use crate::text::is_unprintable;
 
 /// Raised only when a field changes its meaning or goes away.

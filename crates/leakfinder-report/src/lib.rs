@@ -1,35 +1,45 @@
-//! Terminal, JSON, HTML and Perfetto output for leakfinder.
+//! All of leakfinder's words, and its terminal, JSON, HTML and Perfetto output.
 //!
-//! Every renderer is a pure function of its argument: none opens a file or knows how the findings
-//! were reached. A recording may come from anywhere, so no value makes a renderer panic, and names,
+//! [`findings()`] puts a recording's diagnosis into words, and the renderers lay those out. None opens
+//! a file. A recording may come from anywhere, so no value makes a renderer panic, and names,
 //! paths and source always come out as text.
 //!
 //! The features `html` and `perfetto` add the functions of those names. They are off by default, so
 //! that a watched program does not build them.
 //!
 //! ```
-//! use leakfinder_analysis::{Findings, Verdict};
-//! use leakfinder_report::{Colour, terminal};
+//! use leakfinder_analysis::Verdict;
+//! use leakfinder_report::{Colour, Findings, terminal};
 //!
 //! let findings = Findings { verdict: Verdict::NoLeak, iterations: 400, ..Findings::default() };
 //! assert!(terminal(&findings, Colour::Plain).starts_with("no leak"));
 //! ```
 
 mod content;
+mod findings;
 #[cfg(feature = "html")]
 mod html;
 mod json;
+pub mod live;
 #[cfg(feature = "perfetto")]
 mod perfetto;
+mod ranks;
 mod terminal;
 mod text;
 mod units;
+mod words;
 
-pub use content::{full_in, headline};
+pub use content::headline;
+pub use findings::{
+    AllocationSite, BisectionFinding, Checkpoint, Findings, Leak, OutOfMemoryFinding, RankVerdict,
+    TreeFit, TreeNode, TreeSplit,
+};
 #[cfg(feature = "html")]
 pub use html::html;
 pub use json::json;
 #[cfg(feature = "perfetto")]
 pub use perfetto::perfetto;
+pub use ranks::merge_ranks;
 pub use terminal::{Colour, census, terminal};
 pub use text::printable;
+pub use words::{findings, leak, nothing_measured};

@@ -4,7 +4,8 @@ mod common;
 
 use common::{HOSTILE, full, odd, typical};
 use insta::assert_snapshot;
-use leakfinder_analysis::{Findings, StepRow, Verdict};
+use leakfinder_analysis::{StepRow, Verdict};
+use leakfinder_report::Findings;
 use leakfinder_report::{Colour, census, headline, json, terminal};
 use serde_json::{Value, json};
 

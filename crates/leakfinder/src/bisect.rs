@@ -7,20 +7,26 @@ mod plan;
 mod range;
 mod trial;
 
-use leakfinder_analysis::{MIN_ITERATIONS, current_leaks, growth};
-use leakfinder_probe::cuda;
+use leakfinder_analysis::{MIN_ITERATIONS, current_leaks, growth, leaking, turnover};
 use leakfinder_recording::{
     Bisection, BisectionEnd, Recording, Sample, StepId, Trial, TrialOutcome,
 };
 
-use crate::search::Searcher;
-use crate::session::Exit;
 use plan::Plan;
 use range::Ranges;
 use trial::{Progress, Runner};
 
 /// The iterator's `size_hint`.
 pub(crate) type Remaining = (usize, Option<usize>);
+
+/// How a watched loop ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Exhausted,
+    /// By `break`, `?`, `return` or an adapter such as `take`.
+    Left,
+    Panicked,
+}
 
 /// The longer the uncut loop is watched, the less likely a filling buffer is taken for a leak.
 const SHORT_BASELINE: u64 = 2 * MIN_ITERATIONS;
@@ -31,6 +37,7 @@ const LONGEST_BASELINE: u64 = 5000;
 const FULL: f64 = 0.9;
 
 pub(crate) struct Bisector {
+    evidence: Bisection,
     exits: bool,
     /// By step: in how many uncut iterations it offered a cut, and the last of those.
     offers: Vec<(u64, u64)>,
@@ -56,9 +63,9 @@ struct Search {
 }
 
 impl Bisector {
-    pub(crate) fn new(recording: &mut Recording, exits: bool) -> Self {
-        recording.evidence.bisection = Some(Bisection::default());
+    pub(crate) fn new(exits: bool) -> Self {
         Self {
+            evidence: Bisection::default(),
             exits,
             offers: Vec::new(),
             iteration: 0,
@@ -69,6 +76,10 @@ impl Bisector {
             done: false,
             used: Vec::new(),
         }
+    }
+
+    pub(crate) fn evidence(&self) -> &Bisection {
+        &self.evidence
     }
 
     /// Whether the loop has ceased to be the user's own.
@@ -120,9 +131,9 @@ impl Bisector {
     /// Returns whether the evidence has changed.
     pub(crate) fn uncut_iteration_ended(
         &mut self,
-        recording: &mut Recording,
+        recording: &Recording,
         remaining: Remaining,
-        searcher: &Searcher,
+        is_searching: bool,
     ) -> bool {
         self.iteration = recording.sampled_iterations();
         let iteration = self.iteration;
@@ -131,7 +142,7 @@ impl Bisector {
             return false;
         }
         let seconds = recording.samples.last().map_or(0, |sample| sample.nanos / 1_000_000_000);
-        let (_, leaking) = current_leaks(recording, &growth(recording));
+        let leaking = leaking(&current_leaks(recording, &growth(recording)));
         if leaking.is_empty() {
             let enough = iteration >= LONGEST_BASELINE
                 || (iteration >= LONG_BASELINE && seconds >= 3)
@@ -139,7 +150,7 @@ impl Bisector {
             return enough && self.end(recording, BisectionEnd::NoGrowth);
         }
 
-        let plan = Plan::new(recording, &leaking, searcher.turnover());
+        let plan = Plan::new(recording, &leaking, turnover(recording, &leaking));
         let ranges = Ranges::new(recording, &self.offers, &plan);
         let trials = u64::from((ranges.cuts() + 1).next_power_of_two().ilog2());
         let needed = (trials * (plan.cut_iterations(iteration) + plan.whole) + plan.whole) as usize;
@@ -152,7 +163,7 @@ impl Bisector {
         let would_not_fit =
             self.exits && self.loops == 1 && remaining.1.is_some_and(|most| most < needed);
         let is_pressed = is_ending || self.memory_is_short(recording, None, 0.5);
-        if would_not_fit || !(is_pressed || (long_enough && !searcher.is_searching())) {
+        if would_not_fit || !(is_pressed || (long_enough && !is_searching)) {
             return false;
         }
         if ranges.lacks_cuts(recording) {
@@ -167,11 +178,7 @@ impl Bisector {
     }
 
     /// Returns whether the evidence has changed.
-    pub(crate) fn trial_iteration_ended(
-        &mut self,
-        recording: &mut Recording,
-        sample: &Sample,
-    ) -> bool {
+    pub(crate) fn trial_iteration_ended(&mut self, recording: &Recording, sample: &Sample) -> bool {
         if self.search.is_some() && self.memory_is_short(recording, Some(sample), FULL) {
             return self.end(recording, BisectionEnd::MemoryLow);
         }
@@ -185,7 +192,7 @@ impl Bisector {
         let cut_iterations = search.plan.cut_iterations(sample.end());
         let next = match search.trial {
             Some((cut, repeated)) => search
-                .judge(recording, cut, repeated, through)
+                .judge(recording, cut, repeated, through, &mut self.evidence.trials)
                 .or(search.ranges.next_cut().map(|cut| (cut, false))),
             None if search.runner.is_first() => search.ranges.next_cut().map(|cut| (cut, false)),
             // The last round cuts nothing, to see whether the leak is still there.
@@ -207,22 +214,16 @@ impl Bisector {
         sample: Option<&Sample>,
         share: f64,
     ) -> bool {
-        let samples = sample.into_iter().chain(recording.samples.iter().rev());
-        let host =
-            samples.filter_map(|s| s.gauges.as_ref()).find_map(|g| Some(g.anonymous? + g.shared?));
-        let host = host.zip(recording.evidence.limit.as_ref().map(|limit| limit.bytes));
-        let devices = recording.evidence.devices.iter().filter_map(|device| {
-            let pooled = cuda::pool(device.ordinal).map_or(0, |pool| pool.used);
-            Some((pooled.max(cuda::live_bytes(device.ordinal)), device.capacity?))
-        });
-        let now: Vec<_> = host.into_iter().chain(devices).collect();
+        let mut samples = sample.into_iter().chain(recording.samples.iter().rev());
+        let rooms = samples.find(|sample| !sample.rooms.is_empty()).map_or(&[][..], |s| &s.rooms);
+        let now: Vec<_> = rooms.iter().map(|room| (room.used, room.used + room.left)).collect();
         let before = std::mem::replace(&mut self.used, now.iter().map(|place| place.0).collect());
         now.iter().zip(before).any(|(&(used, limit), before)| {
             used > before && (used + (used - before)) as f64 > share * limit as f64
         })
     }
 
-    pub(crate) fn finish(&mut self, recording: &mut Recording, turnover: u64) {
+    pub(crate) fn finish(&mut self, recording: &Recording) {
         if self.done {
             return;
         }
@@ -233,36 +234,41 @@ impl Bisector {
                 BisectionEnd::LoopFailed
             }
             Some(_) => BisectionEnd::DataRanOut,
-            None => self.end_before_trials(recording, turnover),
+            None => self.end_before_trials(recording),
         };
         self.end(recording, end);
     }
 
-    fn end_before_trials(&self, recording: &mut Recording, turnover: u64) -> BisectionEnd {
-        let (_, leaking) = current_leaks(recording, &growth(recording));
+    fn end_before_trials(&mut self, recording: &Recording) -> BisectionEnd {
+        let leaking = leaking(&current_leaks(recording, &growth(recording)));
         if leaking.is_empty() {
             let was_judged = recording.sampled_iterations() >= MIN_ITERATIONS;
             return if was_judged { BisectionEnd::NoGrowth } else { BisectionEnd::DataRanOut };
         }
-        let plan = Plan::new(recording, &leaking, turnover);
+        let plan = Plan::new(recording, &leaking, turnover(recording, &leaking));
         let ranges = Ranges::new(recording, &self.offers, &plan);
         if ranges.lacks_cuts(recording) {
             return BisectionEnd::NoCuts;
         }
-        ranges.publish(recording, &plan, None);
+        ranges.publish(recording, &plan, None, &mut self.evidence);
         BisectionEnd::DataRanOut
     }
 
-    fn publish(&self, recording: &mut Recording) {
+    fn publish(&mut self, recording: &Recording) {
         if let Some(search) = &self.search {
-            search.ranges.publish(recording, &search.plan, search.trial.map(|(cut, _)| cut));
+            search.ranges.publish(
+                recording,
+                &search.plan,
+                search.trial.map(|(cut, _)| cut),
+                &mut self.evidence,
+            );
         }
     }
 
-    fn end(&mut self, recording: &mut Recording, end: BisectionEnd) -> bool {
+    fn end(&mut self, recording: &Recording, end: BisectionEnd) -> bool {
         self.publish(recording);
         (self.search, self.done) = (None, true);
-        let evidence = recording.evidence.bisection.get_or_insert_default();
+        let evidence = &mut self.evidence;
         evidence.end = Some(end);
         if end != BisectionEnd::LoopFailed {
             evidence.running = None;
@@ -278,10 +284,11 @@ impl Search {
     /// Records a trial. Returns it instead if it has to be repeated.
     fn judge(
         &mut self,
-        recording: &mut Recording,
+        recording: &Recording,
         cut: usize,
         repeated: bool,
         through: Vec<f64>,
+        trials: &mut Vec<Trial>,
     ) -> Option<(usize, bool)> {
         let does_not_cut = std::mem::take(&mut self.went_on);
         // A skipped `clear()` leaves a larger capacity behind, but only the first time.
@@ -302,7 +309,7 @@ impl Search {
             bytes_per_iteration,
             outcome,
         };
-        recording.evidence.bisection.get_or_insert_default().trials.push(trial);
+        trials.push(trial);
         None
     }
 }

@@ -1,28 +1,13 @@
-//! The options of a finder.
+//! Sets the options of a finder.
 
 use std::fmt;
 use std::path::PathBuf;
 
 use leakfinder_recording::Bound;
 
-use crate::notice::LowMemoryCallback;
-use crate::{LeakFinder, LowMemory};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Options {
-    pub(crate) tolerance: u64,
-    pub(crate) predict_every: u64,
-    pub(crate) verbose: bool,
-    pub(crate) bounds: Vec<Bound>,
-    pub(crate) census: bool,
-    pub(crate) record_to: Option<PathBuf>,
-    pub(crate) bisect: bool,
-    /// Whether `leakfinder bisect` started the process, which then ends with the search.
-    pub(crate) exit_after_bisection: bool,
-    pub(crate) this_thread_only: bool,
-    pub(crate) low_memory_within: Option<u64>,
-    pub(crate) warn: bool,
-}
+use crate::finder::LeakFinder;
+use crate::notice::{LowMemory, LowMemoryCallback};
+use crate::options::Options;
 
 /// Sets up a [`LeakFinder`].
 ///
@@ -34,27 +19,16 @@ pub(crate) struct Options {
 /// # drop(finder);
 /// ```
 #[must_use]
+#[derive(Default)]
 pub struct Builder {
-    pub(crate) options: Options,
+    options: Options,
     on_low_memory: Option<LowMemoryCallback>,
 }
 
-impl Default for Builder {
-    fn default() -> Self {
-        let options = Options {
-            tolerance: 1024,
-            predict_every: 20,
-            verbose: false,
-            bounds: Vec::new(),
-            census: false,
-            record_to: None,
-            bisect: false,
-            exit_after_bisection: false,
-            this_thread_only: false,
-            low_memory_within: None,
-            warn: true,
-        };
-        Self { options, on_low_memory: None }
+impl LeakFinder {
+    /// Begins to set up a finder with other options.
+    pub fn builder() -> Builder {
+        Builder::default()
     }
 }
 
@@ -82,7 +56,7 @@ impl Builder {
 
     /// How often to look for growth while the loop runs. The default is every 20 iterations.
     ///
-    /// The search for the keeper begins only after such a look. 0 counts as 1.
+    /// Large growth is noticed at once, whatever this is. 0 counts as 1.
     ///
     /// ```
     /// // Iterations take minutes, so look after each.
@@ -229,18 +203,8 @@ impl Builder {
 
     /// Makes the finder. This cannot fail: what cannot be measured becomes a note in the report.
     #[must_use]
-    pub fn build(mut self) -> LeakFinder {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        if variable("LEAKFINDER").is_some_and(|value| value.eq_ignore_ascii_case("off")) {
-            return LeakFinder::off();
-        }
-        let options = &mut self.options;
-        options.record_to =
-            variable("LEAKFINDER_OUT").map(PathBuf::from).or(options.record_to.take());
-        options.exit_after_bisection =
-            variable("LEAKFINDER_BISECT").is_some_and(|value| value != "0");
-        options.bisect |= options.exit_after_bisection;
-        LeakFinder::on(self.options, self.on_low_memory)
+    pub fn build(self) -> LeakFinder {
+        LeakFinder::with(self.options, self.on_low_memory)
     }
 }
 

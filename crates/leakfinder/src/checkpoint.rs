@@ -1,8 +1,7 @@
 //! The `checkpoint!` macro and the way from it to the thread's finder.
 
-use leakfinder_recording::Location;
-
-use crate::handle;
+use crate::binding;
+use crate::caller::Caller;
 
 /// Names the step of the loop that has just ended.
 ///
@@ -46,7 +45,7 @@ macro_rules! __checkpoint {
         match $crate::__private::any_finder_runs() {
             false => false,
             true => $crate::__private::pass(
-                &$crate::__private::Site {
+                &$crate::__private::Caller {
                     file: ::core::file!(),
                     line: ::core::line!(),
                     column: ::core::column!(),
@@ -76,47 +75,14 @@ macro_rules! __checkpoint {
     };
 }
 
-/// Where a checkpoint or a loop stands.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Site {
-    /// As `file!` gives it.
-    pub file: &'static str,
-    /// As `line!` gives it.
-    pub line: u32,
-    /// As `column!` gives it, or 0.
-    pub column: u32,
-    /// As `module_path!` gives it, or empty.
-    pub module: &'static str,
-    /// Whether it can end the iteration.
-    pub can_cut: bool,
-}
-
-impl Site {
-    #[track_caller]
-    pub(crate) fn caller() -> Self {
-        let caller = std::panic::Location::caller();
-        Self {
-            file: caller.file(),
-            line: caller.line(),
-            column: caller.column(),
-            ..Self::default()
-        }
-    }
-
-    pub(crate) fn location(&self) -> Option<Location> {
-        let column = Some(self.column).filter(|&column| column > 0);
-        (self.line > 0).then(|| Location { file: self.file.to_owned(), line: self.line, column })
-    }
-}
-
 /// Whether a checkpoint could have anything to do.
 #[inline]
 pub fn any_finder_runs() -> bool {
-    handle::any_bound()
+    binding::any_bound()
 }
 
 /// Ends a step of this thread's finder. Returns whether to cut the iteration here.
 #[inline(never)]
-pub fn pass(site: &Site, name: &str, fields: &[(&str, f64)]) -> bool {
-    handle::with_current(|session| session.checkpoint(site, name, fields)).unwrap_or(false)
+pub fn pass(caller: &Caller, name: &str, fields: &[(&str, f64)]) -> bool {
+    binding::with_current(|session| session.checkpoint(caller, name, fields)).unwrap_or(false)
 }

@@ -3,14 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
+use leakfinder_analysis::Verdict;
 use leakfinder_probe::OwnMemory;
+use leakfinder_recording::Gap;
+use leakfinder_report::{Findings, nothing_measured};
 
-use crate::builder::Options;
-use crate::checkpoint::Site;
-use crate::handle::Handle;
+use crate::binding::Binding;
+use crate::caller::Caller;
 use crate::notice::{self, LowMemoryCallback};
+use crate::options::Options;
+use crate::report::{Census, Report};
 use crate::session::Session;
-use crate::{Builder, Census, Report, Verdict, Watch};
+use crate::watch::Watch;
 
 /// Watches one loop for memory that it keeps.
 ///
@@ -21,33 +25,21 @@ use crate::{Builder, Census, Report, Verdict, Watch};
 /// leak to stderr. See the [crate's page](crate) for an example.
 pub struct LeakFinder {
     /// `None` when `LEAKFINDER=off`.
-    handle: Option<Arc<Handle>>,
+    binding: Option<Arc<Binding>>,
 }
 
 impl LeakFinder {
     /// Makes a finder with the default options.
     #[must_use]
     pub fn new() -> Self {
-        Self::builder().build()
+        Self::with(Options::default(), None)
     }
 
-    /// Begins to set up a finder with other options.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
-    pub(crate) fn off() -> Self {
-        Self { handle: None }
-    }
-
-    pub(crate) fn on(options: Options, on_low_memory: Option<LowMemoryCallback>) -> Self {
+    pub(crate) fn with(options: Options, on_low_memory: Option<LowMemoryCallback>) -> Self {
         let _own = OwnMemory::enter();
-        let path = options.record_to.clone();
-        let handle = Handle::new(Session::new(options), on_low_memory);
-        if let Some(path) = path {
-            handle.journal.start(&handle, &path);
+        Self {
+            binding: options.with_environment().map(|options| Binding::new(options, on_low_memory)),
         }
-        Self { handle: Some(handle) }
     }
 
     /// Wraps the loop's iterator, so that each item begins an iteration.
@@ -64,7 +56,7 @@ impl LeakFinder {
     /// ```
     #[track_caller]
     pub fn watch<I: IntoIterator>(&self, items: I) -> Watch<'_, I::IntoIter> {
-        Watch::new(self.handle.as_ref(), items.into_iter(), Site::caller())
+        Watch::new(self.binding.as_ref(), items.into_iter(), Caller::here())
     }
 
     /// Begins an iteration of a loop that has no iterator. Call it first thing in each.
@@ -80,12 +72,12 @@ impl LeakFinder {
     /// ```
     #[track_caller]
     pub fn next_iteration(&self) {
-        self.next_iteration_at(Site::caller());
+        self.next_iteration_at(Caller::here());
     }
 
-    pub(crate) fn next_iteration_at(&self, site: Site) {
-        if let Some(handle) = self.handle.as_ref().filter(|handle| handle.claim_thread()) {
-            handle.with(|session| session.next_iteration(site));
+    pub(crate) fn next_iteration_at(&self, caller: Caller) {
+        if let Some(binding) = self.binding.as_ref().filter(|binding| binding.claim_thread()) {
+            binding.handle.with(|session| session.next_iteration(caller));
         }
     }
 
@@ -101,15 +93,21 @@ impl LeakFinder {
     /// ```
     #[must_use]
     pub fn report(&self) -> Report {
-        match &self.handle {
-            Some(handle) => handle.with(Session::report).unwrap_or_else(Report::failed),
-            None => Report::off(),
-        }
+        self.report_of(Session::report)
+    }
+
+    fn report_of(&self, findings: fn(&mut Session) -> Findings) -> Report {
+        let findings = self.binding.as_ref().ok_or(Gap::SwitchedOff).and_then(|binding| {
+            let why = if binding.handle.is_inherited() { Gap::Forked } else { Gap::InternalError };
+            binding.handle.with(findings).ok_or(why)
+        });
+        let _own = OwnMemory::enter();
+        Report::new(findings.unwrap_or_else(|gap| nothing_measured(&gap)))
     }
 
     /// Counts the live tensors by line and candle op, and all other live memory by step.
     ///
-    /// Lines need [`Builder::census`]. The latest census is also a part of the report.
+    /// Lines need [`Builder::census`](crate::Builder::census). The latest census is also a part of the report.
     ///
     /// ```
     /// let finder = leakfinder::LeakFinder::builder().census(true).build();
@@ -121,7 +119,7 @@ impl LeakFinder {
     /// ```
     #[must_use]
     pub fn census(&self) -> Census {
-        let census = self.handle.as_ref().and_then(|handle| handle.with(Session::census));
+        let census = self.binding.as_ref().and_then(|binding| binding.handle.with(Session::census));
         Census(census.unwrap_or_default())
     }
 
@@ -134,9 +132,10 @@ impl LeakFinder {
     /// The final report, the first time that it is asked for.
     fn conclude(&self) -> Option<Report> {
         let _own = OwnMemory::enter();
-        let handle = self.handle.as_ref().filter(|handle| handle.retire())?;
-        let report = handle.with(Session::finish).unwrap_or_else(Report::failed);
-        handle.journal.close(handle);
+        let binding = self.binding.as_ref().filter(|binding| binding.retire())?;
+        let report = self.report_of(Session::finish);
+        binding.handle.close_journal();
+        binding.leave();
         notice::emit_findings(report.findings());
         Some(report)
     }
@@ -150,7 +149,7 @@ impl Default for LeakFinder {
 
 impl fmt::Debug for LeakFinder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LeakFinder").field("on", &self.handle.is_some()).finish_non_exhaustive()
+        f.debug_struct("LeakFinder").field("on", &self.binding.is_some()).finish_non_exhaustive()
     }
 }
 
@@ -161,7 +160,7 @@ impl Drop for LeakFinder {
             report.verdict() == Verdict::Leak || report.findings().out_of_memory.is_some()
         };
         if let Some(report) = self.conclude().filter(alarming) {
-            notice::to_stderr(&report.for_stderr());
+            notice::report_to_stderr(report.findings());
         }
     }
 }
@@ -185,9 +184,8 @@ impl Drop for LeakFinder {
 /// As [`Report::assert_no_leak`] does.
 #[track_caller]
 pub fn assert_no_leak(iterations: u64, iteration: impl FnMut(u64)) {
-    let mut builder = LeakFinder::builder().this_thread_only(true);
-    builder.options.warn = false;
-    let finder = builder.build();
+    let options = Options { this_thread_only: true, warn: false, ..Options::default() };
+    let finder = LeakFinder::with(options, None);
     finder.watch(0..iterations).for_each(iteration);
     finder.finish().assert_no_leak();
 }

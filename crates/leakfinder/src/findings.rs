@@ -23,11 +23,12 @@
 //! # }
 //! ```
 
-pub use leakfinder_analysis::{
-    AllocationSite, BisectionFinding, Checkpoint, FilledBy, OutOfMemoryFinding, RankVerdict,
-    StepRow, TreeFit, TreeNode, TreeSplit, Usage,
-};
+pub use leakfinder_analysis::{FilledBy, StepRow, Usage};
 pub use leakfinder_recording::{
     BisectionEnd, Boundary, Census, CensusLine, Cut, Frame, Gauges, OutOfMemory, PinnedView, Pool,
     StepBytes, Trial, TrialOutcome,
+};
+pub use leakfinder_report::{
+    AllocationSite, BisectionFinding, Checkpoint, OutOfMemoryFinding, RankVerdict, TreeFit,
+    TreeNode, TreeSplit,
 };

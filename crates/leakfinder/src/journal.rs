@@ -1,19 +1,20 @@
-//! Writes the recording from a thread of its own, so that a slow disk never holds the loop up and
-//! a loop that hangs still has its last iterations on file.
+//! Writes the recording. A thread of its own does so regularly, so that a slow disk seldom holds
+//! the loop up and a loop that hangs still has its last iterations on file.
 
 use std::io;
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use leakfinder_probe::OwnMemory;
 use leakfinder_recording::file::Writer;
+use leakfinder_recording::{Note, Run};
 
-use crate::handle::{Handle, lock};
-use crate::notice::Event;
+use crate::lock::lock;
 
 const INTERVAL: Duration = Duration::from_millis(250);
+const STACK_BYTES: usize = 512 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Journal {
@@ -24,60 +25,49 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub(crate) fn start(&self, handle: &Arc<Handle>, path: &Path) {
-        let Some(run) = handle.session().map(|mut session| session.recording().run.clone()) else {
-            return;
-        };
+    /// Makes the file, and calls `save` regularly until that returns `false`.
+    pub(crate) fn start(
+        &self,
+        path: &Path,
+        run: &Run,
+        save: impl Fn() -> bool + Send + 'static,
+    ) -> Result<(), Note> {
         let (stop, stopped) = mpsc::channel();
-        let weak = Arc::downgrade(handle);
         let keep_saving = move || {
             let _own = OwnMemory::enter();
-            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                let Some(handle) = weak.upgrade() else { return };
-                handle.journal.save(&handle);
-            }
+            while stopped.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) && save() {}
         };
-        let started = Writer::create(path, &run).and_then(|writer| {
+        let started = Writer::create(path, run).and_then(|writer| {
             *lock(&self.writer) = Some(writer);
             // Unnamed: std copies a name on the new thread, where it would count as the program's.
-            std::thread::Builder::new().spawn(keep_saving)
+            std::thread::Builder::new().stack_size(STACK_BYTES).spawn(keep_saving)
         });
-        match started {
-            Ok(_) => _ = self.stop.set(stop),
-            Err(error) => give_up(handle, path, &error),
-        }
+        started.map(|_| _ = self.stop.set(stop)).map_err(|error| not_recorded(path, &error))
     }
 
     pub(crate) fn was_started(&self) -> bool {
         self.stop.get().is_some()
     }
 
-    pub(crate) fn save(&self, handle: &Handle) {
-        // In a forked child there is no session, and the writer's lock may be held for good.
-        if !self.was_started() || handle.session().is_none() {
-            return;
+    /// Writes what `stage` hands to the writer. After an error it writes no more.
+    pub(crate) fn save(&self, stage: impl FnOnce(&mut Writer)) -> Result<(), Note> {
+        if !self.was_started() {
+            return Ok(());
         }
         let mut slot = lock(&self.writer);
-        let Some(writer) = slot.as_mut() else { return };
-        handle.session().into_iter().for_each(|mut session| writer.stage(session.recording()));
-        if let Err(error) = writer.flush() {
-            let path = writer.path().to_owned();
-            *slot = None;
-            drop(slot);
-            give_up(handle, &path, &error);
-        }
+        let Some(writer) = slot.as_mut() else { return Ok(()) };
+        stage(writer);
+        let saved = writer.flush().map_err(|error| not_recorded(writer.path(), &error));
+        saved.inspect_err(|_| *slot = None)
     }
 
-    pub(crate) fn close(&self, handle: &Handle) {
-        self.save(handle);
+    pub(crate) fn stop(&self) {
         if let Some(stop) = self.stop.get() {
             _ = stop.send(());
         }
     }
 }
 
-fn give_up(handle: &Handle, path: &Path, error: &io::Error) {
-    let text = format!("The recording cannot be written to {}: {error}.", path.display());
-    handle.session().into_iter().for_each(|mut session| session.note(&text));
-    Event::Trouble(format!("{text} The loop goes on without it.")).emit();
+fn not_recorded(path: &Path, error: &io::Error) -> Note {
+    Note::NotRecorded { path: path.display().to_string(), error: error.to_string() }
 }

@@ -7,8 +7,9 @@ use tracing::{Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::LeakFinder;
-use crate::checkpoint::{Site, pass};
+use crate::caller::Caller;
+use crate::checkpoint::pass;
+use crate::finder::LeakFinder;
 
 /// A `tracing` layer that watches a loop which already has spans, with no checkpoints.
 ///
@@ -62,7 +63,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanLayer {
         match self.look_up(id, &context) {
             Some((_, Some(iteration))) => end_step(iteration),
             Some((span, None)) if span.name() == self.iteration => {
-                self.finder.next_iteration_at(site(span))
+                self.finder.next_iteration_at(caller(span))
             }
             _ => {}
         }
@@ -79,14 +80,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for SpanLayer {
 }
 
 fn end_step(span: &'static Metadata<'static>) {
-    pass(&site(span), span.name(), &[]);
+    pass(&caller(span), span.name(), &[]);
 }
 
-fn site(span: &'static Metadata<'static>) -> Site {
-    Site {
+fn caller(span: &'static Metadata<'static>) -> Caller {
+    Caller {
         file: span.file().unwrap_or_default(),
         line: span.line().unwrap_or(0),
         module: span.module_path().unwrap_or_default(),
-        ..Site::default()
+        ..Caller::default()
     }
 }

@@ -42,9 +42,11 @@
 
 #![forbid(unsafe_code)]
 
+mod binding;
 mod bisect;
 mod budget;
 mod builder;
+mod caller;
 mod checkpoint;
 mod finder;
 pub mod findings;
@@ -52,7 +54,12 @@ mod handle;
 mod journal;
 #[cfg(feature = "layer")]
 mod layer;
+mod lock;
+mod meter;
+mod monitor;
 mod notice;
+mod options;
+mod population;
 mod report;
 mod search;
 mod session;
@@ -62,10 +69,11 @@ pub use builder::Builder;
 pub use finder::{LeakFinder, assert_no_leak};
 #[cfg(feature = "layer")]
 pub use layer::SpanLayer;
-pub use leakfinder_analysis::{Confidence, Findings, Leak, Verdict};
+pub use leakfinder_analysis::{Confidence, Verdict};
 pub use leakfinder_macros::steps;
 pub use leakfinder_probe::Allocator;
 pub use leakfinder_recording::{Kind, Location, Memory, Place};
+pub use leakfinder_report::{Findings, Leak};
 pub use notice::LowMemory;
 pub use report::{Census, Report};
 pub use watch::Watch;
@@ -73,5 +81,6 @@ pub use watch::Watch;
 /// What [`checkpoint!`] expands to. Not for direct use.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::checkpoint::{Site, any_finder_runs, pass};
+    pub use crate::caller::Caller;
+    pub use crate::checkpoint::{any_finder_runs, pass};
 }

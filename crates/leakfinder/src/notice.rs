@@ -3,11 +3,9 @@
 use std::io::Write;
 
 use leakfinder_analysis::Usage;
-use leakfinder_recording::{Bytes, Flow, Memory, Place};
-use leakfinder_report::{full_in, headline, printable};
+use leakfinder_recording::{Flow, Memory, Note, Place};
+use leakfinder_report::{Colour, Findings, Leak, live, terminal};
 use tracing::Level;
-
-use crate::{Findings, Leak, Report};
 
 pub(crate) type LowMemoryCallback = Box<dyn FnOnce(&LowMemory) + Send>;
 
@@ -35,8 +33,13 @@ pub(crate) enum Notice {
     LowMemory(LowMemory),
     /// Write the recording now.
     Save,
+    /// An allocation on the host has failed.
+    Failure {
+        findings: Box<Findings>,
+        in_full: bool,
+    },
     /// End the process, as `leakfinder bisect` asked.
-    Exit(Report),
+    Exit(Box<Findings>),
 }
 
 pub(crate) enum Event {
@@ -44,7 +47,7 @@ pub(crate) enum Event {
     Stopped { iteration: u64, memory: Memory, step: Option<String> },
     Progress { iteration: u64, usage: Usage, total: u64 },
     Step { iteration: u64, step: String, flow: Flow, live: i64 },
-    Trouble(String),
+    Trouble(Note),
 }
 
 pub(crate) fn wants_steps() -> bool {
@@ -58,7 +61,7 @@ macro_rules! tell {
         if tracing::event_enabled!(target: "leakfinder", $level) {
             tracing::event!(target: "leakfinder", $level, { $($($field)+)? }, "{message}");
         } else {
-            to_stderr(&format!("leakfinder: {message}"));
+            say(&message);
         }
     }};
 }
@@ -67,10 +70,9 @@ impl Event {
     pub(crate) fn emit(self) {
         match self {
             Self::Leak { iteration, leak, iterations_left } => {
-                let left = iterations_left.map(|left| format!("; {}", full_in(left)));
                 tell!(
                     Level::WARN,
-                    format!("warning: {}{}", headline(&leak), left.unwrap_or_default()),
+                    live::warning(&leak, iterations_left),
                     iteration,
                     memory = %leak.memory,
                     bytes_per_iteration = leak.bytes_per_iteration,
@@ -81,30 +83,18 @@ impl Event {
                 );
             }
             Self::Stopped { iteration, memory, step } => {
-                let place = step.as_ref().map(|step| format!(" in step `{}`", printable(step)));
-                let message = format!(
-                    "iteration {iteration}: the {memory} growth{} has stopped, so it was no leak",
-                    place.unwrap_or_default()
-                );
+                let message = live::stopped(iteration, memory, step.as_deref());
                 // A subscriber that took the warning, and takes nothing less, wants no stderr.
                 if tracing::event_enabled!(target: "leakfinder", Level::WARN) {
                     tracing::info!(target: "leakfinder", iteration, %memory, step, "{message}");
                 } else {
-                    to_stderr(&format!("leakfinder: {message}"));
+                    say(&message);
                 }
             }
             Self::Progress { iteration, usage, total } => {
-                let bytes = |bytes: u64| Bytes(bytes as f64).to_string();
-                let message = format!(
-                    "iteration {iteration}: {} growth {} per iteration, {} in total, {} in use",
-                    usage.place,
-                    bytes(usage.bytes_per_iteration),
-                    bytes(total),
-                    usage.used.map_or("an unknown amount".into(), bytes),
-                );
                 tell!(
                     Level::INFO,
-                    message,
+                    live::progress(iteration, &usage, total),
                     iteration,
                     place = %usage.place,
                     bytes_per_iteration = usage.bytes_per_iteration,
@@ -122,7 +112,7 @@ impl Event {
                 peak = flow.peak,
                 live,
             ),
-            Self::Trouble(text) => tell!(Level::WARN, format!("warning: {}", printable(&text))),
+            Self::Trouble(note) => tell!(Level::WARN, live::trouble(&note)),
         }
     }
 }
@@ -146,7 +136,15 @@ pub(crate) fn emit_findings(findings: &Findings) {
     }
 }
 
+pub(crate) fn say(message: &str) {
+    to_stderr(&format!("leakfinder: {message}"));
+}
+
+pub(crate) fn report_to_stderr(findings: &Findings) {
+    to_stderr(&terminal(findings, Colour::for_stderr()));
+}
+
 /// Unlike `eprintln!`, this does not panic when stderr is closed.
-pub(crate) fn to_stderr(text: &str) {
+fn to_stderr(text: &str) {
     _ = std::io::stderr().write_all(format!("{}\n", text.trim_end()).as_bytes());
 }

@@ -2,10 +2,9 @@
 
 use std::fmt;
 
+use leakfinder_analysis::Verdict;
 use leakfinder_recording::{CensusLine, StepBytes};
-use leakfinder_report::Colour;
-
-use crate::{Findings, Leak, Verdict};
+use leakfinder_report::{Colour, Findings, Leak};
 
 /// What a finder found. It displays as a compiler-style message, in colour on a terminal.
 ///
@@ -25,24 +24,6 @@ pub struct Report {
 impl Report {
     pub(crate) fn new(findings: Findings) -> Self {
         Self { findings: Box::new(findings) }
-    }
-
-    fn inconclusive(reason: &str) -> Self {
-        Self::new(Findings { reason: Some(reason.to_owned()), ended: true, ..Findings::default() })
-    }
-
-    pub(crate) fn off() -> Self {
-        Self::inconclusive(
-            "nothing was measured, because LEAKFINDER=off; unset it to watch the loop",
-        )
-    }
-
-    pub(crate) fn failed() -> Self {
-        Self::inconclusive("the finder cannot report in a forked child, or after an internal error")
-    }
-
-    pub(crate) fn for_stderr(&self) -> String {
-        leakfinder_report::terminal(&self.findings, Colour::for_stderr())
     }
 
     /// Whether the loop leaks.

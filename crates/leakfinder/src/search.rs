@@ -1,264 +1,267 @@
-//! The search for keepers: when to capture stacks, when to scan, and when to give up.
-//!
-//! Nothing here runs until growth is suspected, and a search ends as soon as it has an answer.
+//! The search for keepers: when to trace, when to take a snapshot, and when to give up.
 
-mod census;
-mod examine;
-mod snapshot;
+mod scanner;
+mod stores;
 mod symbols;
-mod window;
-mod witnesses;
-mod writer;
+mod tracer;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use leakfinder_analysis::{Growth, growth, unexplained};
-use leakfinder_probe::{Capture, allocator_installed, cuda};
-use leakfinder_recording::{Frame, Keeper, Recording, StepId};
+use leakfinder_analysis::{Growth, Pace, condense, failed_request, tensor_lines, unexplained};
+use leakfinder_probe::{Capture, EndlessCapture, Failure};
+use leakfinder_recording::{
+    CensusLine, Frame, Holding, Memory, Note, Recording, Snapshot, StepId, Stores,
+};
 use rustc_hash::FxHashMap;
 
-use crate::checkpoint::Site;
-use crate::session::{Meter, add_note};
-use symbols::Symbols;
-use window::Window;
-use witnesses::{Fate, Witnesses};
-use writer::WriterWatch;
+use self::scanner::Scanner;
+use self::stores::StoreWatch;
+pub(crate) use self::symbols::Symbols;
+use self::tracer::Tracer;
+use crate::budget::Budget;
+use crate::meter::Meter;
 
-/// How often one account's growth is searched before it is left unexplained.
+/// Steady growth is first traced for so many iterations, and large growth for so many.
+const STRETCH: u64 = 12;
+const URGENT_STRETCH: u64 = 2;
+/// Rare growth is traced for so many of its events.
+const EVENTS: u64 = 3;
+/// How often in a row a search is drawn out before the growth is left unexplained for a while.
 const MAX_TRIES: u32 = 4;
-const MAX_HUNCHES: u32 = 3;
-const MAX_KEEPERS: usize = 64;
+/// Growth is looked at again when it has lasted twice as long, and from here on four times as long.
+const SETTLED: u64 = 128;
 
 pub(crate) struct Searcher {
-    symbols: Symbols,
-    window: Option<Window>,
-    /// One for each of the recording's keepers.
-    leads: Vec<Lead>,
-    /// By account: how often it was searched, and from which iteration it may be again.
-    tries: FxHashMap<usize, (u32, u64)>,
-    /// The earliest iteration at which unexplained growth may be searched again.
-    retry_at: Option<u64>,
-    hunches: u32,
-    /// The calls that fill collections which were seen to let their items go.
-    releasing: Vec<Vec<Frame>>,
-    /// The most iterations that one of them took to pass its items on.
-    turnover: u64,
+    pub(crate) symbols: Symbols,
+    tracer: Tracer,
+    watches: Vec<StoreWatch>,
+    /// By account: the iteration at which it was last seen to grow when a snapshot was due.
+    sought: FxHashMap<usize, u64>,
+    due: Option<u64>,
+    tries: u32,
+    snapshots: u32,
     /// Runs for as long as the finder does, if the user asked for a census.
-    census_capture: Option<Capture>,
-    device_failures: u64,
-    gave_up: bool,
+    census_capture: Option<EndlessCapture>,
+    failure_budget: Budget,
+    has_given_up: bool,
 }
 
-/// What is still watched of a keeper that was found.
+/// What a snapshot has brought.
 #[derive(Default)]
-struct Lead {
-    witnesses: Witnesses,
-    writer: Option<WriterWatch>,
-    /// The first iteration of the window that found it.
-    window: u64,
+pub(crate) struct Taken {
+    pub(crate) snapshot: Option<Snapshot>,
+    /// The call that failed, and what was live by line.
+    pub(crate) request: (Option<Frame>, Vec<CensusLine>),
+    pub(crate) note: Option<Note>,
+}
+
+/// The live tensors by line, and the bytes of those by step.
+#[derive(Default)]
+pub(crate) struct Counted {
+    pub(crate) lines: Vec<CensusLine>,
+    pub(crate) by_step: Vec<(StepId, Memory, i64)>,
+    pub(crate) note: Option<Note>,
 }
 
 impl Searcher {
-    pub(crate) fn new(program: &str, census: bool) -> Self {
+    pub(crate) fn new(program: &str, census: bool, this_thread_only: bool) -> Self {
         Self {
             symbols: Symbols::new(program),
-            window: None,
-            leads: Vec::new(),
-            tries: FxHashMap::default(),
-            retry_at: None,
-            hunches: 0,
-            releasing: Vec::new(),
-            turnover: 0,
-            census_capture: census.then(Capture::on_all_threads),
-            device_failures: cuda::failures(),
-            gave_up: false,
+            tracer: Tracer::new(this_thread_only),
+            watches: Vec::new(),
+            sought: FxHashMap::default(),
+            due: None,
+            tries: 0,
+            snapshots: 0,
+            census_capture: census.then(EndlessCapture::start),
+            // A loop may catch a failure in every iteration.
+            failure_budget: Budget::new(Duration::from_secs(5), 100),
+            has_given_up: false,
         }
     }
 
-    pub(crate) fn add_user_site(&mut self, site: &Site) {
-        self.symbols.add_user_site(site);
+    pub(crate) fn loop_began(&mut self) {
+        self.tracer.open();
     }
 
-    pub(crate) fn symbol_time(&self) -> Duration {
-        self.symbols.time()
+    /// Whether it has to see each step and iteration as it ends.
+    pub(crate) fn is_attentive(&self) -> bool {
+        self.tracer.is_tracing() || !self.watches.is_empty()
     }
 
+    /// Whether growth is known whose keeper it is still looking for.
     pub(crate) fn is_searching(&self) -> bool {
-        self.window.is_some() || self.leads.iter().any(|lead| lead.writer.is_some())
+        self.tries > 0 || !self.watches.is_empty()
     }
 
-    /// For how many iterations a bounded collection was seen to share what leaks.
-    pub(crate) fn turnover(&self) -> u64 {
-        self.turnover
-    }
-
-    pub(crate) fn wants_retry(&self, iteration: u64) -> bool {
-        self.retry_at.is_some_and(|due| iteration >= due)
+    /// The iteration at which it wants to be told what grows.
+    pub(crate) fn due(&self) -> Option<u64> {
+        self.due
     }
 
     pub(crate) fn shut_down(&mut self) {
-        self.close_window();
-        self.leads.iter_mut().for_each(|lead| lead.writer = None);
-        (self.census_capture, self.gave_up) = (None, true);
+        self.watches.clear();
+        self.census_capture = None;
+        self.tracer.shut_down();
+        (self.due, self.tries, self.has_given_up) = (None, 0, true);
     }
 
-    /// Opens a window if some of `growing` has no known keeper and may be searched now.
-    pub(crate) fn consider(
-        &mut self,
-        recording: &mut Recording,
-        meter: &Meter,
-        growing: &[Growth],
-    ) {
-        self.retry_at = None;
-        if self.gave_up
-            || !allocator_installed()
-            || self.leads.iter().any(|lead| lead.writer.is_some())
-        {
-            return;
+    #[inline]
+    pub(crate) fn step_ended(&mut self, step: StepId) {
+        self.watches.iter_mut().for_each(|watch| watch.step_ended(step));
+    }
+
+    /// Returns the writes that have been seen anew.
+    pub(crate) fn iteration_ended(&mut self, meter: &Meter) -> Vec<Stores> {
+        self.tracer.iteration_ended(meter);
+        let news = self.watches.iter_mut().filter_map(StoreWatch::iteration_ended).collect();
+        self.watches.retain(|watch| !watch.is_over());
+        news
+    }
+
+    /// Traces for a while, because memory has begun to rise. By the time that growth is certain,
+    /// the loop may be dead, or too few of its rare events may be left to see.
+    pub(crate) fn follow_hunch(&mut self, meter: &Meter, iterations: u64, is_sharp: bool) {
+        let is_explained = self.due.is_some() && self.tries == 0;
+        self.tracer.follow_hunch(meter.iterations, iterations, is_sharp && !is_explained);
+    }
+
+    /// Whether `growing` calls for a snapshot, or else for tracing. [`Self::plan`] must follow.
+    pub(crate) fn is_due(&mut self, iteration: u64, growing: &[Growth]) -> bool {
+        let is_new = |growth: &Growth| {
+            self.sought.get(&growth.account).is_none_or(|&sought| growth.trend.onset > sought)
+        };
+        let is_due = self.due.is_some_and(|due| iteration >= due);
+        if in_ledger(growing).any(is_new) {
+            self.tries = 0;
+        } else if !is_due {
+            return false;
         }
-        let open = unexplained(recording, growing);
-        if let Some(window) = &mut self.window {
-            return window.aim_at(&open);
-        }
-        let iteration = recording.sampled_iterations();
-        let tries = |growth: &Growth| self.tries.get(&growth.account).copied().unwrap_or_default();
-        self.retry_at =
-            open.iter().map(tries).filter(|tries| tries.0 < MAX_TRIES).map(|t| t.1).min();
-        if self.retry_at.take_if(|due| iteration >= *due).is_some() {
-            for growth in &open {
-                let (tries, due) = self.tries.entry(growth.account).or_default();
-                (*tries, *due) = (*tries + 1, iteration + (128 << (2 * (*tries).min(MAX_TRIES))));
+        self.due = None;
+        in_ledger(growing).for_each(|growth| _ = self.sought.insert(growth.account, iteration));
+        let is_wanted = !self.has_given_up && in_ledger(growing).next().is_some();
+        self.tries *= u32::from(is_wanted);
+        is_wanted
+    }
+
+    /// Whether enough has been traced of `growing` for a snapshot to show its holders.
+    pub(crate) fn has_traced(&self, growing: &[Growth]) -> bool {
+        let is_buffer = |growth: &Growth| growth.trend.pace == Pace::Doubling;
+        in_ledger(growing)
+            .any(|growth| is_buffer(growth) || self.tracer.traced_since(growth.trend.onset) >= 2)
+    }
+
+    /// Decides what to trace next, and when to look again.
+    pub(crate) fn plan(&mut self, recording: &Recording, meter: &Meter, growing: &[Growth]) {
+        let (iteration, open) = (meter.iterations, unexplained(recording, growing));
+        let stretch = |growth: &Growth| match growth.trend.pace {
+            Pace::Every(gap) if !growth.trend.pace.is_steady() => (EVENTS * gap).max(STRETCH),
+            _ if growth.is_large => URGENT_STRETCH,
+            _ => STRETCH,
+        };
+        // The fastest growth is the one that must not wait.
+        match open.first().filter(|_| self.tries < MAX_TRIES && !self.has_given_up) {
+            Some(growth) => {
+                let iterations = stretch(growth) << self.tries;
+                self.tries += 1;
+                self.tracer.search(meter.iterations, iterations);
+                self.due = Some(iteration + iterations);
             }
-            self.window.insert(Window::open(recording, meter, self.turnover)).aim_at(&open);
+            None => {
+                let onset = in_ledger(growing).map(|growth| growth.trend.onset).max().unwrap_or(0);
+                let lasted = iteration.saturating_sub(onset).max(STRETCH);
+                self.tries = 0;
+                self.tracer.rest();
+                self.due = Some(iteration + if lasted < SETTLED { lasted } else { 3 * lasted });
+            }
         }
     }
 
-    /// By the time that a rare leak is certain, too few of its events may be left to see.
-    pub(crate) fn follow_hunch(
+    /// Takes a snapshot right now, for `growing` or because an allocation has failed.
+    pub(crate) fn snapshot(
         &mut self,
         recording: &Recording,
-        meter: &Meter,
-        accounts: &[usize],
-    ) {
-        let is_free = self.window.is_none() && !self.gave_up && self.hunches < MAX_HUNCHES;
-        if is_free && !accounts.is_empty() && allocator_installed() {
-            self.hunches += 1;
-            self.window.insert(Window::open(recording, meter, 0)).follow(accounts);
+        meter: &mut Meter,
+        growing: &[Growth],
+        failure: Option<&Failure<'_>>,
+    ) -> Taken {
+        let start = Instant::now();
+        if self.has_given_up || (failure.is_some() && !self.failure_budget.allows(start)) {
+            let frame = failure.and_then(|f| self.symbols.frame_of(f.stack, &meter.rooms));
+            return Taken { request: (frame, Vec::new()), ..Taken::default() };
         }
-    }
-
-    pub(crate) fn step_ended(&mut self, meter: &Meter, step: StepId) {
-        for writer in self.leads.iter_mut().filter_map(|lead| lead.writer.as_mut()) {
-            writer.step_ended(step);
-        }
-        if let Some(window) = &mut self.window {
-            window.step_ended(meter, step);
-        }
-    }
-
-    pub(crate) fn iteration_ended(&mut self, recording: &mut Recording, meter: &mut Meter) {
-        for (lead, keeper) in self.leads.iter_mut().zip(&mut recording.evidence.keepers) {
-            if let Some(writer) = lead.writer.take_if(WriterWatch::iteration_ended) {
-                keeper.step = writer.step().or(keeper.step);
-            }
-        }
-        let Some(window) = &mut self.window else { return };
-        window.iteration_ended(recording);
-        let is_spent = window.is_spent();
-        let answered =
-            (window.is_ripe() || (is_spent && window.has_news())) && self.examine(recording, meter);
-        if answered || is_spent {
-            self.close_window();
-        }
-    }
-
-    /// The leaking variable may not outlive the loop, so this is the last sure chance to scan.
-    pub(crate) fn loop_ended(&mut self, recording: &mut Recording, meter: &mut Meter) {
-        for (lead, keeper) in self.leads.iter().zip(&mut recording.evidence.keepers) {
-            keeper.step = lead.writer.as_ref().and_then(WriterWatch::step).or(keeper.step);
-        }
-        if self.window.as_ref().is_some_and(Window::has_news) {
-            self.examine(recording, meter);
-        }
-    }
-
-    /// Scans, and returns whether nothing is left to search for.
-    fn examine(&mut self, recording: &mut Recording, meter: &mut Meter) -> bool {
-        let Some(window) = &mut self.window else { return true };
-        window.mark_examined();
-        let growing = growth(recording);
-        if growing.iter().all(|growth| growth.step.is_none()) {
-            return !window.is_hunch();
-        }
-        let first = window.first_iteration();
-        match examine::keepers(recording, meter, window, &growing, &mut self.symbols) {
-            Ok(found) => self.adopt(recording, found, first),
-            Err(error) => {
-                let text = format!(
-                    "The heap cannot be scanned ({error}), so the report gives the step that \
-                     allocates the memory, not the one that keeps it."
-                );
-                add_note(recording, &text);
-                self.gave_up = true;
-                return true;
-            }
-        }
-        let open = unexplained(recording, &growing);
-        let awaits_writer = self.leads.iter().any(|lead| lead.writer.is_some());
-        self.window.iter_mut().for_each(|window| window.aim_at(&open));
-        open.is_empty() || awaits_writer
-    }
-
-    /// Newer findings replace those of the same window, and older ones of the same keeper.
-    fn adopt(&mut self, recording: &mut Recording, mut found: Vec<(Keeper, Lead)>, window: u64) {
-        // An empty scan at the very end only shows that the variable is gone.
-        if found.is_empty() {
-            return;
-        }
-        for (keeper, _) in &mut found {
-            keeper.releases |= self.releasing.contains(&keeper.path);
-        }
-        let keepers = std::mem::take(&mut recording.evidence.keepers);
-        let is_replaced = |(old, lead): &(Keeper, Lead)| {
-            let same = |new: &Keeper| {
-                new.path == old.path && (!new.path.is_empty() || new.step == old.step)
-            };
-            lead.window == window || old.step.is_none() || found.iter().any(|(new, _)| same(new))
+        let matters = |holding: &Holding| {
+            growing.iter().any(|g| g.memory == holding.memory && g.step == Some(holding.step))
         };
-        let mut all: Vec<_> =
-            keepers.into_iter().zip(self.leads.drain(..)).filter(|old| !is_replaced(old)).collect();
-        all.splice(0..0, found);
-        all.truncate(MAX_KEEPERS);
-        (recording.evidence.keepers, self.leads) = all.into_iter().unzip();
-        self.symbols.copy_sources(&mut recording.evidence);
+        let mut scanner = match Scanner::scan(meter, &self.tracer, failure, false) {
+            Ok(scanner) => scanner,
+            Err(error) => {
+                self.shut_down();
+                return Taken { note: Some(Note::NoScan(error.to_string())), ..Taken::default() };
+            }
+        };
+        let is_resolved = self.symbols.describe(&mut scanner.scan.stacks, &meter.rooms);
+        let before_loop = meter.steps.before_loop();
+        let mut condensed = condense(&scanner.scan, before_loop);
+        if condensed.wants_sweep(|holding| failure.is_some() || matters(holding)) {
+            scanner.sweep();
+            condensed = condense(&scanner.scan, before_loop);
+        }
+
+        let gap = growing.iter().filter_map(|growth| growth.trend.pace.gap()).max().unwrap_or(1);
+        for storage in &condensed.storages {
+            let holder = &condensed.snapshot.holders[storage.holder];
+            let is_known =
+                recording.evidence.stores.iter().any(|known| known.holder == holder.path)
+                    || self.watches.iter().any(|watch| watch.holder() == holder.path);
+            // What another thread both makes and stores is stored in none of the loop's steps.
+            let in_loop = |holding: &Holding| meter.steps.table()[holding.step].role.is_in_loop();
+            let is_worth_it =
+                holder.holds.iter().any(|h| matters(h) && (holder.step.is_none() || in_loop(h)));
+            if is_worth_it && !is_known {
+                let block = scanner.block(storage.block);
+                self.watches.push(StoreWatch::new(holder.path.clone(), block, storage.newest, gap));
+            }
+        }
+
+        let request = failed_request(&scanner.scan).unwrap_or_default();
+        let note = (!scanner.scan.complete).then_some(Note::PartialScan);
+        let unresolved = (!is_resolved).then(|| self.symbols.postpone(scanner.scan));
+        self.snapshots += 1;
+        if failure.is_some() {
+            self.failure_budget.charge(start);
+        }
+        let snapshot = Snapshot { number: self.snapshots, unresolved, ..condensed.snapshot };
+        Taken { snapshot: Some(snapshot), request, note }
     }
 
-    /// Marks the keepers that have freed their oldest items, and drops those that passed them on.
-    pub(crate) fn check_witnesses(&mut self, recording: &mut Recording) {
-        let iteration = recording.sampled_iterations();
-        let keepers = &mut recording.evidence.keepers;
-        for index in (0..self.leads.len()).rev() {
-            let Some(fate) = self.leads[index].witnesses.look(iteration) else { continue };
-            let keeper = &mut keepers[index];
-            keeper.releases = true;
-            if !keeper.path.is_empty() && !self.releasing.contains(&keeper.path) {
-                self.releasing.push(keeper.path.clone());
+    /// Counts the live tensors, if their stacks are being taken.
+    pub(crate) fn census(&mut self, meter: &mut Meter) -> Counted {
+        if self.census_capture.is_none() {
+            return Counted::default();
+        }
+        let mut scan = match Scanner::scan(meter, &self.tracer, None, true) {
+            Ok(scanner) => scanner.scan,
+            Err(error) => {
+                return Counted {
+                    note: Some(Note::NoScan(error.to_string())),
+                    ..Counted::default()
+                };
             }
-            if fate == Fate::PassedOn {
-                keepers.remove(index);
-                self.turnover = self.turnover.max(iteration - self.leads.remove(index).window);
-                self.tries.values_mut().for_each(|(_, due)| *due = iteration);
-            }
-            self.retry_at = Some(iteration);
+        };
+        let is_resolved = self.symbols.describe(&mut scan.stacks, &meter.rooms);
+        let (lines, data) = tensor_lines(&scan);
+        let blocks = data.into_iter().map(|block| &scan.blocks[block]);
+        let is_whole = is_resolved && scan.complete && !Capture::is_full();
+        Counted {
+            lines,
+            by_step: blocks.map(|block| (block.step, block.memory, block.size as i64)).collect(),
+            note: (!is_whole).then_some(Note::PartialCensus),
         }
     }
+}
 
-    fn close_window(&mut self) {
-        if let Some(window) = self.window.take() {
-            let witnesses: Vec<_> =
-                self.leads.iter().flat_map(|lead| lead.witnesses.blocks()).collect();
-            window.close(&witnesses);
-            self.symbols.release();
-        }
-    }
+/// A counter's growth has no blocks to look for.
+fn in_ledger(growing: &[Growth]) -> impl Iterator<Item = &Growth> {
+    growing.iter().filter(|growth| growth.step.is_some())
 }

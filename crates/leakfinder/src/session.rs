@@ -1,39 +1,30 @@
-//! The state of one finder, and the order in which its parts see the loop's events.
+//! The state of one finder. It alone writes to the recording, and orders what its parts see.
 
-mod counters;
-mod devices;
-mod history_size;
-mod mappings;
-mod meter;
-mod monitor;
-mod sampler;
-mod steps;
-mod warnings;
+mod census;
 
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
-use leakfinder_analysis::analyse;
-use leakfinder_recording::{Census, Ending, Recording, Run, Sample, StepId, file};
+use leakfinder_analysis::{FilledBy, Growth, unexplained};
+use leakfinder_probe::{Failure, Origin};
+use leakfinder_recording::{
+    Census, Ending, Gap, Note, OutOfMemory, Recording, Run, Sample, StepId, file,
+};
+use leakfinder_report::{Findings, findings};
 
-pub(crate) use meter::Meter;
-pub(crate) use steps::Builtin;
-
-use crate::Report;
-use crate::bisect::{Bisector, Remaining};
-use crate::builder::Options;
-use crate::checkpoint::Site;
+use crate::bisect::{Bisector, Exit, Remaining};
+use crate::budget::Budget;
+use crate::caller::Caller;
+use crate::meter::{Builtin, Meter};
+use crate::monitor::Monitor;
 use crate::notice::Notice;
-use crate::search::Searcher;
-use monitor::Monitor;
+use crate::options::Options;
+use crate::search::{Searcher, Taken};
 
-/// How a watched loop ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Exit {
-    Exhausted,
-    /// By `break`, `?`, `return` or an adapter such as `take`.
-    Left,
-    Panicked,
-}
+/// The recording is written after each of so many iterations, since a large model dies within them.
+const SAVED_AT_ONCE: u64 = 32;
+/// After a sharp rise, so many iterations are traced: enough to show a holder by the third.
+const AFTER_A_SHARP_RISE: u64 = 4;
 
 pub(crate) struct Session {
     options: Options,
@@ -50,6 +41,11 @@ pub(crate) struct Session {
     samples_due: u64,
     /// Whether a search or a bisection has to see each step as it ends.
     is_attentive: bool,
+    /// Whether an allocation has failed in a step that had never ended, and so has no name yet.
+    has_unnamed_failure: bool,
+    has_told_of_death: bool,
+    /// For judging the growth at the end of each epoch.
+    epoch_budget: Budget,
     in_iteration: bool,
     in_watch: bool,
     stopped: bool,
@@ -68,24 +64,26 @@ impl Session {
             bounds: options.bounds.clone(),
             this_thread_only: options.this_thread_only,
         };
-        let mut recording = Recording { run, ..Recording::default() };
-        Self {
+        let mut session = Self {
             meter: None,
             monitor: Monitor::new(&options),
-            searcher: Searcher::new(&recording.run.program, options.census),
-            bisector: options
-                .bisect
-                .then(|| Bisector::new(&mut recording, options.exit_after_bisection)),
-            is_attentive: options.bisect,
+            searcher: Searcher::new(&run.program, options.census, options.this_thread_only),
+            bisector: options.bisect.then(|| Bisector::new(options.exit_after_bisection)),
             options,
-            recording,
+            recording: Recording { run, ..Recording::default() },
             notices: Vec::new(),
             begun: 0,
             samples_due: 0,
+            is_attentive: true,
+            has_unnamed_failure: false,
+            has_told_of_death: false,
+            epoch_budget: Budget::new(Duration::from_millis(20), 500),
             in_iteration: false,
             in_watch: false,
             stopped: false,
-        }
+        };
+        session.copy_bisection();
+        session
     }
 
     pub(crate) fn recording(&mut self) -> &Recording {
@@ -102,14 +100,14 @@ impl Session {
         std::mem::take(&mut self.notices)
     }
 
-    pub(crate) fn note(&mut self, text: &str) {
-        add_note(&mut self.recording, text);
+    pub(crate) fn note(&mut self, note: Note) {
+        self.recording.evidence.note(note);
     }
 
     /// Stops measuring, for a reason that rules out `no_leak`.
     #[cold]
-    pub(crate) fn stop(&mut self, reason: &str) {
-        self.recording.evidence.coverage.unmeasured = Some(reason.to_owned());
+    pub(crate) fn stop(&mut self, gap: Gap) {
+        self.recording.evidence.coverage.unmeasured = Some(gap);
         self.shut_down();
     }
 
@@ -118,22 +116,24 @@ impl Session {
         (self.meter, self.stopped) = (None, true);
     }
 
-    fn start(&mut self, site: Site) {
+    fn start(&mut self, caller: Caller) {
         if self.meter.is_none() && !self.stopped {
-            self.meter = Meter::start(&mut self.recording, site, &self.options);
-            self.searcher.add_user_site(&site);
+            let run = &self.recording.run;
+            self.meter = Meter::start(&run.program, caller, run.this_thread_only);
+            self.searcher.symbols.add_caller(&caller);
+            self.searcher.loop_began();
             if self.meter.is_none() {
-                self.stop("no ledger was free, as when more than a thousand threads are alive");
+                self.stop(Gap::NoLedger);
             }
         }
     }
 
     /// Returns whether the loop counts iterations, which one inside another does not.
-    pub(crate) fn enter_loop(&mut self, site: Site) -> bool {
+    pub(crate) fn enter_loop(&mut self, caller: Caller) -> bool {
         if self.in_watch {
             return false;
         }
-        self.start(site);
+        self.start(caller);
         self.bisector.iter_mut().for_each(Bisector::enter_loop);
         self.in_watch = true;
         true
@@ -147,53 +147,64 @@ impl Session {
 
     /// An iteration that is left stays open: by now the leaking variable may be gone.
     pub(crate) fn leave_loop(&mut self, exit: Exit) {
-        self.in_watch = false;
+        (self.in_watch, self.has_unnamed_failure) = (false, false);
         if exit == Exit::Exhausted {
             self.end_builtin(Builtin::Next);
         }
-        self.catch_up();
-        let Some(meter) = &mut self.meter else { return };
-        meter.steps.leave_loop();
-        self.searcher.note_failure(&mut self.recording, meter, None);
-        if exit != Exit::Panicked {
-            self.searcher.loop_ended(&mut self.recording, meter);
+        self.meter.iter_mut().for_each(|meter| meter.steps.leave_loop());
+        let start = Instant::now();
+        if exit != Exit::Panicked && self.epoch_budget.allows(start) {
+            let growing = self.judge();
+            self.epoch_budget.charge(start);
+            self.look_a_last_time(&growing);
         }
         if self.bisector.as_mut().is_some_and(|bisector| bisector.leave_loop(exit)) {
             self.exit();
         }
     }
 
-    pub(crate) fn next_iteration(&mut self, site: Site) {
+    pub(crate) fn next_iteration(&mut self, caller: Caller) {
         if !self.in_watch {
-            self.start(site);
+            self.start(caller);
             self.end_iteration((0, None));
             self.begin_iteration();
         }
     }
 
     /// Returns whether to cut the iteration here.
-    pub(crate) fn checkpoint(&mut self, site: &Site, name: &str, fields: &[(&str, f64)]) -> bool {
+    pub(crate) fn checkpoint(
+        &mut self,
+        caller: &Caller,
+        name: &str,
+        fields: &[(&str, f64)],
+    ) -> bool {
         let Some(meter) = &mut self.meter else { return false };
-        let step = meter.steps.expected(&self.recording, name).unwrap_or_else(
+        let step = meter.steps.expected(name).unwrap_or_else(
             #[cold]
             || {
-                let known = self.recording.steps.len();
-                let step = meter.steps.named(&mut self.recording, name, site);
+                let known = meter.steps.table().len();
+                let step = meter.steps.named(name, caller);
                 if step >= known {
-                    self.searcher.add_user_site(site);
+                    self.searcher.symbols.add_caller(caller);
+                }
+                let failure = self.recording.evidence.out_of_memory.as_mut();
+                if let Some(failure) =
+                    failure.filter(|_| std::mem::take(&mut self.has_unnamed_failure))
+                {
+                    failure.step.clone_from(&meter.steps.table()[step].name);
                 }
                 step
             },
         );
         if !fields.is_empty() {
-            meter.record_fields(&mut self.recording, fields);
+            meter.record_fields(fields);
         }
         self.end_step(step, false);
-        self.in_iteration && self.cuts_after(step, site.can_cut)
+        self.in_iteration && self.cuts_after(step, caller.can_cut)
     }
 
     fn begin_iteration(&mut self) {
-        self.in_iteration = true;
+        (self.in_iteration, self.has_unnamed_failure) = (true, false);
         self.begun += u64::from(!self.is_cutting() && !self.stopped);
     }
 
@@ -207,7 +218,7 @@ impl Session {
 
     #[inline]
     fn end_builtin(&mut self, builtin: Builtin) -> Option<StepId> {
-        let step = self.meter.as_mut()?.steps.builtin(&mut self.recording, builtin);
+        let step = self.meter.as_mut()?.steps.builtin(builtin);
         self.end_step(step, matches!(builtin, Builtin::End));
         Some(step)
     }
@@ -215,15 +226,12 @@ impl Session {
     // One copy for all callers, so that it stays in the processor's cache.
     #[inline(never)]
     fn end_step(&mut self, step: StepId, ends_iteration: bool) {
-        if self.searcher.has_new_failure() {
-            self.note_failure_in(step);
-        }
         let Some(meter) = &mut self.meter else { return };
         meter.end_step(step, ends_iteration);
         if self.is_attentive {
-            self.searcher.step_ended(meter, step);
+            self.searcher.step_ended(step);
         }
-        if meter.sampler.is_full() {
+        if meter.is_full() {
             self.make_room();
         }
     }
@@ -232,14 +240,6 @@ impl Session {
     fn make_room(&mut self) {
         self.catch_up();
         self.meter.iter_mut().for_each(Meter::restart_clock);
-    }
-
-    #[cold]
-    fn note_failure_in(&mut self, step: StepId) {
-        self.catch_up();
-        if let Some(meter) = &mut self.meter {
-            self.searcher.note_failure(&mut self.recording, meter, Some(step));
-        }
     }
 
     pub(crate) fn end_iteration(&mut self, remaining: Remaining) {
@@ -252,37 +252,30 @@ impl Session {
             return;
         }
         let on_trial = self.bisector.as_ref().is_some_and(Bisector::is_on_trial);
-        meter.end_iteration(&mut self.recording, on_trial);
-        if self.is_attentive || meter.iterations >= self.samples_due {
-            self.attend(remaining);
+        let is_sharp = meter.end_iteration(&self.recording, on_trial);
+        if is_sharp || self.is_attentive || meter.iterations >= self.samples_due {
+            self.attend(remaining, is_sharp);
         }
     }
 
     /// The work between two iterations that a quiet loop needs only now and then.
     #[cold]
-    fn attend(&mut self, remaining: Remaining) {
+    fn attend(&mut self, remaining: Remaining, is_sharp: bool) {
         let trial_sample = self.catch_up();
-        if let Some(bisector) = &mut self.bisector {
-            let changed = match trial_sample {
-                Some(sample) => bisector.trial_iteration_ended(&mut self.recording, &sample),
-                None => {
-                    bisector.uncut_iteration_ended(&mut self.recording, remaining, &self.searcher)
-                }
-            };
-            if bisector.has_cut() {
-                self.searcher.shut_down();
-            }
-            if bisector.must_exit() {
-                self.exit();
-            } else if changed {
-                self.notices.push(Notice::Save);
-            }
+        if !self.is_cutting() {
+            self.look(is_sharp);
         }
+        self.bisect(trial_sample, remaining);
         let Some(meter) = &mut self.meter else { return };
-        self.is_attentive = self.bisector.is_some() || self.searcher.is_searching();
+        let saves = self.options.record_to.is_some() && meter.iterations <= SAVED_AT_ONCE;
+        if saves {
+            self.notices.insert(0, Notice::Save);
+        }
+        self.is_attentive = self.bisector.is_some() || self.searcher.is_attentive();
         // Without a ledger, only samples that come one by one can be told from the loop's memory.
-        if self.recording.evidence.coverage.ledger {
-            self.samples_due = self.monitor.next_due(meter.iterations);
+        if self.recording.evidence.coverage.ledger && !saves {
+            let look = self.monitor.next_due(meter.iterations);
+            self.samples_due = self.searcher.due().map_or(look, |due| due.min(look));
         }
         meter.restart_clock();
     }
@@ -291,71 +284,233 @@ impl Session {
     /// the sample is returned instead, for bisection alone.
     fn catch_up(&mut self) -> Option<Sample> {
         let cutting = self.is_cutting();
-        let (meter, recording) = (self.meter.as_mut()?, &mut self.recording);
-        while let Some(sample) = meter.sampler.next_sample(recording) {
-            if cutting {
-                return Some(sample);
-            }
-            recording.push(sample);
-            self.searcher.iteration_ended(recording, meter);
-            self.monitor.iteration_ended(recording, meter, &mut self.searcher, &mut self.notices);
+        let mut samples: Vec<_> =
+            std::iter::from_fn(|| self.meter.as_mut()?.next_sample()).collect();
+        self.copy_tables();
+        if cutting {
+            return samples.pop();
+        }
+        for sample in samples {
+            self.recording.push(sample);
+            self.monitor.sample_added(&self.recording);
         }
         None
     }
 
-    fn exit(&mut self) {
-        let report = self.conclude();
-        self.notices.push(Notice::Exit(report));
+    fn copy_tables(&mut self) {
+        let Some(tables) = self.meter.as_mut().map(Meter::tables) else { return };
+        let Recording { steps, accounts, fields, evidence, .. } = &mut self.recording;
+        steps.extend_from_slice(&tables.steps[steps.len()..]);
+        accounts.extend_from_slice(&tables.accounts[accounts.len()..]);
+        fields.extend_from_slice(&tables.fields[fields.len()..]);
+        evidence.devices.extend_from_slice(&tables.devices[evidence.devices.len()..]);
+        evidence.coverage = tables.coverage;
+        tables.notes.into_iter().for_each(|note| evidence.note(note));
     }
 
-    pub(crate) fn report(&mut self) -> Report {
-        self.catch_up();
-        if let Some(meter) = &mut self.meter {
-            meter.look_for_devices(&mut self.recording);
+    /// Looks for growth and its keeper, as far as that is due, and warns.
+    fn look(&mut self, is_sharp: bool) {
+        let Some(meter) = &mut self.meter else { return };
+        for stores in self.searcher.iteration_ended(meter) {
+            let known = &mut self.recording.evidence.stores;
+            known.retain(|known| known.holder != stores.holder);
+            known.push(stores);
         }
-        let mut findings = analyse(&self.recording);
-        findings.iterations = findings.iterations.max(self.begun);
+        let is_new_high = is_sharp && meter.is_at_its_high();
+        if let Some(iterations) =
+            self.monitor.take_hunch().max(is_new_high.then_some(AFTER_A_SHARP_RISE))
+        {
+            self.searcher.follow_hunch(meter, iterations, is_new_high);
+        }
+        let is_wanted = self.searcher.due().is_some_and(|due| meter.iterations >= due);
+        if let Some(growing) =
+            self.monitor.judge_if_due(&self.recording, meter.now, is_wanted, is_sharp)
+        {
+            meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
+            if self.searcher.is_due(meter.iterations, &growing) {
+                self.snapshot(&growing);
+                self.meter
+                    .iter()
+                    .for_each(|meter| self.searcher.plan(&self.recording, meter, &growing));
+            }
+            self.warn();
+        }
+        self.notices.extend(self.monitor.tell(&self.recording));
+    }
+
+    fn warn(&mut self) {
+        let warnings = self.monitor.warn(&self.recording, self.searcher.is_searching());
+        if !warnings.is_empty() {
+            self.notices.insert(0, Notice::Save);
+            self.notices.extend(warnings);
+        }
+    }
+
+    fn judge(&mut self) -> Vec<Growth> {
+        self.catch_up();
+        if self.meter.is_none() || self.is_cutting() {
+            Vec::new()
+        } else {
+            self.monitor.judge(&self.recording)
+        }
+    }
+
+    /// The leaking variable may not outlive the loop, so this is the last sure chance to see it.
+    fn look_a_last_time(&mut self, growing: &[Growth]) {
+        let latest = self.recording.snapshots.last().map_or(0, |snapshot| snapshot.iteration);
+        let since = self.recording.sampled_iterations().saturating_sub(latest);
+        let is_open = || !unexplained(&self.recording, growing).is_empty();
+        if since > latest / 4 || (since > latest / 32 && is_open()) {
+            self.snapshot(growing);
+        }
+    }
+
+    fn snapshot(&mut self, growing: &[Growth]) {
+        if let Some(meter) = self.meter.as_mut().filter(|_| self.searcher.has_traced(growing)) {
+            let taken = self.searcher.snapshot(&self.recording, meter, growing, None);
+            self.record(taken);
+        }
+    }
+
+    fn record(&mut self, Taken { snapshot, note, .. }: Taken) {
+        self.copy_tables();
+        note.into_iter().for_each(|note| self.note(note));
+        snapshot.into_iter().for_each(|snapshot| self.recording.add_snapshot(Arc::new(snapshot)));
+        self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
+        self.notices.insert(0, Notice::Save);
+    }
+
+    /// Takes a snapshot before the program can drop anything. It may be about to abort.
+    pub(crate) fn allocation_failed(&mut self, failure: &mut Failure<'_>) {
+        let growing = self.judge();
+        let Some(meter) = &mut self.meter else { return };
+        let mut taken = self.searcher.snapshot(&self.recording, meter, &growing, Some(failure));
+        if !failure.is_averted() {
+            meter.look_for_devices();
+            // A step that fails seldom reaches its own checkpoint, so it is named for the usual one.
+            self.has_unnamed_failure = meter.steps.forecast().is_none();
+            let step = meter.step_of(Origin::RunningStep);
+            let live = meter.live().into_iter().filter(|live| live.1 == failure.memory).collect();
+            let (frame, lines) = std::mem::take(&mut taken.request);
+            let earlier = self.recording.evidence.out_of_memory.as_ref();
+            self.recording.evidence.out_of_memory = Some(OutOfMemory {
+                memory: failure.memory,
+                iteration: self.recording.sampled_iterations(),
+                step: meter.steps.table()[step].name.clone(),
+                frame,
+                requested: failure.requested,
+                live: census::rows(meter.steps.table(), live),
+                lines,
+                failures: earlier.map_or(0, |earlier| earlier.failures) + 1,
+            });
+        }
+        self.record(taken);
+        if !failure.is_averted() && failure.memory.is_host() && self.options.warn {
+            self.tell_of_failure();
+        }
+    }
+
+    /// A failure on the host is followed by an abort as a rule, so no report may come later.
+    fn tell_of_failure(&mut self) {
+        let failures = self.recording.evidence.out_of_memory.as_ref().map_or(0, |f| f.failures);
+        let is_notable = failures.is_power_of_two();
+        if is_notable || !self.has_told_of_death {
+            let findings = self.findings();
+            let by_leak =
+                findings.out_of_memory.as_ref().is_some_and(|f| f.filled_by == FilledBy::Leak);
+            let in_full = by_leak && !std::mem::replace(&mut self.has_told_of_death, true);
+            self.notices.extend(
+                (in_full || is_notable)
+                    .then(|| Notice::Failure { findings: Box::new(findings), in_full }),
+            );
+        }
+    }
+
+    fn bisect(&mut self, trial_sample: Option<Sample>, remaining: Remaining) {
+        let Some(bisector) = &mut self.bisector else { return };
+        let changed = match trial_sample {
+            Some(sample) => bisector.trial_iteration_ended(&self.recording, &sample),
+            None => bisector.uncut_iteration_ended(
+                &self.recording,
+                remaining,
+                self.searcher.is_searching(),
+            ),
+        };
+        let (has_cut, must_exit) = (bisector.has_cut(), bisector.must_exit());
+        if has_cut {
+            self.searcher.shut_down();
+        }
+        if must_exit {
+            self.exit();
+        } else if changed {
+            self.copy_bisection();
+            self.notices.push(Notice::Save);
+        }
+    }
+
+    fn copy_bisection(&mut self) {
+        self.recording.evidence.bisection = self.bisector.as_ref().map(|b| b.evidence().clone());
+    }
+
+    fn exit(&mut self) {
+        let findings = self.conclude();
+        self.notices.push(Notice::Exit(Box::new(findings)));
+    }
+
+    /// Reads the symbols for which there was no room earlier, if there is by now.
+    fn resolve(&mut self) {
+        let symbols = &mut self.searcher.symbols;
+        let resolved =
+            self.meter.as_ref().and_then(|m| symbols.catch_up(&self.recording, &m.rooms));
+        if let Some((snapshots, failure)) = resolved {
+            self.recording.evidence.out_of_memory = failure;
+            let taken =
+                snapshots.into_iter().map(|s| Taken { snapshot: Some(s), ..Taken::default() });
+            taken.for_each(|taken| self.record(taken));
+        }
+    }
+
+    pub(crate) fn report(&mut self) -> Findings {
+        self.meter.iter_mut().for_each(Meter::look_for_devices);
+        self.catch_up();
+        self.resolve();
+        self.findings()
+    }
+
+    fn findings(&self) -> Findings {
+        let findings = findings(&self.recording);
         // The process is evidently alive.
-        findings.ended = true;
-        Report::new(findings)
+        Findings { iterations: findings.iterations.max(self.begun), ended: true, ..findings }
     }
 
     pub(crate) fn census(&mut self) -> Census {
         self.catch_up();
         let Some(meter) = &mut self.meter else { return Census::default() };
-        self.searcher.census(&mut self.recording, meter)
+        let mut counted = self.searcher.census(meter);
+        let note = counted.note.take();
+        let census = census::of(meter, counted);
+        self.copy_tables();
+        note.into_iter().for_each(|note| self.note(note));
+        self.recording.evidence.census.insert(census).clone()
     }
 
-    pub(crate) fn finish(&mut self) -> Report {
+    pub(crate) fn finish(&mut self) -> Findings {
         if self.options.exit_after_bisection && !std::thread::panicking() {
             self.exit();
         }
         self.conclude()
     }
 
-    fn conclude(&mut self) -> Report {
-        self.catch_up();
-        if let Some(meter) = &mut self.meter {
-            self.searcher.note_failure(&mut self.recording, meter, None);
-            self.searcher.loop_ended(&mut self.recording, meter);
-            meter.look_for_devices(&mut self.recording);
-        }
-        self.bisector
-            .iter_mut()
-            .for_each(|bisector| bisector.finish(&mut self.recording, self.searcher.turnover()));
+    fn conclude(&mut self) -> Findings {
+        self.meter.iter_mut().for_each(Meter::look_for_devices);
+        let growing = self.judge();
+        self.look_a_last_time(&growing);
+        self.resolve();
+        self.bisector.iter_mut().for_each(|bisector| bisector.finish(&self.recording));
+        self.copy_bisection();
         self.shut_down();
-        self.recording.evidence.ending = Some(Ending {
-            iterations: self.begun,
-            symbol_nanos: self.searcher.symbol_time().as_nanos() as u64,
-        });
-        self.report()
-    }
-}
-
-#[cold]
-pub(crate) fn add_note(recording: &mut Recording, text: &str) {
-    let notes = &mut recording.evidence.notes;
-    if notes.iter().all(|note| note != text) {
-        notes.push(text.to_owned());
+        let symbol_nanos = self.searcher.symbols.time().as_nanos() as u64;
+        self.recording.evidence.ending = Some(Ending { iterations: self.begun, symbol_nanos });
+        self.findings()
     }
 }

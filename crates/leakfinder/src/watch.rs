@@ -3,28 +3,28 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::checkpoint::Site;
-use crate::handle::Handle;
-use crate::session::Exit;
+use crate::binding::Binding;
+use crate::bisect::Exit;
+use crate::caller::Caller;
 
 /// The iterator that [`LeakFinder::watch`](crate::LeakFinder::watch) returns.
 #[must_use = "nothing is watched unless it is iterated"]
 pub struct Watch<'a, I> {
     /// `None` once it only passes items on.
-    handle: Option<&'a Arc<Handle>>,
+    binding: Option<&'a Arc<Binding>>,
     items: I,
-    site: Site,
+    caller: Caller,
     entered: bool,
 }
 
 impl<'a, I> Watch<'a, I> {
-    pub(crate) fn new(handle: Option<&'a Arc<Handle>>, items: I, site: Site) -> Self {
-        Self { handle, items, site, entered: false }
+    pub(crate) fn new(binding: Option<&'a Arc<Binding>>, items: I, caller: Caller) -> Self {
+        Self { binding, items, caller, entered: false }
     }
 
     fn leave(&mut self, exit: Exit) {
-        if let Some(handle) = self.handle.take().filter(|_| self.entered) {
-            handle.with(|session| session.leave_loop(exit));
+        if let Some(binding) = self.binding.take().filter(|_| self.entered) {
+            binding.handle.with(|session| session.leave_loop(exit));
         }
     }
 }
@@ -34,22 +34,23 @@ impl<I: Iterator> Iterator for Watch<'_, I> {
 
     fn next(&mut self) -> Option<I::Item> {
         if !self.entered {
-            let enters = |handle: &&Arc<Handle>| {
-                handle.claim_thread() && handle.with(|s| s.enter_loop(self.site)) == Some(true)
+            let enters = |binding: &&Arc<Binding>| {
+                binding.claim_thread()
+                    && binding.handle.with(|s| s.enter_loop(self.caller)) == Some(true)
             };
-            self.handle = self.handle.filter(enters);
+            self.binding = self.binding.filter(enters);
             self.entered = true;
         }
-        let Some(handle) = self.handle else { return self.items.next() };
+        let Some(binding) = self.binding else { return self.items.next() };
         loop {
             let remaining = self.items.size_hint();
-            handle.with(|session| session.end_iteration(remaining));
+            binding.handle.with(|session| session.end_iteration(remaining));
             let Some(item) = self.items.next() else {
                 self.leave(Exit::Exhausted);
                 return None;
             };
             // Bisection may cut here, before the body has seen the item.
-            if handle.with(|session| session.after_next()) != Some(true) {
+            if binding.handle.with(|session| session.after_next()) != Some(true) {
                 return Some(item);
             }
         }

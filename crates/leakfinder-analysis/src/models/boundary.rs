@@ -1,15 +1,17 @@
 //! The boundary model: from a step's position, the iteration and the fields to the bytes kept.
 
-use leakfinder_recording::{Bytes, Recording, Sample, StepId, StepRole};
+use leakfinder_recording::{Recording, Sample, StepId};
 use linfa::prelude::Predict;
 
-use super::{Table, delta, field_reader, probed, rounded};
+use super::features::{delta, field_reader, probed};
+use super::fit::{Condition, Feature, Fit, Rule, Table, Test};
 use crate::cart::Node;
 use crate::growth::Growth;
-use crate::{TreeFit, order};
+use crate::order;
 
 const POSITION: usize = 0;
 const ITERATION: usize = 1;
+const FIRST_FIELD: usize = 2;
 const MAX_ROWS: usize = 8000;
 const MAX_STEPS: usize = 64;
 const MAX_FIELDS: usize = 8;
@@ -23,7 +25,7 @@ pub(crate) struct Target {
 }
 
 /// Fits the targets of one memory, the first of which is the largest leak's.
-pub(crate) fn boundary(recording: &Recording, targets: &[Target]) -> Option<TreeFit> {
+pub(crate) fn boundary(recording: &Recording, targets: &[Target]) -> Option<Fit> {
     let main = targets.first()?;
     let steps = positions(recording, targets);
     let table = table(recording, targets, &steps);
@@ -44,17 +46,12 @@ pub(crate) fn boundary(recording: &Recording, targets: &[Target]) -> Option<Tree
     let best = rising.max_by(|&a, &b| score(means[a]).total_cmp(&score(means[b])));
     let best = best.filter(|&best| means.iter().filter(|&&mean| mean == means[best]).count() == 1);
 
-    let name = |position: usize| recording.steps[steps[position.min(steps.len() - 1)]].name.clone();
-    let rule = best.map_or_else(
-        || ("no step stands out".to_owned(), None),
-        |best| rule(recording, &table, model.tree.root(), (best, steps[best]), main),
-    );
-    let condition = |feature: usize, threshold: f64| match feature {
-        POSITION => format!("up to `{}`", name(threshold as usize)),
-        ITERATION => format!("iteration ≤ {}", threshold.floor()),
-        _ => format!("`{}` ≤ {}", table.names[feature], rounded(threshold)),
+    let rule = best.map(|best| rule(recording, model.tree.root(), (best, steps[best]), main));
+    let test = |feature: usize, threshold: f64| match feature {
+        POSITION => Test::UpTo(steps[(threshold as usize).min(steps.len() - 1)]),
+        _ => Test::AtMost(table.features[feature], threshold),
     };
-    Some(model.to_fit(&table.names, best.map(name), rule, &condition))
+    Some(model.describe(&table, best.map(|best| steps[best]), rule, &test))
 }
 
 /// The loop's steps in order, or as many as fit besides those that are charged.
@@ -77,16 +74,11 @@ fn table(recording: &Recording, targets: &[Target], steps: &[StepId]) -> Table {
         }
         None => probed(recording, main.growth.memory).collect(),
     };
-    let names = recording.fields.iter().take(MAX_FIELDS);
-    let fields: Vec<_> = (0..names.len()).map(|field| field_reader(&samples, field)).collect();
-    let reserved = ["position", "iteration"].map(String::from);
-    let distinct = |name: &String| {
-        if reserved.contains(name) { format!("field {name}") } else { name.clone() }
-    };
-    let mut table = Table {
-        names: reserved.iter().cloned().chain(names.map(distinct)).collect(),
-        rows: Vec::new(),
-    };
+    let indices = 0..recording.fields.len().min(MAX_FIELDS);
+    let fields: Vec<_> = indices.clone().map(|field| field_reader(&samples, field)).collect();
+    let features =
+        [Feature::Position, Feature::Iteration].into_iter().chain(indices.map(Feature::Field));
+    let mut table = Table { features: features.collect(), rows: Vec::new() };
 
     // Leaving samples out would lose rare events, so a row stands for all since the one before.
     let stride = (samples.len() * steps.len()).div_ceil(MAX_ROWS).max(1);
@@ -126,20 +118,14 @@ fn floors(samples: &[&Sample], account: usize) -> Vec<f64> {
 }
 
 /// Follows the tree towards a step's high leaf, as long as the splits divide leak from no leak.
-/// Returns the way in words, and the node at which it ends.
+/// Returns the way, and the node at which it ends.
 fn rule<'a>(
     recording: &Recording,
-    table: &Table,
     mut node: &'a Node<f64>,
     (position, step): (usize, StepId),
     main: &Target,
-) -> (String, Option<&'a Node<f64>>) {
-    let name = &recording.steps[step].name;
-    let mut rule = match order::predecessor(recording, step) {
-        Some(before) => format!("between `{}` and `{name}`", recording.steps[before].name),
-        None if recording.steps[step].role == StepRole::Thread => format!("on `{name}`"),
-        None => format!("in `{name}`"),
-    };
+) -> (Rule, &'a Node<f64>) {
+    let mut conditions = Vec::new();
     let onset = main.growth.trend.onset as f64;
     let mut exact = true;
     while let Some(split) = node.split() {
@@ -149,15 +135,13 @@ fn rule<'a>(
             POSITION if position as f64 <= split.threshold => &split.left,
             POSITION => &split.right,
             ITERATION if low < high / 5.0 && near_onset => {
-                rule += &format!(", from iteration {}", split.threshold.floor() + 1.0);
+                conditions.push(Condition::From(split.threshold as u64 + 1));
                 &split.right
             }
             field if field != ITERATION && low.min(high) <= low.max(high) / 100.0 => {
-                let (sign, side) =
-                    if low < high { (">", &split.right) } else { ("≤", &split.left) };
-                rule +=
-                    &format!(", when `{}` {sign} {}", table.names[field], rounded(split.threshold));
-                side
+                let condition = if low < high { Condition::Above } else { Condition::AtMost };
+                conditions.push(condition(field - FIRST_FIELD, split.threshold));
+                if low < high { &split.right } else { &split.left }
             }
             _ => {
                 exact = false;
@@ -165,8 +149,6 @@ fn rule<'a>(
             }
         };
     }
-    if exact {
-        rule += &format!(": {} per iteration", Bytes(node.value()));
-    }
-    (rule, Some(node))
+    let after = order::predecessor(recording, step);
+    (Rule { after, conditions, rate: exact.then(|| node.value()) }, node)
 }

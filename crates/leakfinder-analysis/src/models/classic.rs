@@ -2,21 +2,25 @@
 
 use leakfinder_recording::Recording;
 
-use super::{Table, delta, probed, rounded};
+use super::features::{delta, probed};
+use super::fit::{Feature, Fit, Table, Test};
 use crate::growth::Growth;
-use crate::trend::WARM_UP;
-use crate::{TreeFit, order};
+use crate::order;
+use crate::trend::{MIN_ITERATIONS, WARM_UP};
 
 const MAX_STEPS: usize = 64;
 /// Below this held-out R², the most important feature is chance.
 const MIN_R2: f64 = 0.5;
 
-pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<TreeFit> {
+pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<Fit> {
+    if recording.sampled_iterations() < MIN_ITERATIONS {
+        return None;
+    }
     let in_loop = |&step: &usize| recording.steps[step].role.is_in_loop();
     let steps: Vec<_> =
         order::step_order(recording).into_iter().filter(in_loop).take(MAX_STEPS).collect();
-    let names = steps.iter().map(|&step| recording.steps[step].name.clone()).collect();
-    let mut table = Table { names, rows: Vec::new() };
+    let features = steps.iter().copied().map(Feature::Delta).collect();
+    let mut table = Table { features, rows: Vec::new() };
     for sample in probed(recording, growth.memory).filter(|sample| sample.first >= WARM_UP) {
         let deltas: Vec<_> = steps.iter().map(|&step| delta(sample, step, growth.memory)).collect();
         let growth = deltas.iter().sum();
@@ -31,14 +35,8 @@ pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<TreeFit>
     let importances = model.tree.feature_importances().into_iter().enumerate();
     let best = importances.max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0)));
     let best = best.filter(|_| model.r2.is_some_and(|r2| r2 >= MIN_R2));
-    let step = best.map(|(feature, _)| table.names[feature].clone());
-    let rule = match &step {
-        Some(step) => format!("an iteration's growth varies most with the delta of `{step}`"),
-        None => "it abstains: the held-out error shows no signal".to_owned(),
-    };
-    let condition =
-        |step: usize, at: f64| format!("scaled `{}` ≤ {}", table.names[step], rounded(at));
-    Some(model.to_fit(&table.names, step, (rule, None), &condition))
+    let test = |feature: usize, threshold| Test::AtMost(table.features[feature], threshold);
+    Some(model.describe(&table, best.map(|(feature, _)| steps[feature]), None, &test))
 }
 
 /// Min-max scaling, which makes a constant column 0.

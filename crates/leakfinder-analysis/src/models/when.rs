@@ -1,23 +1,24 @@
 //! Which iterations leak, when only some do.
 
-use leakfinder_recording::{Recording, Sample};
+use leakfinder_recording::{Recording, Sample, StepId};
 use linfa::prelude::{Dataset, Fit};
 use linfa_trees::DecisionTree;
 use ndarray::{Array1, Array2};
 
-use super::{field_reader, rounded};
+use super::features::field_reader;
+use super::fit::Condition;
 use crate::growth::Growth;
 use crate::trend::{Floor, Pace, WARM_UP};
 
 const MAX_FEATURES: usize = 64;
 
-/// A column of the classifier's data, and the words for each side of a split on it.
-enum Feature<'a> {
-    Ran(&'a str),
-    Field(&'a str),
+/// A column of the classifier's data.
+enum Feature {
+    Ran(StepId),
+    Field(usize),
 }
 
-pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<String> {
+pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> {
     let read = |s: &&Sample| {
         s.count == 1
             && s.first >= WARM_UP
@@ -35,13 +36,13 @@ pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<String> {
         return None;
     }
 
-    let steps = recording.steps.iter().enumerate().take(MAX_FEATURES).map(|(id, step)| {
+    let steps = (0..recording.steps.len().min(MAX_FEATURES)).map(|id| {
         let ran = |sample: &&Sample| f64::from(sample.visits.iter().any(|visit| visit.step == id));
-        (Feature::Ran(&step.name), samples.iter().map(ran).collect::<Vec<_>>())
+        (Feature::Ran(id), samples.iter().map(ran).collect::<Vec<_>>())
     });
-    let fields = recording.fields.iter().enumerate().take(MAX_FEATURES).map(|(id, name)| {
+    let fields = (0..recording.fields.len().min(MAX_FEATURES)).map(|id| {
         let value = field_reader(&samples, id);
-        (Feature::Field(name), samples.iter().map(|sample| value(sample)).collect())
+        (Feature::Field(id), samples.iter().map(|sample| value(sample)).collect())
     });
     let varies = |(_, column): &(_, Vec<f64>)| column.iter().any(|&value| value != column[0]);
     let mut columns: Vec<_> = steps.chain(fields).filter(varies).collect();
@@ -68,10 +69,10 @@ pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<String> {
     };
     let above = wrong(true) < wrong(false);
     let last_below = column.iter().copied().filter(|&value| value <= threshold).reduce(f64::max)?;
-    (wrong(above) * 10 <= leaks.min(samples.len() - leaks)).then(|| match (feature, above) {
-        (Feature::Ran(step), true) => format!("when `{step}` ran"),
-        (Feature::Ran(step), false) => format!("when `{step}` did not run"),
-        (Feature::Field(name), true) => format!("when `{name}` > {}", rounded(last_below)),
-        (Feature::Field(name), false) => format!("when `{name}` ≤ {}", rounded(last_below)),
+    (wrong(above) * 10 <= leaks.min(samples.len() - leaks)).then_some(match (feature, above) {
+        (&Feature::Ran(step), true) => Condition::Ran(step),
+        (&Feature::Ran(step), false) => Condition::Skipped(step),
+        (&Feature::Field(field), true) => Condition::Above(field, last_below),
+        (&Feature::Field(field), false) => Condition::AtMost(field, last_below),
     })
 }

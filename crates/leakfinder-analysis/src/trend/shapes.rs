@@ -1,7 +1,7 @@
 //! The three shapes of a leak: frequent rises, rare ones, and doubling.
 
 use super::floor::{Floor, Rise};
-use super::{Pace, Trend, last_third};
+use super::pace::{Pace, Trend, last_third};
 
 /// The shortest stretch of frequent rises that counts.
 const MIN_STRETCH: u64 = 16;

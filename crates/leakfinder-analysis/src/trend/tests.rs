@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use leakfinder_recording::Level;
 
 use super::*;
-use crate::mix;
+use crate::mix::mix;
 
 /// Uniform in 0..1.
 fn random(seed: u64, i: u64) -> f64 {

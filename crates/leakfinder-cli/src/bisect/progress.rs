@@ -3,10 +3,9 @@
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use leakfinder_recording::{Bisection, file};
+use leakfinder_recording::{Bisection, Cut, file};
 use leakfinder_report::printable;
 
-use super::place;
 use crate::folder::OutFolder;
 use crate::output;
 
@@ -74,5 +73,13 @@ impl<'a> Progress<'a> {
 impl Drop for Progress<'_> {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
+    }
+}
+
+/// "after `forward` (src/train.rs:19)".
+pub(super) fn place(cut: &Cut) -> String {
+    match &cut.at {
+        Some(at) => format!("after `{}` ({at})", cut.step),
+        None => format!("after `{}`", cut.step),
     }
 }

@@ -18,7 +18,7 @@ use signal_hook::low_level::siginfo::Origin;
 use signal_hook::low_level::signal_name;
 
 use super::family::Family;
-use super::{End, Mode, POLL_INTERVAL};
+use super::mode::{Mode, POLL_INTERVAL};
 use crate::output;
 
 /// How long a search may take to stop.
@@ -106,10 +106,10 @@ fn is_ignored(signal: i32) -> bool {
     mask.is_some_and(|mask| mask & (1 << (signal - 1)) != 0)
 }
 
-pub(super) fn describe_signal(end: &End) -> String {
-    let signal = end.status.signal().unwrap_or_default();
+pub(super) fn describe_signal(status: ExitStatus, interrupted: bool) -> String {
+    let signal = status.signal().unwrap_or_default();
     let name = signal_name(signal).unwrap_or("unnamed");
-    if signal == SIGKILL && !end.interrupted {
+    if signal == SIGKILL && !interrupted {
         format!("{name} (signal {signal}), as happens when memory runs out")
     } else {
         format!("{name} (signal {signal})")

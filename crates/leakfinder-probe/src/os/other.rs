@@ -4,9 +4,9 @@ use std::io;
 use std::ops::Range;
 use std::time::Instant;
 
-use leakfinder_recording::Limit;
+use leakfinder_recording::Room;
 
-use super::{AddressSpace, Malloc, Resident, THREAD_NAME_LEN};
+use super::types::{AddressSpace, Binary, Malloc, Resident, THREAD_NAME_LEN};
 
 fn unsupported<T>() -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "this needs Linux"))
@@ -43,8 +43,74 @@ pub fn malloc() -> Option<Malloc> {
     None
 }
 
+/// The limits on host memory, of which none is known here.
+#[derive(Debug)]
+pub struct Limits;
+
+impl Limits {
+    /// Finds none.
+    pub fn find() -> Self {
+        Self
+    }
+
+    /// Always unknown.
+    pub fn room(&self, _resident: Option<u64>, _reserved: u64) -> Option<Room> {
+        None
+    }
+
+    /// Always unknown.
+    pub fn left_to_map(&self) -> Option<u64> {
+        None
+    }
+}
+
 /// Always unknown.
-pub fn limit() -> Option<Limit> {
+pub fn binary() -> Option<Binary> {
+    None
+}
+
+pub(crate) enum Mapping {}
+
+impl Mapping {
+    pub(crate) fn new(_: usize) -> Option<Self> {
+        None
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        match *self {}
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        match *self {}
+    }
+}
+
+/// The finder maps nothing here.
+pub fn own_mappings() -> u64 {
+    0
+}
+
+/// A stack for the finder's work, which runs on the caller's here.
+#[derive(Debug, Default)]
+pub struct SpareStack;
+
+impl SpareStack {
+    /// Runs `work`, and returns `true`.
+    pub fn run(&mut self, work: &mut dyn FnMut()) -> bool {
+        work();
+        true
+    }
+}
+
+pub(crate) fn stack_bounds() -> Option<Range<usize>> {
+    None
+}
+
+pub(crate) fn stack_left() -> Option<usize> {
+    None
+}
+
+pub(crate) fn space_limit() -> Option<u64> {
     None
 }
 
@@ -77,10 +143,10 @@ pub(crate) fn resident_parts(range: Range<usize>) -> impl Iterator<Item = Range<
     std::iter::once(range)
 }
 
+pub(crate) const CAN_UNWIND: bool = false;
+
 /// Forks are not noticed here.
-pub fn forked() -> bool {
-    false
-}
+pub(crate) fn after_fork(_: unsafe extern "C" fn()) {}
 
 /// Without a scan, stacks taken ahead of a search have no use.
 pub(crate) fn switched_off() -> bool {
@@ -89,10 +155,6 @@ pub(crate) fn switched_off() -> bool {
 
 pub(crate) fn thread_name() -> [u8; THREAD_NAME_LEN] {
     [0; THREAD_NAME_LEN]
-}
-
-pub(crate) fn thread_token() -> Option<usize> {
-    None
 }
 
 /// Does nothing, since no total of `malloc` is read.

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
+use super::format::{MAX_AMOUNT, MAX_ENTRIES, MAX_PARTS};
 use super::line::Line;
-use super::{MAX_AMOUNT, MAX_ENTRIES};
-use crate::{Evidence, Level, Recording, Run, Sample, Step, StepId};
+use super::version_1;
+use crate::scan::Scan;
+use crate::{Evidence, Level, Recording, Run, Sample, Snapshot, Step, StepId};
 
 type Checked = Result<(), String>;
 
@@ -12,15 +14,18 @@ type Checked = Result<(), String>;
 pub(super) struct CheckedRecording {
     recording: Recording,
     step_names: HashSet<String>,
+    version_1: version_1::Evidence,
 }
 
 impl CheckedRecording {
     pub(super) fn new(run: Run) -> Self {
-        Self { recording: Recording { run, ..Recording::default() }, step_names: HashSet::new() }
+        let recording = Recording { run, ..Recording::default() };
+        Self { recording, step_names: HashSet::new(), version_1: version_1::Evidence::default() }
     }
 
     pub(super) fn finish(mut self) -> Recording {
         self.recording.thin();
+        self.version_1.migrate(&mut self.recording);
         self.recording
     }
 
@@ -33,6 +38,11 @@ impl CheckedRecording {
             }
             Line::Field(name) => append(&mut self.recording.fields, name, "fields"),
             Line::Evidence(evidence) => self.set_evidence(*evidence),
+            Line::Snapshot(snapshot) => {
+                self.check_snapshot(&snapshot)?;
+                self.recording.add_snapshot(snapshot);
+                Ok(())
+            }
             Line::Sample(sample) => self.add_sample(sample),
             Line::Ending(ending) => {
                 plausible(ending.iterations, "iteration")?;
@@ -51,14 +61,47 @@ impl CheckedRecording {
         append(&mut self.recording.steps, step, "steps")
     }
 
+    pub(super) fn set_version_1(&mut self, evidence: version_1::Evidence) -> Checked {
+        evidence.snapshot(0).iter().try_for_each(|snapshot| self.check_snapshot(snapshot))?;
+        self.version_1 = evidence;
+        Ok(())
+    }
+
     fn set_evidence(&mut self, evidence: Evidence) -> Checked {
-        for keeper in &evidence.keepers {
-            self.declared(keeper.step)?;
-            self.declared(keeper.holds.iter().map(|holding| holding.step))?;
-            self.declared(keeper.sites.iter().map(|site| site.step))?;
-        }
+        self.declared(evidence.stores.iter().flat_map(|stores| &stores.steps).copied())?;
         self.recording.evidence = Evidence { ending: None, ..evidence };
         Ok(())
+    }
+
+    fn check_snapshot(&self, snapshot: &Snapshot) -> Checked {
+        at_most(snapshot.cohorts.len(), MAX_PARTS, "cohorts")?;
+        at_most(snapshot.holders.len(), MAX_PARTS, "holders")?;
+        let mut cohorts = snapshot.cohorts.iter();
+        cohorts.try_for_each(|cohort| plausible(cohort.first.max(cohort.count), "iteration"))?;
+        for holder in &snapshot.holders {
+            self.declared(holder.step)?;
+            self.declared(holder.holds.iter().map(|holding| holding.step))?;
+            self.declared(holder.sites.iter().map(|site| site.step))?;
+            for holding in &holder.holds {
+                at_most(holding.items.len(), snapshot.cohorts.len(), "cohorts of items")?;
+            }
+        }
+        snapshot.unresolved.iter().try_for_each(|unresolved| self.check_scan(&unresolved.scan))
+    }
+
+    fn check_scan(&self, scan: &Scan) -> Checked {
+        self.declared(scan.blocks.iter().map(|block| block.step))?;
+        let stacks = scan.blocks.iter().map(|block| block.stack);
+        within(stacks.chain(scan.failed.map(|(_, stack)| stack)), scan.stacks.len(), "stack")?;
+        let ends = scan.edges.iter().flat_map(|edge| [edge.from, edge.to]);
+        within(ends, scan.blocks.len(), "block")?;
+        let bytes = scan.blocks.iter().map(|block| block.size).fold(0, u64::saturating_add);
+        plausible(bytes, "size")?;
+        let bounds = || scan.traced.iter().flat_map(|range| [range.start, range.end]);
+        if !bounds().chain([scan.iteration]).is_sorted() {
+            return Err("the traced iterations are out of order".into());
+        }
+        plausible(scan.iteration, "iteration")
     }
 
     fn add_sample(&mut self, sample: Sample) -> Checked {
@@ -73,6 +116,9 @@ impl CheckedRecording {
         self.declared(sample.visits.iter().map(|visit| visit.step))?;
         self.declared(sample.flows.iter().map(|flow| flow.step))?;
         sample.levels.iter().flatten().try_for_each(ordered)?;
+        let accounts = sample.aged.iter().map(|aged| aged.account);
+        within(accounts, self.recording.accounts.len(), "account")?;
+        sample.aged.iter().try_for_each(|aged| plausible(aged.bytes.unsigned_abs(), "level"))?;
         self.make_room(&sample)?;
         self.recording.push(sample);
         Ok(())
@@ -95,10 +141,14 @@ impl CheckedRecording {
     }
 
     fn declared(&self, steps: impl IntoIterator<Item = StepId>) -> Checked {
-        match steps.into_iter().find(|&step| step >= self.recording.steps.len()) {
-            Some(step) => Err(format!("step {step} is not declared on an earlier line")),
-            None => Ok(()),
-        }
+        within(steps, self.recording.steps.len(), "step")
+    }
+}
+
+fn within(indices: impl IntoIterator<Item = usize>, len: usize, what: &str) -> Checked {
+    match indices.into_iter().find(|&index| index >= len) {
+        Some(index) => Err(format!("{what} {index} is not declared before it is used")),
+        None => Ok(()),
     }
 }
 

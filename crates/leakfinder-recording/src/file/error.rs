@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use super::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING, MIB, VERSION};
+use super::format::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING, MIB, VERSION};
 
 /// Why a file could not be read. It displays as `FILE:LINE: cause`.
 #[derive(Debug)]

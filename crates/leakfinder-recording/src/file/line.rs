@@ -1,9 +1,12 @@
 //! The JSON of each line.
 
+use std::sync::Arc;
+
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use crate::{Account, Ending, Evidence, Run, Sample, Step};
+use super::version_1;
+use crate::{Account, Ending, Evidence, Run, Sample, Snapshot, Step};
 
 /// The first line. `R` lets a reader learn the version before it trusts the rest.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +25,7 @@ pub(super) enum Line {
     Field(String),
     /// All but the ending, which follows the last sample so that a truncated file lacks it.
     Evidence(Box<Evidence>),
+    Snapshot(Arc<Snapshot>),
     Sample(Sample),
     Ending(Ending),
     /// Closes each write. It only repeats what is known, so a cut-off last line loses nothing.
@@ -36,11 +40,26 @@ pub(super) struct Keys {
     step: Option<Step>,
     account: Option<Account>,
     field: Option<String>,
-    evidence: Option<Box<Evidence>>,
+    evidence: Option<Box<AnyEvidence>>,
+    snapshot: Option<Arc<Snapshot>>,
     sample: Option<Sample>,
     ending: Option<Ending>,
     progress: Option<Progress>,
     format: Option<IgnoredAny>,
+}
+
+impl Keys {
+    pub(super) fn take_version_1(&mut self) -> Option<version_1::Evidence> {
+        Some(std::mem::take(&mut self.evidence.as_mut()?.older))
+    }
+}
+
+#[derive(Deserialize)]
+struct AnyEvidence {
+    #[serde(flatten)]
+    current: Evidence,
+    #[serde(flatten)]
+    older: version_1::Evidence,
 }
 
 #[derive(Deserialize)]
@@ -59,13 +78,14 @@ impl TryFrom<Keys> for Line {
             .chain(keys.step.map(Self::Step))
             .chain(keys.account.map(Self::Account))
             .chain(keys.field.map(Self::Field))
-            .chain(keys.evidence.map(Self::Evidence))
+            .chain(keys.evidence.map(|evidence| Self::Evidence(Box::new(evidence.current))))
+            .chain(keys.snapshot.map(Self::Snapshot))
             .chain(keys.ending.map(Self::Ending))
             .chain(keys.progress.map(|Progress { iterations }| Self::Progress { iterations }));
         match (lines.next(), lines.next()) {
             (Some(line), None) => Ok(line),
             _ => Err("expected exactly one of the keys `step`, `account`, `field`, `evidence`, \
-                      `sample`, `ending` and `progress`"),
+                      `snapshot`, `sample`, `ending` and `progress`"),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::{env, fs, io};
 
-use super::EXTENSION;
+use super::format::EXTENSION;
 use crate::Run;
 
 /// As set by torchrun, Open MPI, MPICH and Slurm. An outer launcher's comes after an inner one's.

@@ -8,8 +8,8 @@ use serde::de::IgnoredAny;
 
 use super::check::CheckedRecording;
 use super::error::{Error, Problem};
+use super::format::{FORMAT, MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING, VERSION};
 use super::line::{Header, Keys, Line};
-use super::{FORMAT, MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING, VERSION};
 use crate::{Recording, Run};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
@@ -61,7 +61,10 @@ fn parse(lines: &mut Lines, stated_bytes: u64) -> Result<Recording, Problem> {
     while lines.advance()? {
         check_nesting(lines.text())?;
         match serde_json::from_slice::<Keys>(lines.text()) {
-            Ok(keys) => {
+            Ok(mut keys) => {
+                if let Some(older) = keys.take_version_1() {
+                    recording.set_version_1(older).map_err(Problem::Damaged)?;
+                }
                 let line = Line::try_from(keys).map_err(|why| Problem::Damaged(why.into()))?;
                 recording.add(line).map_err(Problem::Damaged)?;
             }
@@ -80,7 +83,7 @@ fn parse_header(text: &[u8]) -> Result<Run, Problem> {
     };
     check_nesting(text)?;
     match version {
-        VERSION => Ok(serde_json::from_slice::<Header>(text)?.run),
+        1..=VERSION => Ok(serde_json::from_slice::<Header>(text)?.run),
         0 => Err(Problem::Damaged("there is no format version 0".into())),
         newer => Err(Problem::Newer(newer)),
     }

@@ -4,11 +4,13 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::mem;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
+use super::format::{FORMAT, MIB, VERSION};
 use super::line::{Header, Line};
+use super::naming;
 use super::sink::Sink;
-use super::{FORMAT, MIB, VERSION, naming};
-use crate::{Evidence, Recording, Run};
+use crate::{Evidence, Recording, Run, Snapshot};
 
 /// A file smaller than this is only ever appended to.
 const SMALL_BYTES: u64 = 4 * MIB;
@@ -39,7 +41,44 @@ struct Covered {
     accounts: usize,
     fields: usize,
     iterations: u64,
+    snapshots: Vec<Weak<Snapshot>>,
     evidence: Evidence,
+}
+
+impl Covered {
+    /// Adds the lines that bring it up to `recording`.
+    fn extend(&mut self, recording: &Recording, staged: &mut Vec<Line>) {
+        let Recording { run: _, steps, accounts, fields, samples, snapshots, evidence } = recording;
+        let already_staged = staged.len();
+
+        staged.extend(newer(steps, &mut self.steps).map(Line::Step));
+        staged.extend(newer(accounts, &mut self.accounts).map(Line::Account));
+        staged.extend(newer(fields, &mut self.fields).map(Line::Field));
+
+        let known =
+            mem::replace(&mut self.snapshots, snapshots.iter().map(Arc::downgrade).collect());
+        let is_new =
+            |snapshot: &&Arc<_>| known.iter().all(|old| old.as_ptr() != Arc::as_ptr(snapshot));
+        staged.extend(snapshots.iter().filter(is_new).cloned().map(Line::Snapshot));
+
+        let mut ending = None;
+        if *evidence != self.evidence {
+            self.evidence.clone_from(evidence);
+            let mut evidence = Box::new(evidence.clone());
+            ending = evidence.ending.take();
+            staged.push(Line::Evidence(evidence));
+        }
+
+        // The first of these may have merged some that are written, and then supersedes them.
+        let known = samples.partition_point(|sample| sample.end() <= self.iterations);
+        staged.extend(samples[known..].iter().cloned().map(Line::Sample));
+        self.iterations = recording.sampled_iterations();
+
+        staged.extend(ending.map(Line::Ending));
+        if staged.len() > already_staged {
+            staged.push(Line::Progress { iterations: recording.iterations() });
+        }
+    }
 }
 
 impl Writer {
@@ -52,9 +91,7 @@ impl Writer {
     ///
     /// If the file cannot be made, or `path` is a device or a pipe.
     pub fn create(path: &Path, run: &Run) -> io::Result<Self> {
-        let mut header =
-            serde_json::to_vec(&Header { format: FORMAT.into(), version: VERSION, run })?;
-        header.push(b'\n');
+        let header = header(run)?;
         for path in naming::candidates(path, run)? {
             if let Some(sink) = claim(&path, &header)? {
                 return Ok(Self {
@@ -71,6 +108,17 @@ impl Writer {
         Err(io::ErrorKind::AlreadyExists.into())
     }
 
+    /// Replaces a file by the whole of `recording`, in one step.
+    ///
+    /// # Errors
+    ///
+    /// If the new file cannot be written. The old one then stays as it is.
+    pub fn rewrite(path: &Path, recording: &Recording) -> io::Result<()> {
+        let mut lines = Vec::new();
+        Covered::default().extend(recording, &mut lines);
+        replace(path, &header(&recording.run)?, lines).map(drop)
+    }
+
     /// The file, as an absolute path.
     pub fn path(&self) -> &Path {
         &self.path
@@ -78,35 +126,11 @@ impl Writer {
 
     /// Copies what the file lacks, which is never more than the recording itself. It does no I/O.
     pub fn stage(&mut self, recording: &Recording) {
-        let Recording { run: _, steps, accounts, fields, samples, evidence } = recording;
-        let just_ended = evidence.ending != self.covered.evidence.ending;
+        let just_ended = recording.evidence.ending != self.covered.evidence.ending;
         if self.has_grown_large(just_ended) {
             self.start_over();
         }
-        let Self { staged, covered, .. } = self;
-        let already_staged = staged.len();
-
-        staged.extend(newer(steps, &mut covered.steps).map(Line::Step));
-        staged.extend(newer(accounts, &mut covered.accounts).map(Line::Account));
-        staged.extend(newer(fields, &mut covered.fields).map(Line::Field));
-
-        let mut ending = None;
-        if *evidence != covered.evidence {
-            covered.evidence.clone_from(evidence);
-            let mut evidence = Box::new(evidence.clone());
-            ending = evidence.ending.take();
-            staged.push(Line::Evidence(evidence));
-        }
-
-        // The first of these may have merged some that are written, and then supersedes them.
-        let known = samples.partition_point(|sample| sample.end() <= covered.iterations);
-        staged.extend(samples[known..].iter().cloned().map(Line::Sample));
-        covered.iterations = recording.sampled_iterations();
-
-        staged.extend(ending.map(Line::Ending));
-        if staged.len() > already_staged {
-            staged.push(Line::Progress { iterations: recording.iterations() });
-        }
+        self.covered.extend(recording, &mut self.staged);
     }
 
     /// Appends what is staged, or atomically replaces a file that has grown large.
@@ -141,10 +165,7 @@ impl Writer {
         if self.was_taken_over() {
             return Err(io::Error::other("another file has taken its place"));
         }
-        let draft = naming::draft_of(&self.path, "thinned");
-        // One that a killed run left behind must not block this run.
-        _ = fs::remove_file(&draft);
-        self.sink = publish(File::create_new(&draft)?, &draft, &self.path, &self.header, lines)?;
+        self.sink = replace(&self.path, &self.header, lines)?;
         self.thinned_length = self.sink.length();
         Ok(())
     }
@@ -155,6 +176,19 @@ impl Writer {
         File::open(&self.path)
             .is_ok_and(|mut file| file.read_exact(&mut start).is_err() || start != self.header)
     }
+}
+
+fn header(run: &Run) -> io::Result<Vec<u8>> {
+    let mut header = serde_json::to_vec(&Header { format: FORMAT.into(), version: VERSION, run })?;
+    header.push(b'\n');
+    Ok(header)
+}
+
+fn replace(path: &Path, header: &[u8], lines: Vec<Line>) -> io::Result<Sink> {
+    let draft = naming::draft_of(path, "thinned");
+    // One that a killed run left behind must not block this run.
+    _ = fs::remove_file(&draft);
+    publish(File::create_new(&draft)?, &draft, path, header, lines)
 }
 
 fn newer<'a, T: Clone>(table: &'a [T], covered: &mut usize) -> impl Iterator<Item = T> + 'a {

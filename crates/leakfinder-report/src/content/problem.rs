@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use leakfinder_analysis::{AllocationSite, Checkpoint, Confidence, Findings, Leak};
+use leakfinder_analysis::Confidence;
 use leakfinder_recording::{Frame, Kind, Location};
 
 use super::excerpt::{Excerpt, Excerpts};
-use super::{file_and_line, name_at, place_of, status};
+use super::places::{file_and_line, name_at, place_of};
+use super::status;
+use crate::findings::{AllocationSite, Checkpoint, Findings, Leak};
 use crate::text::{printable, quoted};
 use crate::units::{bytes, count, percent, ranges};
 
@@ -95,7 +97,8 @@ impl<'a> Problem<'a> {
 /// A leak in one line: its memory, rate, step and line.
 ///
 /// ```
-/// use leakfinder_analysis::{Confidence, Leak};
+/// use leakfinder_analysis::Confidence;
+/// use leakfinder_report::Leak;
 /// use leakfinder_recording::Memory;
 ///
 /// let mut leak = Leak::new(Memory::Heap, 43_242);

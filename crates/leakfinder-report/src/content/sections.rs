@@ -1,12 +1,15 @@
 //! The evidence that follows the findings: sentences and tables under a heading.
 
-use leakfinder_analysis::{
-    BisectionFinding, Findings, Leak, OutOfMemoryFinding, RankVerdict, StepRow, TreeFit, Verdict,
+use leakfinder_analysis::{StepRow, Verdict};
+use leakfinder_recording::{
+    Bytes, Census, CensusLine, OutOfMemory, StepBytes, Trial, TrialOutcome,
 };
-use leakfinder_recording::{Bytes, Census, CensusLine, StepBytes, Trial, TrialOutcome};
 
-use super::Align::{Left, Right};
-use super::{Table, file_and_line, name_at, place_of, status};
+use super::places::{file_and_line, name_at, place_of};
+use super::status;
+use super::table::Align::{Left, Right};
+use super::table::Table;
+use crate::findings::{BisectionFinding, Findings, Leak, OutOfMemoryFinding, RankVerdict, TreeFit};
 use crate::text::{quoted, shortened};
 use crate::units::{UNKNOWN, bytes, count, counted, ranges, statistic};
 
@@ -159,7 +162,12 @@ fn outcome(outcome: TrialOutcome) -> &'static str {
 
 pub(crate) fn out_of_memory(findings: &Findings) -> Option<Section> {
     let OutOfMemoryFinding { failure, explanation, .. } = findings.out_of_memory.as_ref()?;
-    let title = format!("Out of memory on {}", failure.memory);
+    let title = format!("Out of memory on {}", failure.memory.place());
+    let tables = [live_by_step("live, born in step", &failure.live), live_by_line(&failure.lines)];
+    Section::new(title, [failed_request(failure), explanation.clone()], tables)
+}
+
+pub(crate) fn failed_request(failure: &OutOfMemory) -> String {
     let mut request = format!(
         "a request for {} failed in step {} of iteration {}",
         bytes(failure.requested),
@@ -170,8 +178,7 @@ pub(crate) fn out_of_memory(findings: &Findings) -> Option<Section> {
     if failure.failures > 1 {
         request += &format!(" (the last of {} failures)", count(failure.failures));
     }
-    let tables = [live_by_step("live, born in step", &failure.live), live_by_line(&failure.lines)];
-    Section::new(title, [request, explanation.clone()], tables)
+    request
 }
 
 pub(crate) fn census(census: &Census) -> Option<Section> {

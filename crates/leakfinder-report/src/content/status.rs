@@ -1,8 +1,9 @@
 //! The run as a whole: its verdict, its length, and how full memory is.
 
-use leakfinder_analysis::{Findings, Usage, Verdict};
+use leakfinder_analysis::{Usage, Verdict};
 use leakfinder_recording::Memory;
 
+use crate::findings::Findings;
 use crate::text::{quoted, shortened};
 use crate::units::{bytes, counted, duration, percent, roughly};
 
@@ -53,7 +54,7 @@ pub(crate) fn fullness(usage: &Usage) -> Option<String> {
 }
 
 /// A projection in words: "full in about 8,400 iterations".
-pub fn full_in(iterations: u64) -> String {
+pub(crate) fn full_in(iterations: u64) -> String {
     match iterations {
         0 => "full now".to_owned(),
         _ => format!("full in about {}", counted(roughly(iterations), "iteration")),

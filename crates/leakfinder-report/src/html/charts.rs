@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use leakfinder_analysis::{Curve, Findings, Usage};
+use leakfinder_analysis::{Curve, Usage};
 use serde::Serialize;
 
+use crate::findings::Findings;
 use crate::text::{printable, shortened};
 
 /// As many as the page has colours.

@@ -5,6 +5,9 @@ use std::{env, ffi::OsStr};
 
 use annotate_snippets::renderer::Style;
 
+pub(super) const HEADING: Style = Style::new().bold();
+pub(super) const FAINT: Style = Style::new().dimmed();
+
 /// Whether a report carries colour codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Colour {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Colour, FAINT};
+use super::colour::{Colour, FAINT};
 use crate::content::{Align, Table};
 use crate::text::printable;
 

@@ -6,6 +6,7 @@ pub(crate) use odd::{HOSTILE, odd};
 
 use leakfinder_analysis::*;
 use leakfinder_recording::*;
+use leakfinder_report::*;
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;

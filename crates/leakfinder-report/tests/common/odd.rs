@@ -1,7 +1,7 @@
 //! Findings such as a damaged or crafted recording could give.
 
-use leakfinder_analysis::Findings;
 use leakfinder_recording::{Location, SourceLine};
+use leakfinder_report::Findings;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};

@@ -7,7 +7,7 @@ mod common;
 
 use browser::Browser;
 use common::{HOSTILE, full, odd, typical};
-use leakfinder_analysis::Findings;
+use leakfinder_report::Findings;
 use leakfinder_report::{html, printable};
 use serde_json::json;
 

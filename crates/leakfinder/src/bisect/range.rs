@@ -1,7 +1,7 @@
 //! The cut points in the order of the loop, and the ranges between them in which growth sets in.
 
 use leakfinder_analysis::step_order;
-use leakfinder_recording::{Boundary, Cut, Recording, StepId, StepRole, TrialOutcome};
+use leakfinder_recording::{Bisection, Boundary, Cut, Recording, StepId, StepRole, TrialOutcome};
 
 use super::plan::Plan;
 
@@ -159,7 +159,13 @@ impl Ranges {
     }
 
     /// Writes the cuts and the ranges reached into the evidence.
-    pub(super) fn publish(&self, recording: &mut Recording, plan: &Plan, running: Option<usize>) {
+    pub(super) fn publish(
+        &self,
+        recording: &Recording,
+        plan: &Plan,
+        running: Option<usize>,
+        evidence: &mut Bisection,
+    ) {
         let boundaries = self
             .ranges()
             .iter()
@@ -167,7 +173,6 @@ impl Ranges {
             .collect();
         let cuts = (0..self.cuts.len()).map(|cut| self.cut(recording, cut)).collect();
         let running = running.map(|cut| self.cut(recording, cut));
-        let evidence = recording.evidence.bisection.get_or_insert_default();
         (evidence.boundaries, evidence.cuts, evidence.running) = (boundaries, cuts, running);
     }
 

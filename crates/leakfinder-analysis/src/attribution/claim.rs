@@ -1,0 +1,121 @@
+//! What one holder in one snapshot has of one growing account.
+
+use leakfinder_recording::{Holder, Snapshot};
+
+use crate::growth::Growth;
+use crate::trend::Pace;
+
+/// A cohort with less than this share of a holder's usual bytes is as good as empty.
+const TRACE: f64 = 0.25;
+/// A holder may lack this share of the oldest cohorts, since an onset is not exact.
+const LATE_START: f64 = 0.125;
+/// A regrown buffer that is this many times the growth was there before it.
+const OLDER_BUFFER: f64 = 8.0;
+
+/// For how long a holder keeps its items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tenure {
+    /// It has them from the oldest traced iterations on.
+    Whole,
+    /// It has them from both halves of those.
+    Long,
+    /// It has only new ones.
+    Brief,
+    /// It has only old ones, or none.
+    Ended,
+}
+
+/// Its figures are shares of the account's growth.
+#[derive(Debug)]
+pub(super) struct Claim<'a> {
+    pub(super) holder: &'a Holder,
+    pub(super) tenure: Tenure,
+    /// What it has of each of the older iterations.
+    pub(super) share: f64,
+    /// The most that it has of each of the newer ones.
+    pub(super) lately: f64,
+    /// What it has of each iteration, over all of them.
+    pub(super) held: f64,
+    /// What the growth of its own buffer explains.
+    pub(super) buffer: f64,
+}
+
+impl<'a> Claim<'a> {
+    pub(super) fn of(snapshot: &Snapshot, holder: &'a Holder, growth: &Growth) -> Option<Self> {
+        let trend = growth.trend;
+        let mut holdings = holder.holds.iter().filter(|_| snapshot.iteration > trend.onset);
+        let holding =
+            holdings.find(|h| h.memory == growth.memory && Some(h.step) == growth.step)?;
+
+        let bytes = holding.items.iter().map(|&bytes| bytes as f64).chain(std::iter::repeat(0.0));
+        let cohorts = snapshot.cohorts.iter().zip(bytes);
+        let mut cohorts: Vec<_> =
+            cohorts.filter(|(c, _)| c.first + c.count > trend.onset).collect();
+        // The first iteration also builds what all the others share.
+        if cohorts.len() > 2 && cohorts[0].0.first == 0 && trend.pace.is_steady() {
+            cohorts.remove(0);
+        }
+        let cohorts: Vec<_> = cohorts.iter().map(|(c, bytes)| (c.count as f64, *bytes)).collect();
+        let gap = match trend.pace {
+            Pace::Every(gap) if !trend.pace.is_steady() => 2.0 * gap as f64,
+            _ => 0.0,
+        };
+        let middle = middle(&cohorts);
+        let (older, newer) =
+            if gap > 0.0 { (&cohorts[..], &[][..]) } else { cohorts.split_at(middle) };
+
+        let since = snapshot.iteration.saturating_sub(trend.onset) as f64;
+        let built_up = (trend.total as f64).min(2.0 * trend.rate * since).max(1.0);
+        let buffer = match holding.gain {
+            Some(gain) => gain as f64 / trend.rate,
+            None => {
+                Some(holding.buffer as f64 / built_up).filter(|&s| s < OLDER_BUFFER).unwrap_or(0.0)
+            }
+        };
+        Some(Self {
+            holder,
+            tenure: tenure(&cohorts, gap),
+            share: mean(older) / trend.rate,
+            lately: mean(newer).max(mean(&newer[newer.len() * 3 / 4..])) / trend.rate,
+            held: mean(&cohorts) / trend.rate,
+            buffer,
+        })
+    }
+}
+
+/// Each cohort is its iterations and its bytes.
+fn iterations(cohorts: &[(f64, f64)]) -> f64 {
+    cohorts.iter().map(|cohort| cohort.0).sum()
+}
+
+fn mean(cohorts: &[(f64, f64)]) -> f64 {
+    cohorts.iter().map(|cohort| cohort.1).sum::<f64>() / iterations(cohorts).max(1.0)
+}
+
+/// The index at which the newer half begins.
+fn middle(cohorts: &[(f64, f64)]) -> usize {
+    let half = iterations(cohorts) / 2.0;
+    (1..cohorts.len())
+        .rfind(|&end| iterations(&cohorts[..end]) <= half)
+        .unwrap_or(cohorts.len().min(1))
+}
+
+/// `gap` is the most iterations that rare growth may pass over.
+fn tenure(cohorts: &[(f64, f64)], gap: f64) -> Tenure {
+    let mut filled: Vec<_> = cohorts.iter().filter(|c| c.1 > 0.0).map(|c| c.1 / c.0).collect();
+    filled.sort_by(f64::total_cmp);
+    let Some(usual) = filled.get(filled.len().saturating_sub(1) / 2) else { return Tenure::Ended };
+    let is_filled = |cohort: &(f64, f64)| cohort.1 / cohort.0 >= TRACE * usual;
+    let before = iterations(&cohorts[..cohorts.iter().position(is_filled).unwrap_or(0)]);
+    let after = iterations(&cohorts[cohorts.iter().rposition(is_filled).map_or(0, |i| i + 1)..]);
+    let all = iterations(cohorts);
+    if after >= (all / 2.0).max(gap) {
+        Tenure::Ended
+    } else if before <= (LATE_START * all).max(gap) {
+        Tenure::Whole
+    } else if before < iterations(&cohorts[..middle(cohorts)]) {
+        Tenure::Long
+    } else {
+        Tenure::Brief
+    }
+}

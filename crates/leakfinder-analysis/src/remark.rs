@@ -1,0 +1,100 @@
+//! What a reader should know beside the leaks, as facts.
+
+use leakfinder_recording::{Account, Bound, Gap, Memory};
+
+/// Why the verdict is inconclusive.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doubt {
+    /// Some memory went unmeasured.
+    Unmeasured(Gap),
+    /// There were too few iterations. This is what they did show.
+    TooShort(Vec<Seen>),
+    /// An account grew until too near the end to be called flat.
+    JustStopped {
+        /// The account.
+        account: Account,
+        /// Its bytes per iteration.
+        rate: f64,
+        /// The iteration of its last rise.
+        at: u64,
+    },
+    /// Memory rose fast in the last few iterations, and no one holder took it in.
+    NoHolder {
+        /// The memory.
+        memory: Memory,
+        /// Its bytes per iteration.
+        rate: f64,
+    },
+}
+
+/// What one memory did in a short run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seen {
+    /// The memory.
+    pub memory: Memory,
+    /// The live bytes after the first iteration.
+    pub first: u64,
+    /// The most after any iteration.
+    pub highest: u64,
+    /// Those after the last.
+    pub last: u64,
+}
+
+/// Something that was seen and not blamed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remark {
+    /// An account grows, and is not this finder's to judge.
+    Unjudged {
+        /// The account.
+        account: Account,
+        /// Its bytes per iteration.
+        rate: f64,
+        /// Why not.
+        why: Unjudged,
+    },
+    /// An account grew until this iteration.
+    Stopped(Account, u64),
+    /// New memory replaces older memory at the same rate.
+    Turnover(Memory),
+    /// How a declared bound stands.
+    Bound(Bound, BoundState),
+    /// Only counters were read.
+    NoAllocator,
+    /// The loop's whole body is one step.
+    NoCheckpoints,
+    /// Stacks were taken, and gave no line.
+    NoLineTables,
+    /// Stacks were taken, and their symbols are still to be read.
+    Unresolved,
+    /// Resident memory grew by so many bytes while live memory did not.
+    Slack(f64),
+    /// A device's pool has given out memory that the hook has not seen.
+    PastHook {
+        /// The device.
+        memory: Memory,
+        /// The bytes not seen.
+        unseen: f64,
+        /// All that the pool has in use.
+        used: u64,
+    },
+}
+
+/// Why growth is not a finder's to judge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unjudged {
+    /// It judges only the loop's own thread.
+    OtherThread,
+    /// Another finder ran.
+    OtherFinder,
+}
+
+/// How a declared bound stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BoundState {
+    /// Its step is still growing, and has kept so many bytes.
+    Filling(u64),
+    /// Its step has kept more.
+    Outgrown,
+    /// No step has its name.
+    NoSuchStep,
+}

@@ -1,0 +1,72 @@
+//! What a reader should know about the measurement itself.
+
+use leakfinder_recording::{Memory, Recording, Sample, StepRole};
+
+use crate::growth::Growth;
+use crate::keeper::Keeper;
+use crate::levels::{self, resident_change};
+use crate::remark::Remark;
+use crate::trend::{MIN_ITERATIONS, last_third};
+
+/// Less resident growth than this is not worth a word.
+const NOTABLE_SLACK: f64 = 16.0 * 1024.0 * 1024.0;
+
+pub(crate) fn on_measurement(
+    recording: &Recording,
+    growing: &[Growth],
+    keepers: &[Keeper],
+) -> Vec<Remark> {
+    let has_line = |keeper: &Keeper| {
+        keeper.holder.as_ref().and_then(|holder| holder.path.first()?.at.as_ref()).is_some()
+    };
+    let lacks_a_line = !keepers.iter().all(has_line);
+    let failure = recording.evidence.out_of_memory.as_ref();
+    let is_unresolved = recording.snapshots.iter().any(|snapshot| snapshot.unresolved.is_some());
+    let has_checkpoints = recording.steps.iter().any(|step| step.role == StepRole::Checkpoint);
+    let ran = !recording.samples.is_empty();
+    let remarks = [
+        (ran && !recording.evidence.coverage.ledger, Remark::NoAllocator),
+        (!keepers.is_empty() && !has_checkpoints, Remark::NoCheckpoints),
+        (
+            is_unresolved && (lacks_a_line || failure.is_some_and(|f| f.frame.is_none())),
+            Remark::Unresolved,
+        ),
+        (!is_unresolved && lacks_a_line && lacks_line_tables(recording), Remark::NoLineTables),
+    ];
+    let remarks = remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark));
+    remarks.chain(slack(recording, growing)).chain(unseen_device_memory(recording)).collect()
+}
+
+/// Whether a holder's stack was taken, and no stack at all gave a line.
+fn lacks_line_tables(recording: &Recording) -> bool {
+    let holders = || recording.snapshots.iter().flat_map(|snapshot| &snapshot.holders);
+    let sites = holders().flat_map(|holder| &holder.sites).map(|site| &site.frame);
+    let mut frames = holders().flat_map(|holder| &holder.path).chain(sites);
+    holders().any(|holder| holder.step.is_some()) && frames.all(|frame| frame.at.is_none())
+}
+
+/// Resident growth that no live memory explains, in a run long enough to have settled.
+fn slack(recording: &Recording, growing: &[Growth]) -> Option<Remark> {
+    let iterations = Some(recording.sampled_iterations()).filter(|&n| n >= MIN_ITERATIONS)?;
+    let samples = levels::samples_since(recording, last_third(iterations));
+    let live = |sample: &Sample| levels::live(recording, sample, Memory::is_host);
+    let range = samples.iter().filter_map(live).max().zip(samples.iter().filter_map(live).min());
+    let moved = range.map_or(0.0, |(high, low)| high as f64 - low as f64);
+    let grown = resident_change(recording, last_third(iterations))?;
+    let is_flat = moved < grown / 4.0 && growing.iter().all(|growth| !growth.memory.is_host());
+    (grown > NOTABLE_SLACK && is_flat).then_some(Remark::Slack(grown))
+}
+
+fn unseen_device_memory(recording: &Recording) -> impl Iterator<Item = Remark> {
+    let gauges = levels::last_gauges(recording).into_iter();
+    let pools = gauges.flat_map(|(sample, gauges)| gauges.pools.iter().map(move |p| (sample, p)));
+    pools.filter_map(|(sample, pool)| {
+        let memory = Memory::Cuda(pool.device);
+        let counter =
+            recording.accounts.iter().position(|a| a.memory == memory && a.step.is_none())?;
+        let unseen = sample.level(counter)?.last as f64;
+        let significant = unseen > (pool.used as f64 / 10.0).max(64.0 * 1024.0);
+        let is_measured = recording.evidence.coverage.unmeasured.is_none();
+        (significant && is_measured).then_some(Remark::PastHook { memory, unseen, used: pool.used })
+    })
+}

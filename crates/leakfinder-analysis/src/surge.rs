@@ -1,0 +1,233 @@
+//! Growth so large that it cannot wait for a trend: a real model is dead in 5 to 15 iterations.
+
+use leakfinder_recording::{Level, Place, Recording, Sample};
+
+use crate::levels::{self, last_room, resident_change};
+use crate::trend::{Pace, Trend};
+
+/// Growth of so many bytes per iteration is large on any machine.
+const LARGE: f64 = 16.0 * 1024.0 * 1024.0;
+/// So is growth that would fill memory within so many iterations.
+const SOON: f64 = 300.0;
+/// Lazily built state and a value kept for the next iteration explain two rises, but not three.
+const RISES: usize = 3;
+/// By then there is a trend.
+const RECENT: usize = 64;
+/// Batches vary, but a rise this many times smaller than the usual one is another matter.
+const ALIKE: f64 = 16.0;
+/// A rise counts for no more than this many usual ones: state that is built once may share its step.
+const JUMP: f64 = 3.0;
+/// Where memory has built up and been given back, a rise must last this many times as long.
+const OUTLASTS: usize = 4;
+
+/// From how many bytes per iteration growth is large, if so many bytes are `left`.
+pub fn large_rate(left: Option<u64>) -> f64 {
+    left.map_or(LARGE, |left| (left as f64 / SOON).min(LARGE))
+}
+
+pub(crate) fn large_rate_in(recording: &Recording, place: Place) -> f64 {
+    large_rate(last_room(recording, place).map(|(_, room)| room.left))
+}
+
+/// Whether any memory is in a surge. This costs far less than finding all growth.
+pub fn is_surging(recording: &Recording) -> bool {
+    !surges(recording).is_empty()
+}
+
+/// The accounts, by index, that together grow at a large rate up to the end of the recording.
+pub(crate) fn surges(recording: &Recording) -> Vec<(usize, Trend)> {
+    if !recording.evidence.coverage.births {
+        return Vec::new();
+    }
+    let whole = recording.samples.iter().rev().take(RECENT).take_while(|s| s.count == 1).count();
+    let samples = &recording.samples[recording.samples.len() - whole..];
+    let rises = |account| Some((account, rising(recording, samples, account)?));
+    let all: Vec<_> = (0..recording.accounts.len()).filter_map(rises).collect();
+
+    let memory_of = |&(account, _): &(usize, Trend)| recording.accounts[account].memory;
+    let is_large = |surge: &&(usize, Trend)| {
+        let memory = memory_of(surge);
+        let rate: f64 = all.iter().filter(|s| memory_of(s) == memory).map(|s| s.1.rate).sum();
+        // What only moves from one account to another fills nothing.
+        let since = levels::samples_since(recording, surge.1.onset);
+        let level = |s: Option<&Sample>| levels::live(recording, s?, |m| m == memory);
+        let risen = level(since.last()).zip(level(since.first())).map_or(0, |(to, from)| to - from);
+        rate >= large_rate_in(recording, memory.place()) && risen as f64 >= rate / 2.0
+    };
+    all.iter().filter(is_large).copied().collect()
+}
+
+/// The rise of one account of the ledger that has lasted to the end of `samples`.
+fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Trend> {
+    let account = recording.accounts[index];
+    let first = samples.first()?.first;
+    let starts_empty = first == 0 && recording.steps[account.step?].role.is_in_loop();
+    let levels = samples.iter().map(|sample| sample.level(index).unwrap_or_default());
+    let levels: Vec<_> = starts_empty.then(Level::default).into_iter().chain(levels).collect();
+    // The iteration at whose end the level of this index was read.
+    let iteration = |index: usize| first + index as u64 - u64::from(starts_empty);
+
+    let failure = recording.evidence.out_of_memory.as_ref();
+    let is_full = failure.is_some_and(|failure| {
+        failure.memory == account.memory && failure.iteration >= recording.sampled_iterations()
+    });
+    let floor = floor(&levels);
+    let run = Run::last(&floor, if is_full { RISES - 1 } else { RISES })?;
+    let (start, end) = (run.rises[0].0, run.rises[run.rises.len() - 1].0);
+    let waited = levels.len() - 1 - end;
+    let mut rate = run.rate();
+
+    let doubled =
+        floor[end] >= 1.9 * floor[end - 1] && levels[end].blocks <= levels[end - 1].blocks;
+    if doubled {
+        rate = (floor[end - 1] - floor[start - 1]) / (end - start) as f64;
+    }
+    // Between two doublings of a buffer, only its pages show that it is still being filled.
+    let is_filling = || {
+        let touched = resident_change(recording, iteration(end));
+        doubled && touched.is_some_and(|bytes| bytes >= rate * waited as f64 / 2.0)
+    };
+    let goes_on =
+        (run.is_regular() && waited < run.gap()) || (doubled && waited == 0) || is_filling();
+
+    // An account that has built up and come back may be doing so again.
+    let above = |(level, floor): (&Level, &f64)| level.last as f64 - floor >= rate / 2.0;
+    let is_above: Vec<_> = levels.iter().zip(&floor).map(above).collect();
+    let teeth = is_above.chunk_by(PartialEq::eq).filter(|stretch| stretch[0]).map(<[bool]>::len);
+    let longest = teeth.filter(|&length| length > 1).max().unwrap_or(0);
+    let has_been_higher = || {
+        let earlier = recording.samples.iter().take_while(|sample| sample.first < first);
+        let highs = earlier.skip(1).filter_map(|sample| sample.level(index)).map(|l| l.high);
+        highs.max().is_some_and(|high| high as f64 >= floor[start])
+    };
+    let is_news = levels.len() - start > OUTLASTS * longest && !has_been_higher();
+
+    let total = floor[floor.len() - 1] - floor[start] + run.rises[0].1.min(rate);
+    (goes_on && is_news).then(|| Trend {
+        rate,
+        onset: iteration(start),
+        total: total as u64,
+        pace: if doubled { Pace::Doubling } else { Pace::Every(run.gap() as u64) },
+        noise: 0,
+        settling: longest as u64,
+    })
+}
+
+/// The lowest level from each reading to the end.
+fn floor(levels: &[Level]) -> Vec<f64> {
+    let lowest = |lowest: &mut f64, level: &Level| {
+        *lowest = lowest.min(level.last as f64);
+        Some(*lowest)
+    };
+    let mut floor: Vec<_> = levels.iter().rev().scan(f64::INFINITY, lowest).collect();
+    floor.reverse();
+    floor
+}
+
+/// Rises of a like size that follow one another.
+struct Run {
+    /// Their indices and bytes.
+    rises: Vec<(usize, f64)>,
+    usual: f64,
+}
+
+impl Run {
+    /// The last such run, if it has at least `fewest` rises.
+    fn last(floor: &[f64], fewest: usize) -> Option<Self> {
+        let mut rises: Vec<_> = (1..floor.len()).map(|i| (i, floor[i] - floor[i - 1])).collect();
+        // The largest may be a single jump.
+        let mut sizes: Vec<_> = rises.iter().map(|rise| rise.1).collect();
+        sizes.sort_by(|a, b| b.total_cmp(a));
+        let usual = sizes.get(1).copied().filter(|&usual| usual > 0.0)?;
+        rises.retain(|rise| rise.1 >= usual / ALIKE);
+        let gaps: Vec<_> = rises.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();
+        // Back from the end, the gaps of a buffer that doubles only get shorter.
+        let unbroken = gaps.windows(2).rev().take_while(|pair| pair[0] <= pair[1]).count();
+        let rises = rises.split_off(rises.len().saturating_sub(unbroken + 2));
+        (rises.len() >= fewest).then_some(Self { rises, usual })
+    }
+
+    fn gap(&self) -> usize {
+        self.rises.last_chunk().map_or(1, |[before, last]| last.0 - before.0)
+    }
+
+    /// Whether the last rises are evenly spaced, which those of a filling cache are not.
+    fn is_regular(&self) -> bool {
+        self.rises.last_chunk::<RISES>().is_none_or(|[a, b, c]| b.0 - a.0 == c.0 - b.0)
+    }
+
+    /// The first rise is left out, since the first iteration also builds what is built once.
+    fn rate(&self) -> f64 {
+        let bytes: f64 = self.rises[1..].iter().map(|rise| rise.1.min(JUMP * self.usual)).sum();
+        bytes / (self.rises[self.rises.len() - 1].0 - self.rises[0].0) as f64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::{Account, Limit, Memory, Room, Step, StepRole};
+
+    use super::*;
+
+    const MIB: i64 = 1 << 20;
+
+    /// A run whose one step has so many MiB live after each iteration, each in a block of its own.
+    fn run(levels: &[i64]) -> Recording {
+        let step = Step { name: "step".into(), role: StepRole::Checkpoint, at: None, after: None };
+        let mut recording = Recording { steps: vec![step], ..Recording::default() };
+        recording.accounts.push(Account { memory: Memory::Heap, step: Some(0) });
+        recording.evidence.coverage.births = true;
+        for (first, &level) in (0..).zip(levels) {
+            let levels = vec![Some(Level::new(level * MIB, level))];
+            recording.push(Sample { first, count: 1, levels, ..Sample::default() });
+        }
+        recording
+    }
+
+    /// The rate and the total in MiB, and the onset.
+    fn surge(levels: &[i64]) -> Option<(i64, i64, u64)> {
+        let trend = surges(&run(levels)).pop()?.1;
+        Some((trend.rate as i64 / MIB, trend.total as i64 / MIB, trend.onset))
+    }
+
+    #[test]
+    fn three_large_rises_are_a_surge_whenever_they_come() {
+        assert_eq!(surge(&[40, 80, 120]), Some((40, 120, 0)));
+        assert_eq!(surge(&[940, 980, 1020, 1060]), Some((40, 160, 0)));
+        assert_eq!(surge(&[500, 500, 500, 500, 530, 540, 590]), Some((30, 90, 4)));
+        assert_eq!(surge(&[0, 60, 60, 120, 120, 180, 180]), Some((30, 150, 1)));
+    }
+
+    #[test]
+    fn warm_up_lazy_state_and_accumulation_are_none() {
+        for levels in [
+            &[40, 80][..],
+            &[40, 80, 120, 120],
+            &[400, 800, 801, 802],
+            &[1, 2, 400, 401, 402],
+            &[60, 60, 120, 120, 120, 180],
+            &[40, 80, 120, 0, 40, 80, 120],
+            &[40, 80, 0, 40, 80, 120, 160, 200],
+            &[10, 20, 30, 40],
+        ] {
+            assert_eq!(surge(levels), None, "{levels:?}");
+        }
+    }
+
+    #[test]
+    fn a_long_cycle_is_remembered() {
+        let teeth: Vec<_> = (0..205).map(|iteration| 20 * (iteration % 100)).collect();
+        assert!(surge(&teeth[..90]).is_some());
+        assert!((101..205).all(|end| surge(&teeth[..end]).is_none()));
+    }
+
+    #[test]
+    fn slower_growth_is_large_where_little_is_left() {
+        let mut recording = run(&[1, 2, 3]);
+        for (left, is_large) in [(200, true), (400, false)] {
+            let room = Room { place: Place::Host, limit: Limit::Data, used: 0, left: left << 20 };
+            recording.samples[2].rooms = vec![room];
+            assert_eq!(is_surging(&recording), is_large);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Adds the lines that a program had no memory to look up, from its binary.
+//!
+//! The binary is named by the user or by the program that `run` started, never by a recording.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use addr2line::Loader;
+use anyhow::{Context, anyhow};
+use leakfinder_analysis::{Sites, resolve};
+use leakfinder_recording::{Recording, Symbol, Unresolved};
+use object::{Object, ReadCache};
+
+/// A program's executable file.
+#[derive(Debug)]
+pub(crate) struct Binary {
+    path: PathBuf,
+    id: String,
+}
+
+impl Binary {
+    pub(crate) fn open(path: &Path) -> anyhow::Result<Self> {
+        let identify = || -> anyhow::Result<String> {
+            let file = File::open(path)?;
+            let size = file.metadata()?.len();
+            let cache = ReadCache::new(file);
+            Ok(Unresolved::identify(object::File::parse(&cache)?.build_id()?, size))
+        };
+        let id = identify()
+            .with_context(|| format!("{}: cannot be read as a program", path.display()))?;
+        Ok(Self { path: path.to_owned(), id })
+    }
+
+    /// The binaries that programs have linked to from `folder`.
+    pub(crate) fn all_in(folder: &Path) -> Vec<Self> {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.filter_map(|entry| Self::open(&entry.path()).ok()).collect()
+    }
+
+    /// Whether `recording` has addresses of this very build.
+    pub(crate) fn made(&self, recording: &Recording) -> bool {
+        unresolved(recording).any(|unresolved| unresolved.binary == self.id)
+    }
+
+    /// Turns the recording's addresses into lines, if it has any.
+    pub(crate) fn add_lines(&self, recording: &mut Recording) -> anyhow::Result<()> {
+        let Some(latest) = unresolved(recording).last() else { return Ok(()) };
+        let path = self.path.display();
+        if !self.made(recording) {
+            let program = &recording.run.program;
+            return Err(anyhow!("{path}: is not the build of `{program}` that made the recording"));
+        }
+        let loader = Loader::new(&self.path)
+            .map_err(|error| anyhow!("{path}: its symbols cannot be read: {error}"))?;
+        let mut sites = Sites::default();
+        sites.user_code = latest.user_code.clone();
+        for unresolved in unresolved(recording) {
+            let addresses = sites.unknown(&unresolved.scan.stacks).into_iter();
+            sites.learn(addresses.map(|address| (address, calls_at(&loader, address))));
+        }
+        let (snapshots, failure) = resolve(recording, &mut sites);
+        snapshots.into_iter().for_each(|snapshot| recording.add_snapshot(Arc::new(snapshot)));
+        recording.evidence.out_of_memory = failure;
+        recording.copy_sources(|file| sites.source_path(file).into_iter().collect());
+        Ok(())
+    }
+}
+
+fn unresolved(recording: &Recording) -> impl Iterator<Item = &Unresolved> {
+    recording.snapshots.iter().filter_map(|snapshot| snapshot.unresolved.as_ref())
+}
+
+/// The calls that return to `address`, innermost first.
+fn calls_at(loader: &Loader, address: u64) -> Vec<Symbol> {
+    let call = address.wrapping_sub(1);
+    let mut frames = loader.find_frames(call).ok();
+    let frames = std::iter::from_fn(|| frames.as_mut()?.next().ok()?);
+    let symbol = |frame: addr2line::Frame<'_, _>| Symbol {
+        function: frame.function.and_then(|name| Some(name.demangle().ok()?.into_owned())),
+        file: frame.location.as_ref().and_then(|at| at.file).map(PathBuf::from),
+        line: frame.location.as_ref().and_then(|at| at.line),
+        column: frame.location.as_ref().and_then(|at| at.column),
+    };
+    let mut calls: Vec<_> = frames.map(symbol).collect();
+    // Without line tables there is still the name. An address in another library has neither.
+    let is_ours = loader
+        .get_section_range(b".text")
+        .is_some_and(|text| (text.begin..text.end).contains(&call));
+    if calls.is_empty() && is_ours {
+        let name = loader.find_symbol(call).map(|name| addr2line::demangle_auto(name.into(), None));
+        calls.extend(name.map(|name| Symbol { function: Some(name.into()), ..Symbol::default() }));
+    }
+    calls
+}

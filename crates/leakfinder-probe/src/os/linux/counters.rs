@@ -1,0 +1,139 @@
+//! The process's memory counters, read into stack buffers.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+
+use crate::os::types::{AddressSpace, Malloc, Resident};
+
+/// An open `/proc/self/statm`, which takes about a microsecond to read.
+#[derive(Debug)]
+pub struct Statm(File);
+
+impl Statm {
+    /// Opens it.
+    ///
+    /// # Errors
+    /// If `/proc` cannot be read.
+    pub fn open() -> io::Result<Self> {
+        File::open("/proc/self/statm").map(Self)
+    }
+
+    /// Reads the size of the address space.
+    ///
+    /// # Errors
+    /// If the file cannot be read or is not in the kernel's format.
+    pub fn read(&self) -> io::Result<AddressSpace> {
+        let mut buffer = [0; 160];
+        let len = self.0.read_at(&mut buffer, 0)?;
+        let text = str::from_utf8(&buffer[..len]).unwrap_or_default();
+        let mut fields = text.split_ascii_whitespace();
+        let mut bytes = |skip| Some(fields.nth(skip)?.parse::<u64>().ok()? * page_size() as u64);
+        let space = bytes(0).zip(bytes(4)).map(|(total, private)| AddressSpace { total, private });
+        space.ok_or_else(malformed)
+    }
+}
+
+/// Reads resident memory from `/proc/self/status`.
+///
+/// # Errors
+/// If the file cannot be read or lacks those lines.
+pub fn resident() -> io::Result<Resident> {
+    let [anonymous, shared, file] = status(["RssAnon:", "RssShmem:", "RssFile:"])?;
+    Ok(Resident { anonymous, shared, file })
+}
+
+/// The size of the main thread's stack, which is a part of the private address space.
+pub fn main_stack() -> Option<u64> {
+    status(["VmStk:"]).ok().map(|[bytes]| bytes)
+}
+
+fn status<const N: usize>(keys: [&str; N]) -> io::Result<[u64; N]> {
+    let mut buffer = [0; 4096];
+    let len = File::open("/proc/self/status")?.read(&mut buffer)?;
+    let bytes = |key: &str| {
+        let mut lines = buffer[..len].split(|&byte| byte == b'\n');
+        let value = lines.find_map(|line| line.strip_prefix(key.as_bytes()));
+        let kib = value.and_then(|value| str::from_utf8(value).ok()?.split_whitespace().next());
+        kib.and_then(|kib| kib.parse::<u64>().ok()).map(|kib| kib * 1024).ok_or_else(malformed)
+    };
+    let mut sizes = [0; N];
+    for (size, key) in sizes.iter_mut().zip(keys) {
+        *size = bytes(key)?;
+    }
+    Ok(sizes)
+}
+
+/// glibc's `struct mallinfo2`.
+#[repr(C)]
+struct Mallinfo2 {
+    _arenas_and_counts: [usize; 4],
+    in_mapped_blocks: usize,
+    _fast_bins: [usize; 2],
+    in_use: usize,
+    free: usize,
+    _trimmable: usize,
+}
+
+/// Asks glibc 2.33 or later for its totals. This walks its free lists, so it can take long.
+pub fn malloc() -> Option<Malloc> {
+    type Function = unsafe extern "C" fn() -> Mallinfo2;
+    static MALLINFO2: OnceLock<Option<Function>> = OnceLock::new();
+    // Looked up late, so that programs still link and run on other C libraries.
+    let function = MALLINFO2.get_or_init(|| {
+        // SAFETY: the symbol has this signature, and null becomes `None`.
+        unsafe {
+            let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"mallinfo2".as_ptr());
+            std::mem::transmute::<*mut libc::c_void, Option<Function>>(symbol)
+        }
+    });
+    // SAFETY: it takes no arguments, and locks each arena itself.
+    let info = unsafe { (*function)?() };
+    // SAFETY: an increment of 0 only asks where the main heap ends.
+    let heap_end = unsafe { libc::sbrk(0) }.addr();
+    Some(Malloc {
+        in_use: (info.in_use + info.in_mapped_blocks) as u64,
+        free: info.free as u64,
+        extent: heap_end.wrapping_add(info.in_mapped_blocks) as u64,
+    })
+}
+
+/// Fills this thread's cache of freed blocks, in a few microseconds.
+///
+/// glibc counts that cache as in use. Left alone it takes hundreds of iterations to fill, which
+/// looks like a leak of a few KiB in each.
+pub fn fill_thread_cache() {
+    const SIZES: usize = 64;
+    let mut blocks = [std::ptr::null_mut(); 16];
+    let blocks = &mut blocks[..cached_blocks_per_size()];
+    for size in (0..SIZES).map(|class| 24 + 16 * class) {
+        // SAFETY: each block is freed once and never used, and null may be freed too.
+        unsafe {
+            blocks.fill_with(|| libc::malloc(size));
+            std::hint::black_box(&*blocks).iter().for_each(|&block| libc::free(block));
+        }
+    }
+}
+
+/// Recent versions of glibc cache more. Too high a guess only costs time.
+#[cfg(target_env = "gnu")]
+fn cached_blocks_per_size() -> usize {
+    // SAFETY: the version is a static C string.
+    let version = unsafe { std::ffi::CStr::from_ptr(libc::gnu_get_libc_version()) };
+    if version.to_bytes() < b"2.42".as_slice() { 7 } else { 16 }
+}
+
+#[cfg(not(target_env = "gnu"))]
+fn cached_blocks_per_size() -> usize {
+    0
+}
+
+pub(super) fn page_size() -> usize {
+    // SAFETY: it has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
+}
+
+fn malformed() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "it is not in the kernel's format")
+}

@@ -1,0 +1,67 @@
+//! Facts about the process and thread. None of this allocates, so the allocator may ask.
+
+use std::ffi::CStr;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::os::types::THREAD_NAME_LEN;
+
+pub(crate) const CAN_UNWIND: bool = true;
+
+/// Has `handler` called in each forked child.
+#[cold]
+pub(crate) fn after_fork(handler: unsafe extern "C" fn()) {
+    // SAFETY: the C library calls it just as it expects: in the child, before `fork` returns.
+    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+}
+
+/// Whether `LEAKFINDER=off`. `std::env` would allocate under a lock that the caller may hold.
+pub(crate) fn switched_off() -> bool {
+    const UNKNOWN: u8 = 2;
+    static OFF: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if OFF.load(Relaxed) == UNKNOWN {
+        // SAFETY: the result is null or a C string. Whoever changes the environment has to rule
+        // out readers on other threads.
+        let off = unsafe {
+            let value = libc::getenv(c"LEAKFINDER".as_ptr());
+            !value.is_null() && CStr::from_ptr(value).to_bytes().eq_ignore_ascii_case(b"off")
+        };
+        OFF.store(u8::from(off), Relaxed);
+    }
+    OFF.load(Relaxed) == 1
+}
+
+pub(crate) fn thread_name() -> [u8; THREAD_NAME_LEN] {
+    let mut name = [0; THREAD_NAME_LEN];
+    // SAFETY: the kernel writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name
+}
+
+/// The soft limits on all address space and on its private, writable part.
+pub(super) fn space_limits() -> [Option<u64>; 2] {
+    [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: the pointer is to a live `rlimit`.
+        let is_known = unsafe { libc::getrlimit(resource, &mut limit) } == 0;
+        #[allow(clippy::useless_conversion, reason = "it has 32 bits on some systems")]
+        (is_known && limit.rlim_cur != libc::RLIM_INFINITY).then(|| limit.rlim_cur.into())
+    })
+}
+
+/// The lower of the limits on address space.
+pub(crate) fn space_limit() -> Option<u64> {
+    space_limits().into_iter().flatten().min()
+}
+
+/// Whether code lies in the shared C library.
+pub(crate) fn is_in_c_library(address: usize) -> bool {
+    // SAFETY: all zeroes is a valid `Dl_info`. The address is only compared, and the name that
+    // comes back is null or a C string.
+    let path = unsafe {
+        let mut object: libc::Dl_info = std::mem::zeroed();
+        let found = libc::dladdr(std::ptr::without_provenance(address), &mut object) != 0;
+        (found && !object.dli_fname.is_null()).then(|| CStr::from_ptr(object.dli_fname))
+    };
+    path.is_some_and(|path| path.to_bytes().ends_with(b"/libc.so.6"))
+}

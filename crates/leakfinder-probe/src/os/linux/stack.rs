@@ -1,0 +1,106 @@
+//! The bounds of a thread's stack, and a stack of the finder's own for threads that have little.
+
+use std::cell::Cell;
+use std::hint::black_box;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr;
+
+use super::mapping::Mapping;
+
+/// The most that the finder's work takes, in a debug build, with a margin.
+const NEEDED: usize = 256 * 1024;
+/// Without a limit the main thread's stack reaches to the next mapping, and others may come between.
+const LARGEST: usize = 1 << 30;
+
+thread_local! {
+    static BOUNDS: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
+}
+
+/// The stack that this thread was given. It may be running on another, as in a coroutine.
+#[inline]
+pub(crate) fn stack_bounds() -> Option<Range<usize>> {
+    let (start, end) = BOUNDS.get().unwrap_or_else(ask_bounds);
+    (start < end).then_some(start..end)
+}
+
+#[cold]
+fn ask_bounds() -> (usize, usize) {
+    let (mut attributes, mut start, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
+    // SAFETY: the attributes are read and destroyed only if they were filled in.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    let end = start.addr() + size;
+    BOUNDS.set(Some((end - size.min(LARGEST), end)));
+    (end - size.min(LARGEST), end)
+}
+
+/// The bytes below the caller's frame, if it is on the thread's own stack.
+#[inline]
+pub(crate) fn stack_left() -> Option<usize> {
+    let marker = 0_u8;
+    let pointer = ptr::from_ref(black_box(&marker)).addr();
+    stack_bounds().filter(|bounds| bounds.contains(&pointer)).map(|bounds| pointer - bounds.start)
+}
+
+/// A stack for the finder's work, mapped when a thread first has too little of its own.
+#[derive(Debug, Default)]
+pub struct SpareStack(Option<Mapping>);
+
+impl SpareStack {
+    /// Runs `work`, which must not unwind, and returns `false` if there is no stack for that.
+    #[inline]
+    pub fn run(&mut self, work: &mut dyn FnMut()) -> bool {
+        if stack_left().is_none_or(|left| left < NEEDED) {
+            return self.switch_and_run(work);
+        }
+        work();
+        true
+    }
+
+    #[cfg(all(target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
+    #[cold]
+    #[inline(never)]
+    fn switch_and_run(&mut self, mut work: &mut dyn FnMut()) -> bool {
+        thread_local! {
+            static WORK: Cell<*mut ()> = const { Cell::new(ptr::null_mut()) };
+        }
+        extern "C" fn enter() {
+            // SAFETY: it points at `work`, whose owner waits for this to return.
+            unsafe { (*WORK.get().cast::<&mut dyn FnMut()>())() }
+        }
+        if self.0.is_none() {
+            self.0 = Mapping::new(2 * NEEDED);
+        }
+        let Some(mapping) = &self.0 else { return false };
+        WORK.set((&raw mut work).cast());
+        // The two contexts lie above the new stack, since the old one may have no room for them.
+        let stack_size = mapping.len() - size_of::<[libc::ucontext_t; 2]>().next_multiple_of(64);
+        // SAFETY: the mapping is this value's alone, and has room for the stack and both contexts.
+        // `enter` returns through `uc_link`, so the caller's frames stay as they are.
+        unsafe {
+            let there = mapping.start().add(stack_size).cast::<libc::ucontext_t>();
+            let here = there.add(1);
+            if libc::getcontext(there) != 0 {
+                return false;
+            }
+            (*there).uc_stack.ss_sp = mapping.start().cast();
+            (*there).uc_stack.ss_size = stack_size;
+            (*there).uc_link = here;
+            libc::makecontext(there, enter, 0);
+            libc::swapcontext(here, there) == 0
+        }
+    }
+
+    /// Other C libraries cannot switch stacks.
+    #[cfg(not(all(target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+    fn switch_and_run(&mut self, work: &mut dyn FnMut()) -> bool {
+        let _ = &self.0;
+        work();
+        true
+    }
+}

@@ -1,0 +1,49 @@
+//! What is asked of every system.
+
+use std::ops::Range;
+
+pub(crate) const THREAD_NAME_LEN: usize = 16;
+
+/// The size of the address space, whether resident or not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct AddressSpace {
+    /// All mappings.
+    pub total: u64,
+    /// The private, writable ones: heaps, stacks and anonymous mappings.
+    pub private: u64,
+}
+
+/// Resident memory by what backs it.
+#[derive(Clone, Copy, Debug)]
+pub struct Resident {
+    /// Anonymous memory.
+    pub anonymous: u64,
+    /// Shared memory.
+    pub shared: u64,
+    /// Pages of files.
+    pub file: u64,
+}
+
+/// The totals of the C library's allocator.
+#[derive(Clone, Copy, Debug)]
+pub struct Malloc {
+    /// What it has given out, with its overhead.
+    pub in_use: u64,
+    /// What it holds for reuse.
+    pub free: u64,
+    /// Moves with the address space that it takes, but for what threads' arenas have reserved.
+    pub extent: u64,
+}
+
+/// The executable or library that the finder is linked into.
+#[derive(Clone, Debug, Default)]
+pub struct Binary {
+    /// Where its code lies.
+    pub span: Range<usize>,
+    /// What was added to the addresses in its file.
+    pub bias: usize,
+    /// Its file.
+    pub path: std::path::PathBuf,
+    /// The id that the linker gave it, if any.
+    pub build_id: Option<Vec<u8>>,
+}

@@ -1,0 +1,84 @@
+//! The scope of the threads beside a loop's: one account for each.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+
+use leakfinder_recording::Memory;
+
+use super::origin::{Origin, Scope, ThreadId};
+use crate::account::Account;
+use crate::ages::Ages;
+use crate::amount::Amount;
+use crate::slot::{self, BASE, Slot};
+use crate::tag::Tag;
+use crate::thread::CLOCK;
+
+/// Only one loop's iterations can be the other threads' time.
+static CLOCK_IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub(crate) struct Threads {
+    /// The slot of the loop's thread.
+    except: u32,
+    keeps_time: bool,
+}
+
+impl Threads {
+    pub(crate) fn beside(slot: &Slot) -> Self {
+        Self { except: slot.number(), keeps_time: !CLOCK_IS_TAKEN.swap(true, AcqRel) }
+    }
+
+    pub(crate) fn keeps_time(&self) -> bool {
+        self.keeps_time
+    }
+
+    /// Lets a forked child's loop keep the time.
+    pub(crate) fn free_clock() {
+        CLOCK_IS_TAKEN.store(false, Release);
+    }
+
+    #[inline]
+    fn slots(&self) -> impl Iterator<Item = &'static Slot> {
+        Slot::all().filter(|slot| slot.number() != self.except)
+    }
+}
+
+impl Scope for Threads {
+    #[inline]
+    fn tick(&mut self, now: u64) {
+        if self.keeps_time {
+            CLOCK.store(now, Relaxed);
+            let tick = |tag| (!Tag(tag).is_in_loop()).then_some(Tag(tag).born_at(now).0);
+            self.slots().for_each(|slot| _ = slot.tag.fetch_update(Relaxed, Relaxed, tick));
+        }
+    }
+
+    #[inline]
+    fn read(&self, memory: Memory, mut each: impl FnMut(Origin, Amount, Option<&Ages>)) {
+        for slot in self.slots() {
+            let is_timed = self.keeps_time && slot.accounts_in_use.load(Relaxed) == 1;
+            let base = slot.account(BASE).filter(|_| is_timed);
+            let ages = base.and_then(|base| Some(&base.balances.get_or_make(memory)?.ages));
+            each(Origin::Thread(ThreadId(slot.number())), slot.live(memory), ages);
+        }
+    }
+
+    fn origin(&self, account: &Account) -> Option<Origin> {
+        let slot = account.slot.load(Relaxed);
+        (slot != self.except).then_some(Origin::Thread(ThreadId(slot)))
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        if self.keeps_time {
+            Self::free_clock();
+        }
+    }
+}
+
+/// How many other threads have allocated a megabyte or more.
+pub fn busy_threads() -> u64 {
+    let this = slot::home().map(Slot::number);
+    let is_busy = |slot: &Slot| slot.running.heap.allocated.load(Relaxed) >= 1 << 20;
+    Slot::all().filter(|slot| Some(slot.number()) != this && is_busy(slot)).count() as u64
+}

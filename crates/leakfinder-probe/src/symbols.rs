@@ -1,0 +1,55 @@
+//! Looks addresses up in the program's debug information.
+
+use std::ptr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use leakfinder_recording::Symbol;
+
+use crate::lock::Lock;
+use crate::os;
+use crate::own::OwnMemory;
+
+/// Held while the symbolizer holds a lock of its own, which no forked child could take back.
+static IN_USE: Lock<()> = Lock::new(());
+static IS_LOST: AtomicBool = AtomicBool::new(false);
+
+/// Whether symbols can be read. They cannot if another thread was reading them at a fork.
+pub fn are_usable() -> bool {
+    !IS_LOST.load(Relaxed)
+}
+
+/// The calls at each return address, innermost first.
+///
+/// The debug information is loaded for this and then freed, as it is far larger than the answers.
+pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
+    let _own = OwnMemory::enter();
+    let _in_use = IN_USE.lock();
+    let calls_at = |&address: &usize| {
+        let mut calls = Vec::new();
+        // Its frames tell nothing, and its debug symbols, where installed, take 35 MiB to unpack.
+        if are_usable() && !os::is_in_c_library(address) {
+            backtrace::resolve(ptr::without_provenance_mut(address), |symbol| {
+                calls.push(Symbol {
+                    function: symbol.name().map(|name| format!("{name:#}")),
+                    file: symbol.filename().map(Into::into),
+                    line: symbol.lineno(),
+                    column: symbol.colno(),
+                });
+            });
+        }
+        calls
+    };
+    let calls = addresses.iter().map(calls_at).collect();
+    if are_usable() {
+        backtrace::clear_symbol_cache();
+    }
+    calls
+}
+
+/// # Safety
+/// As for [`Lock::recover`].
+pub(crate) unsafe fn recover() {
+    // SAFETY: passed on to the caller.
+    IS_LOST.fetch_or(unsafe { IN_USE.recover(()) }, Relaxed);
+}

@@ -1,0 +1,103 @@
+//! The parts of format version 1 that are now stored otherwise: its keepers and its limit.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::{
+    Cohort, Frame, Holder, Holding, Kind, Limit, Memory, PinnedView, Place, Recording, Room,
+    SiteShare, Snapshot, StepId,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Evidence {
+    limit: Option<HostLimit>,
+    keepers: Vec<Keeper>,
+}
+
+#[derive(Deserialize)]
+struct HostLimit {
+    bytes: u64,
+    source: String,
+}
+
+#[derive(Deserialize)]
+struct Keeper {
+    kind: Kind,
+    step: Option<StepId>,
+    path: Vec<Frame>,
+    reserved: bool,
+    holds: Vec<Intake>,
+    sites: Vec<SiteShare>,
+    view: Option<PinnedView>,
+    joined: u64,
+    observed: u64,
+    /// Whether it was seen to let its oldest items go.
+    releases: bool,
+}
+
+#[derive(Deserialize)]
+struct Intake {
+    memory: Memory,
+    step: StepId,
+    bytes_per_iteration: f64,
+    /// How much more it takes if the keepers that share its items let go.
+    #[serde(default)]
+    spare: f64,
+}
+
+impl Evidence {
+    pub(super) fn migrate(&self, recording: &mut Recording) {
+        if let Some(snapshot) = self.snapshot(recording.sampled_iterations()) {
+            recording.add_snapshot(Arc::new(snapshot));
+        }
+        let mut samples = recording.samples.iter_mut().rev();
+        let last = samples.find_map(|sample| Some((sample.gauges.as_ref()?.resident()?, sample)));
+        if let Some((limit, (used, sample))) = self.limit.as_ref().zip(last) {
+            let left = limit.bytes.saturating_sub(used);
+            let limit = match limit.source.as_str() {
+                "cgroup v1" => Limit::CgroupV1,
+                "cgroup v2" => Limit::CgroupV2,
+                _ => Limit::Ram,
+            };
+            sample.rooms.push(Room { place: Place::Host, limit, used, left });
+        }
+    }
+
+    /// The keepers as holders at the end of the run, with an older and a newer cohort.
+    pub(super) fn snapshot(&self, iteration: u64) -> Option<Snapshot> {
+        let observed = self.keepers.iter().map(|keeper| keeper.observed).max()?.max(2);
+        let first = iteration.saturating_sub(observed).max(1);
+        let older = Cohort { first, count: observed / 2 };
+        let newer = Cohort { first: first + older.count, count: observed - older.count };
+        let holders = self.keepers.iter().map(|keeper| keeper.holder([older, newer]));
+        let (cohorts, holders) = (vec![older, newer], holders.collect());
+        Some(Snapshot { number: 0, iteration, cohorts, holders, unresolved: None })
+    }
+}
+
+impl Keeper {
+    fn holder(&self, [older, newer]: [Cohort; 2]) -> Holder {
+        let holding = |intake: &Intake| {
+            let (memory, step, rate) = (intake.memory, intake.step, intake.bytes_per_iteration);
+            let [older, newer] = [older, newer].map(|cohort| cohort.count as f64);
+            let (items, gain) = match self {
+                Self { joined: 0, .. } => (Vec::new(), Some(rate as u64)),
+                Self { releases: true, .. } => (vec![0, (rate * (older + newer)) as u64], None),
+                _ => (vec![(rate * older) as u64, ((rate + intake.spare) * newer) as u64], None),
+            };
+            Holding { memory, step, items, buffer: 0, gain }
+        };
+        Holder {
+            kind: self.kind,
+            step: self.step,
+            path: self.path.clone(),
+            reserved: self.reserved,
+            holds: self.holds.iter().map(holding).collect(),
+            sites: self.sites.clone(),
+            view: self.view,
+            joined: self.joined,
+        }
+    }
+}

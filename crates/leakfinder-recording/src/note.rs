@@ -1,0 +1,64 @@
+//! What went wrong while measuring, as facts. The report has the words for them.
+
+use serde::{Deserialize, Serialize};
+
+/// A probe that failed, or a use that was ignored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    /// `/proc/self/statm` gave this error, so mappings went unmeasured.
+    NoStatm(String),
+    /// The C library gives no totals of `malloc`.
+    NoMallocTotals,
+    /// Steps beyond this many were pooled.
+    TooManySteps(usize),
+    /// Fields beyond this many were left out.
+    TooManyFields(usize),
+    /// So many runs of steps have live blocks that new blocks are put in the likeliest step.
+    StepsGuessed,
+    /// A checkpoint ran on a thread without a finder.
+    StrayCheckpoint,
+    /// Another thread than the loop's tried to count iterations.
+    StrayIteration,
+    /// The process may not read its own memory, and got this error.
+    NoScan(String),
+    /// A scan ran out of time or room.
+    PartialScan,
+    /// A census ran out of time or room.
+    PartialCensus,
+    /// The recording could not be written.
+    NotRecorded {
+        /// The file or folder.
+        path: String,
+        /// The system's error.
+        error: String,
+    },
+    /// A sentence, as format version 1 stored them.
+    #[serde(untagged)]
+    Text(String),
+}
+
+/// Why some memory went unmeasured.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gap {
+    /// The allocator is not installed, and no counter can stand in for it.
+    NoAllocator,
+    /// The program uses CUDA, and the feature `cuda` is off.
+    NoCudaFeature,
+    /// The program uses CUDA, past the hook and without pool counters.
+    HookBypassed,
+    /// The thread had no ledger, for want of memory or among too many threads.
+    NoLedger,
+    /// Another finder was running on the thread.
+    ThreadTaken,
+    /// The finder panicked.
+    InternalError,
+    /// The finder belongs to the parent of this process.
+    Forked,
+    /// `LEAKFINDER=off`.
+    SwitchedOff,
+    /// A sentence, as format version 1 stored them.
+    #[serde(untagged)]
+    Text(String),
+}

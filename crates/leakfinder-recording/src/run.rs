@@ -1,0 +1,84 @@
+//! A run's options, and the steps and accounts that its samples refer to.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Location, Memory};
+
+/// An index into [`Recording::steps`](crate::Recording::steps).
+pub type StepId = usize;
+
+/// The process and the options of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// The executable's file name.
+    pub program: String,
+    /// The process id.
+    pub pid: u32,
+    /// The rank that a launcher gave the process.
+    pub rank: Option<u32>,
+    /// When the finder was made, in seconds since the Unix epoch.
+    pub started: u64,
+    /// Growth below this many bytes per iteration is minor.
+    pub tolerance: u64,
+    /// The bounds that the user declared.
+    pub bounds: Vec<Bound>,
+    /// Whether only heap and device memory born on the loop's thread is judged.
+    pub this_thread_only: bool,
+}
+
+/// The user's word that a step keeps no more than so much.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bound {
+    /// The step's name.
+    pub step: String,
+    /// The most that it may keep.
+    pub bytes: u64,
+}
+
+/// A stretch of the loop, or another origin of memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    /// The name, which is unique in a recording.
+    pub name: String,
+    /// What sort of origin it is.
+    pub role: StepRole,
+    /// The checkpoint that ends it; for `next` and `end`, the loop.
+    pub at: Option<Location>,
+    /// The step that came before it when it first ran, always one with a smaller index.
+    pub after: Option<StepId>,
+}
+
+/// What a [`Step`] stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepRole {
+    /// The iterator's own `next()`.
+    Next,
+    /// The code that a checkpoint ends.
+    Checkpoint,
+    /// The code that a checkpoint ends, first seen between two epochs.
+    BetweenEpochs,
+    /// What follows an iteration's last checkpoint.
+    End,
+    /// The threads of one name, other than the loop's.
+    Thread,
+    /// The loop's thread before the first iteration.
+    BeforeLoop,
+}
+
+impl StepRole {
+    /// Whether the loop's thread runs it while it is watched.
+    pub fn is_in_loop(self) -> bool {
+        !matches!(self, Self::Thread | Self::BeforeLoop)
+    }
+}
+
+/// The live bytes of one source in one scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Account {
+    /// The source.
+    pub memory: Memory,
+    /// The scope: the step or the thread in which its bytes were born. `None` stands for a counter
+    /// of the whole process, less what the accounts with a step already hold.
+    pub step: Option<StepId>,
+}

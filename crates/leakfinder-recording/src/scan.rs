@@ -1,0 +1,106 @@
+//! Live blocks and the pointers between them, before they are condensed into a snapshot.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Frame, Memory, StepId};
+
+/// The listed blocks that were live at one moment, and the words in them that point at one another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scan {
+    /// How many iterations had ended.
+    pub iteration: u64,
+    /// The ended iterations of which every block was listed, in order.
+    pub traced: Vec<Range<u64>>,
+    /// The blocks, oldest first.
+    pub blocks: Vec<Block>,
+    /// Words that look like pointers. Some are stale: padding and spare capacity are read too.
+    pub edges: Vec<Edge>,
+    /// The distinct stacks.
+    pub stacks: Vec<Stack>,
+    /// Whether every listed block was read.
+    pub complete: bool,
+    /// Whether all the rest of the process was searched for pointers, so that [`Block::rooted`] tells.
+    pub swept: bool,
+    /// The memory and the stack of the request whose failure this scan followed.
+    pub failed: Option<(Memory, usize)>,
+}
+
+/// A live block.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Block {
+    /// The kind of memory.
+    pub memory: Memory,
+    /// Its size in bytes.
+    pub size: u64,
+    /// The step in which it was born.
+    pub step: StepId,
+    /// The iteration in which it was born, if that was being traced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub birth: Option<u64>,
+    /// An index into [`Scan::stacks`].
+    pub stack: usize,
+    /// Its strong count, if it begins as an `Arc` or `Rc` does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strong: Option<u32>,
+    /// The product of its words, if it is small enough to be a tensor's dimensions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub product: Option<u64>,
+    /// Whether a sweep found a pointer to it outside the listed blocks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rooted: bool,
+}
+
+/// A word in one block that points into another. It is written as `[from, offset, to, interior]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(usize, usize, usize, bool)", into = "(usize, usize, usize, bool)")]
+pub struct Edge {
+    /// The index of the block that holds the word.
+    pub from: usize,
+    /// The word's offset in that block.
+    pub offset: usize,
+    /// The index of the block pointed into.
+    pub to: usize,
+    /// Whether it points past the block's first byte, as the pointer to a hash table does.
+    pub interior: bool,
+}
+
+/// One way by which the program allocates.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stack {
+    /// Its return addresses as offsets into the binary, innermost first.
+    pub addresses: Vec<u64>,
+    /// An earlier count of ended iterations, and the live bytes that it had allocated then.
+    pub earlier: Option<(u64, u64)>,
+    /// What the addresses mean, as far as their symbols were read.
+    #[serde(skip)]
+    pub site: Site,
+}
+
+/// Where and why a block was allocated.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Site {
+    /// The user's calls, innermost first.
+    pub path: Vec<Frame>,
+    /// The outermost function of candle's core that was running.
+    pub op: Option<String>,
+    /// Whether candle's core made the allocation itself.
+    pub by_candle: bool,
+    /// Whether a collection was outgrowing its buffer.
+    pub regrown: bool,
+    /// Whether a collection was being given its capacity ahead of use.
+    pub reserved: bool,
+}
+
+impl From<(usize, usize, usize, bool)> for Edge {
+    fn from((from, offset, to, interior): (usize, usize, usize, bool)) -> Self {
+        Self { from, offset, to, interior }
+    }
+}
+
+impl From<Edge> for (usize, usize, usize, bool) {
+    fn from(edge: Edge) -> Self {
+        (edge.from, edge.offset, edge.to, edge.interior)
+    }
+}

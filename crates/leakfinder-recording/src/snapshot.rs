@@ -1,0 +1,166 @@
+//! Who held which blocks at one moment: a scan, condensed.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::scan::Scan;
+use crate::{Frame, Memory, StepId};
+
+/// The holders of the blocks that were live at one moment. It does not say which of them leak.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// Its place among the run's snapshots. One with the same number replaces it.
+    pub number: u32,
+    /// How many iterations had ended.
+    pub iteration: u64,
+    /// The traced iterations in groups, oldest first.
+    pub cohorts: Vec<Cohort>,
+    /// The places where blocks of several iterations meet, and the buffers that may be growing.
+    pub holders: Vec<Holder>,
+    /// The scan itself, if there was no room to read its symbols.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unresolved: Option<Unresolved>,
+}
+
+/// Traced iterations whose blocks are counted together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cohort {
+    /// The first of them.
+    pub first: u64,
+    /// How many they are.
+    pub count: u64,
+}
+
+/// What one line made to hold memory: a collection, a chain, a buffer, or roots that nothing holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    /// How it holds the memory.
+    pub kind: Kind,
+    /// The step in which it was made or regrown; `None` if it was not among the listed blocks.
+    pub step: Option<StepId>,
+    /// The user's calls that lead to it, innermost first.
+    pub path: Vec<Frame>,
+    /// Whether it was made ahead of its items, so that another line stores them.
+    pub reserved: bool,
+    /// What it holds of each account.
+    pub holds: Vec<Holding>,
+    /// Where most of that was allocated, largest first.
+    pub sites: Vec<SiteShare>,
+    /// A small view that pins a large storage.
+    pub view: Option<PinnedView>,
+    /// From how many iterations it holds blocks; 0 if it is itself the one block that grows.
+    pub joined: u64,
+}
+
+/// What a holder keeps alive of one account.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    /// The kind of memory.
+    pub memory: Memory,
+    /// The step in which it was born.
+    pub step: StepId,
+    /// The bytes of its items, by cohort of birth. What several holders share is divided among them.
+    pub items: Vec<u64>,
+    /// The bytes of its own buffer.
+    pub buffer: u64,
+    /// By how many bytes per iteration that buffer was seen to grow.
+    pub gain: Option<u64>,
+}
+
+/// A line that allocates what a holder holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteShare {
+    /// The innermost call in the user's code.
+    pub frame: Frame,
+    /// The kind of memory.
+    pub memory: Memory,
+    /// The step in which it runs.
+    pub step: StepId,
+    /// Its part of what the holder holds of that memory, from 0 to 1.
+    pub share: f64,
+}
+
+/// The steps that were seen to write to a collection which was made ahead of its items.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stores {
+    /// The [`Holder::path`] of the collection.
+    pub holder: Vec<Frame>,
+    /// The step of each write.
+    pub steps: Vec<StepId>,
+}
+
+/// A scan with all that it takes to read its symbols later.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unresolved {
+    /// Tells the binary that ran from any other: its build id, or else its size.
+    pub binary: String,
+    /// Tells the user's frames from those of libraries.
+    pub user_code: UserCode,
+    /// The blocks, whose stacks are only addresses.
+    pub scan: Scan,
+}
+
+impl Unresolved {
+    /// What [`binary`](Self::binary) is for a file with this build id and size.
+    pub fn identify(build_id: Option<&[u8]>, size: u64) -> String {
+        let hex = |id: &[u8]| id.iter().map(|byte| format!("{byte:02x}")).collect();
+        build_id.map_or_else(|| format!("{size}-bytes"), hex)
+    }
+}
+
+/// Where the loop and its checkpoints are.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UserCode {
+    /// Their files as the compiler named them: relative to the user's workspace.
+    pub files: Vec<String>,
+    /// Their crates, by which the user's frames are known without line tables.
+    pub crates: Vec<String>,
+}
+
+/// What holds leaked memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A tensor computed from its own earlier value.
+    GraphChain,
+    /// A collection of tensors that still have their graphs.
+    RetainedGraph,
+    /// A collection of plain data or detached tensors.
+    GrowingCollection,
+    /// One buffer, replaced by a larger one.
+    GrowingBuffer,
+    /// Nothing: a reference cycle, `forget` or `leak`.
+    Unreachable,
+    /// C code.
+    Native,
+    /// `mmap`.
+    Mapping,
+    /// The evidence does not say.
+    Unknown,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::GraphChain => "graph_chain",
+            Self::RetainedGraph => "retained_graph",
+            Self::GrowingCollection => "growing_collection",
+            Self::GrowingBuffer => "growing_buffer",
+            Self::Unreachable => "unreachable",
+            Self::Native => "native",
+            Self::Mapping => "mapping",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
+/// A stored tensor that is a small view of a large storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinnedView {
+    /// The elements that the view shows.
+    pub elements: u64,
+    /// The size of the storage that it keeps alive.
+    pub storage_bytes: u64,
+}

@@ -1,0 +1,16 @@
+//! What a report says, apart from how it is drawn, so that the terminal and the page agree.
+//!
+//! Text here is as the recording gave it. Each renderer escapes what it writes.
+
+mod excerpt;
+mod places;
+mod problem;
+pub(crate) mod sections;
+pub(crate) mod status;
+mod table;
+
+pub(crate) use excerpt::{Excerpt, ExcerptLine};
+pub(crate) use problem::Problem;
+pub use problem::headline;
+pub(crate) use sections::Section;
+pub(crate) use table::{Align, Table};

@@ -1,0 +1,22 @@
+//! Places in the source, as they stand in a sentence.
+
+use leakfinder_recording::{Frame, Location};
+
+use crate::text::{quoted, shortened};
+
+pub(super) fn file_and_line(at: &Location) -> String {
+    format!("{}:{}", shortened(&at.file), at.line)
+}
+
+/// A name, followed by its line where that is known.
+pub(super) fn name_at(name: &str, at: Option<&Location>) -> String {
+    match at {
+        Some(at) => format!("{} ({})", quoted(name), file_and_line(at)),
+        None => quoted(name),
+    }
+}
+
+/// A call by its line, or else by its function.
+pub(super) fn place_of(frame: &Frame) -> Option<String> {
+    frame.at.as_ref().map(file_and_line).or_else(|| frame.function.as_deref().map(quoted))
+}

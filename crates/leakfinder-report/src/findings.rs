@@ -1,0 +1,252 @@
+//! A diagnosis in words: plain data that renderers show and that serialises to the report JSON.
+
+use std::collections::BTreeMap;
+
+use leakfinder_analysis::{Confidence, Curve, FilledBy, StepRow, Usage, Verdict};
+use leakfinder_recording::{
+    BisectionEnd, Boundary, Census, Frame, Gauges, Kind, Location, Memory, OutOfMemory, PinnedView,
+    SourceLine, Trial,
+};
+use serde::Serialize;
+
+/// All that can be said of a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Findings {
+    /// Whether the loop leaks.
+    pub verdict: Verdict,
+    /// Why the verdict is `inconclusive`, and what would settle it.
+    pub reason: Option<String>,
+    /// How many iterations were watched.
+    pub iterations: u64,
+    /// How long they took.
+    pub seconds: Option<f64>,
+    /// The executable's file name.
+    pub program: String,
+    /// Whether the finder was finished or dropped, so that the process was not killed mid-loop.
+    pub ended: bool,
+    /// One entry per keeper and memory, largest first.
+    pub leaks: Vec<Leak>,
+    /// Growth under the tolerance, largest first.
+    pub minor: Vec<Leak>,
+    /// The boundary model, fitted when something grows.
+    pub tree: Option<TreeFit>,
+    /// The classic model, fitted when something grows.
+    pub classic: Option<TreeFit>,
+    /// The search by cuts, if it was asked for.
+    pub bisection: Option<BisectionFinding>,
+    /// The latest failed allocation.
+    pub out_of_memory: Option<OutOfMemoryFinding>,
+    /// How full the host and each device are.
+    pub usage: Vec<Usage>,
+    /// The last reading of the process's counters.
+    pub gauges: Option<Gauges>,
+    /// A row per step and memory, in the order of the loop.
+    pub steps: Vec<StepRow>,
+    /// The latest census.
+    pub census: Option<Census>,
+    /// Each process's own verdict, when several recordings were merged.
+    pub ranks: Vec<RankVerdict>,
+    /// What else a reader should know, as sentences.
+    pub notes: Vec<String>,
+    /// The seconds that the finder spent on loading debug symbols and looking up lines.
+    pub symbol_seconds: Option<f64>,
+    /// The live bytes over the run of each kind of memory, then of the steps that move most.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub curves: Vec<Curve>,
+    /// The text of the lines that the rest refers to, where the source was at hand.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub sources: Vec<SourceLine>,
+}
+
+/// The growth of one kind of memory that one keeper causes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Leak {
+    /// The kind of memory.
+    pub memory: Memory,
+    /// How fast it grows, rounded up from a half.
+    pub bytes_per_iteration: u64,
+    /// The step to change; where `confidence` says so, only the one that allocates most of it.
+    pub step: Option<String>,
+    /// The steps that allocate it, largest share first.
+    pub allocated_in: Vec<String>,
+    /// What holds it.
+    pub kind: Kind,
+    /// The line that keeps it: the innermost frame in the user's own code.
+    pub kept_at: Option<Location>,
+    /// Whether `kept_at` is where a collection was reserved, not where it is filled.
+    pub reserved: bool,
+    /// The user's calls that lead to the keeper, innermost first.
+    pub call_path: Vec<Frame>,
+    /// The lines that allocate most of it, largest first.
+    pub allocation_sites: Vec<AllocationSite>,
+    /// The checkpoint at which `step` begins.
+    pub after: Option<Checkpoint>,
+    /// The checkpoint that ends `step`.
+    pub before: Option<Checkpoint>,
+    /// The iteration at which the growth began.
+    pub onset: u64,
+    /// How much has built up.
+    pub total_bytes: u64,
+    /// Which iterations leak, when only some do: "when `len` > 512".
+    pub when: Option<String>,
+    /// A small view that pins a large storage.
+    pub view: Option<PinnedView>,
+    /// How sure `step` is.
+    pub confidence: Confidence,
+    /// What that rests on, as a phrase: "it holds memory from 10 of 10 observed iterations".
+    pub evidence: String,
+    /// What holds the memory, as a phrase that can label `kept_at`.
+    pub cause: String,
+    /// What to do about it.
+    pub fix: String,
+    /// Entries with the same number are one keeper that holds several kinds of memory.
+    pub problem: usize,
+    /// The rank that a launcher gave the process, or the lowest of `ranks`.
+    pub rank: Option<u32>,
+    /// Every rank that has this leak, when several recordings were merged.
+    pub ranks: Vec<u32>,
+}
+
+impl Leak {
+    /// Growth of which nothing is known but its memory and rate.
+    #[doc(hidden)]
+    pub fn new(memory: Memory, bytes_per_iteration: u64) -> Self {
+        Self {
+            memory,
+            bytes_per_iteration,
+            step: None,
+            allocated_in: Vec::new(),
+            kind: Kind::Unknown,
+            kept_at: None,
+            reserved: false,
+            call_path: Vec::new(),
+            allocation_sites: Vec::new(),
+            after: None,
+            before: None,
+            onset: 0,
+            total_bytes: 0,
+            when: None,
+            view: None,
+            confidence: Confidence::Low,
+            evidence: String::new(),
+            cause: String::new(),
+            fix: String::new(),
+            problem: 0,
+            rank: None,
+            ranks: Vec::new(),
+        }
+    }
+}
+
+/// A line that allocates leaked memory.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct AllocationSite {
+    /// The innermost call in the user's code.
+    #[serde(flatten)]
+    pub frame: Frame,
+    /// The step in which it runs.
+    pub step: String,
+    /// Its part of the leak, from 0 to 1.
+    pub share: f64,
+}
+
+/// One end of a step.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Checkpoint {
+    /// Its name.
+    pub name: String,
+    /// Its line.
+    pub at: Option<Location>,
+}
+
+/// A fitted regression tree and what it predicts.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TreeFit {
+    /// The step that it points at; `None` when it abstains.
+    pub step: Option<String>,
+    /// Its finding in words.
+    pub rule: String,
+    /// Each feature's share of the explained variance.
+    pub importances: BTreeMap<String, f64>,
+    /// The mean squared error on held-out rows.
+    pub mse: Option<f64>,
+    /// The coefficient of determination on held-out rows.
+    pub r2: Option<f64>,
+    /// The tree itself.
+    pub root: TreeNode,
+}
+
+/// A node of a [`TreeFit`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TreeNode {
+    /// The mean target of its rows: bytes per iteration in the boundary model.
+    pub value: f64,
+    /// How many training rows reach it.
+    pub rows: usize,
+    /// Whether the boundary model's rule describes this node.
+    pub predicted: bool,
+    /// How it divides them, unless it is a leaf.
+    pub split: Option<Box<TreeSplit>>,
+}
+
+/// The question that an inner [`TreeNode`] asks.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TreeSplit {
+    /// The condition in words: "up to `backward`", "iteration ≤ 259".
+    pub condition: String,
+    /// Where rows go when it holds.
+    pub yes: TreeNode,
+    /// Where the rest go.
+    pub no: TreeNode,
+}
+
+/// What a search by cuts found.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct BisectionFinding {
+    /// The step of the largest leak, once it is narrowed to one.
+    pub step: Option<String>,
+    /// The first cut point that lets that leak through.
+    pub at: Option<Location>,
+    /// The experiments, in the order in which they ran.
+    pub trials: Vec<Trial>,
+    /// Each stretch in which growth sets in, in the order of the loop.
+    pub boundaries: Vec<Boundary>,
+    /// How many cut points the loop offers, the one after `next` aside.
+    pub cut_points: usize,
+    /// Why the search ended; `None` if it still runs or the process died.
+    pub end: Option<BisectionEnd>,
+    /// The passive answer: the step that watching the uncut loop gave.
+    pub watched: Option<String>,
+    /// Whether the passive answer is the step of a boundary; `None` unless both have a step.
+    pub agrees: Option<bool>,
+    /// The outcome in sentences, with any disagreement and what to do next.
+    pub summary: String,
+}
+
+/// A failed allocation and its explanation.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct OutOfMemoryFinding {
+    /// What was recorded at that moment.
+    #[serde(flatten)]
+    pub failure: OutOfMemory,
+    /// What filled the host or the device.
+    pub filled_by: FilledBy,
+    /// The same in a sentence, with its figures.
+    pub explanation: String,
+}
+
+/// One process's verdict among several.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RankVerdict {
+    /// Its rank, if a launcher gave it one.
+    pub rank: Option<u32>,
+    /// Its process id.
+    pub pid: u32,
+    /// Its verdict.
+    pub verdict: Verdict,
+    /// How many iterations it ran.
+    pub iterations: u64,
+}

@@ -1,0 +1,123 @@
+//! Joins the leaks that different recordings have in common.
+
+use std::cmp::Reverse;
+use std::mem;
+
+use leakfinder_recording::Bytes;
+use rustc_hash::FxHashMap;
+
+use super::names::Process;
+use super::part::Part;
+use crate::findings::Leak;
+
+/// A recording that grows this many times as fast as the median one is named.
+const OUTLIER_RATIO: u64 = 2;
+
+pub(super) struct Merged {
+    pub(super) major: Vec<Leak>,
+    pub(super) minor: Vec<Leak>,
+    pub(super) notes: Vec<String>,
+}
+
+/// A leak of one recording.
+#[derive(Clone, Copy)]
+struct Member<'a> {
+    part: usize,
+    process: Process,
+    leak: &'a Leak,
+}
+
+/// Like leaks, fastest first, and at most one of each recording.
+struct Group<'a> {
+    fastest: Member<'a>,
+    others: Vec<Member<'a>>,
+}
+
+pub(super) fn merge(parts: &[Part]) -> Merged {
+    let major = group(parts, |part| &part.findings.leaks);
+    let minor = group(parts, |part| &part.findings.minor);
+    let mut problems = Problems::default();
+    Merged {
+        notes: major.iter().filter_map(Group::outlier_note).collect(),
+        major: major.iter().map(|group| group.to_leak(&mut problems)).collect(),
+        minor: minor.iter().map(|group| group.to_leak(&mut problems)).collect(),
+    }
+}
+
+fn group<'a>(parts: &'a [Part], leaks_of: impl Fn(&Part) -> &[Leak]) -> Vec<Group<'a>> {
+    let mut members = Vec::new();
+    for (index, part) in parts.iter().enumerate() {
+        let member = |leak| Member { part: index, process: part.process, leak };
+        members.extend(leaks_of(part).iter().map(member));
+    }
+    members.sort_by_key(|member| Reverse(member.leak.bytes_per_iteration));
+
+    let mut groups: Vec<Group<'a>> = Vec::new();
+    for member in members {
+        match groups.iter_mut().find(|group| group.admits(member)) {
+            Some(group) => group.others.push(member),
+            None => groups.push(Group { fastest: member, others: Vec::new() }),
+        }
+    }
+    groups
+}
+
+fn alike(a: &Leak, b: &Leak) -> bool {
+    let same_line = match (&a.kept_at, &b.kept_at) {
+        (Some(a), Some(b)) => a.same_line(b),
+        (a, b) => a == b,
+    };
+    // Each rank usually has a device of its own, so ordinals are not compared.
+    let same_memory = mem::discriminant(&a.memory) == mem::discriminant(&b.memory);
+    same_line && same_memory && a.kind == b.kind && a.step == b.step
+}
+
+impl<'a> Group<'a> {
+    fn members(&self) -> impl Iterator<Item = &Member<'a>> {
+        [&self.fastest].into_iter().chain(&self.others)
+    }
+
+    fn admits(&self, new: Member<'_>) -> bool {
+        alike(self.fastest.leak, new.leak) && self.members().all(|old| old.part != new.part)
+    }
+
+    fn to_leak(&self, problems: &mut Problems) -> Leak {
+        let mut ranks: Vec<u32> =
+            self.members().filter_map(|member| member.process.rank()).collect();
+        ranks.sort_unstable();
+        ranks.dedup();
+        let (rank, problem) = (ranks.first().copied(), problems.number(self));
+        Leak { rank, ranks, problem, ..self.fastest.leak.clone() }
+    }
+
+    fn outlier_note(&self) -> Option<String> {
+        let Member { process, leak, .. } = self.fastest;
+        let median = self.others.get(self.others.len() / 2)?.leak.bytes_per_iteration;
+        (leak.bytes_per_iteration >= median.saturating_mul(OUTLIER_RATIO)).then(|| {
+            format!(
+                "The same leak of {} grows by {} per iteration on {process}, and by about {} elsewhere.",
+                leak.memory,
+                Bytes(leak.bytes_per_iteration as f64),
+                Bytes(median as f64),
+            )
+        })
+    }
+}
+
+/// Renumbers [`Leak::problem`], which each recording counts by itself.
+#[derive(Default)]
+struct Problems {
+    by_part_and_problem: FxHashMap<(usize, usize), usize>,
+    count: usize,
+}
+
+impl Problems {
+    fn number(&mut self, group: &Group<'_>) -> usize {
+        let keys = || group.members().map(|member| (member.part, member.leak.problem));
+        let known = keys().find_map(|key| self.by_part_and_problem.get(&key).copied());
+        let number = known.unwrap_or(self.count);
+        self.count += usize::from(known.is_none());
+        self.by_part_and_problem.extend(keys().map(|key| (key, number)));
+        number
+    }
+}

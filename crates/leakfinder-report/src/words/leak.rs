@@ -1,0 +1,73 @@
+//! A keeper in words.
+
+use leakfinder_analysis::{Basis, Keeper};
+use leakfinder_recording::{Recording, StepId};
+
+use super::{advice, trees};
+use crate::findings::{AllocationSite, Checkpoint, Leak};
+
+/// A keeper of `recording`, with its names, its cause and its fix.
+pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
+    let name = |step: StepId| recording.steps[step].name.clone();
+    let checkpoint = |step: StepId| {
+        let step = &recording.steps[step];
+        step.role.is_in_loop().then(|| Checkpoint { name: step.name.clone(), at: step.at.clone() })
+    };
+    let holder = keeper.holder.as_ref();
+    let call_path = holder.map(|holder| holder.path.clone()).unwrap_or_default();
+    let sites = holder.into_iter().flat_map(|holder| &holder.sites);
+    let sites = sites.filter(|site| site.memory == keeper.memory).map(|site| AllocationSite {
+        frame: site.frame.clone(),
+        step: name(site.step),
+        share: site.share,
+    });
+    let leak = Leak {
+        step: keeper.step.map(name),
+        allocated_in: keeper.born_in.iter().copied().map(name).collect(),
+        kind: keeper.kind,
+        kept_at: call_path.first().and_then(|frame| frame.at.clone()),
+        reserved: holder.is_some_and(|holder| holder.reserved),
+        call_path,
+        allocation_sites: sites.collect(),
+        after: keeper.previous_step(recording).and_then(checkpoint),
+        before: keeper.step.and_then(checkpoint),
+        onset: keeper.main().trend.onset,
+        total_bytes: keeper.total(),
+        when: keeper.when.map(|condition| trees::condition(recording, condition)),
+        view: holder.and_then(|holder| holder.view),
+        confidence: keeper.confidence,
+        evidence: evidence(keeper),
+        problem: keeper.problem,
+        rank: recording.run.rank,
+        ..Leak::new(keeper.memory, keeper.rate().round() as u64)
+    };
+    Leak { cause: advice::cause(&leak), fix: advice::fix(&leak, keeper.main().is_large), ..leak }
+}
+
+fn evidence(keeper: &Keeper) -> String {
+    let basis = match keeper.basis {
+        Basis::Joins { joined, traced, is_contested } => format!(
+            "it holds memory from {joined} of {} traced iterations{}",
+            traced.max(joined),
+            if is_contested { ", but so does another holder" } else { "" }
+        ),
+        Basis::OneBuffer => "one buffer made here holds the growth".into(),
+        Basis::NoPointer(joined) => {
+            format!("a scan of the process found no pointer to what {joined} iterations left")
+        }
+        Basis::Birth => {
+            "the step that keeps it is unknown, so this is the one that allocates most of it".into()
+        }
+        Basis::CounterRises => "the counter rises in this step, which allocates the memory".into(),
+        Basis::CounterGuess => "the counter moves in several steps, so this is a guess at the one \
+            that allocates the memory"
+            .into(),
+        Basis::CounterOnly => "the counter rises, but in no step that could be told".into(),
+        Basis::Bisection => "bisection lets the growth through only from this step on".into(),
+    };
+    match (keeper.is_confirmed, keeper.may_be_accumulation) {
+        (true, _) => basis + ", and bisection confirms the step",
+        (false, true) => basis + "; this is its first rise, so it may be accumulation",
+        (false, false) => basis,
+    }
+}

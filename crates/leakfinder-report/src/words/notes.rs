@@ -1,0 +1,204 @@
+//! Notes, remarks and doubts in words.
+
+use leakfinder_analysis::{BoundState, Doubt, MIN_ITERATIONS, Remark, Seen, Unjudged};
+use leakfinder_recording::{Account, Bytes, Gap, Note, Recording};
+
+use crate::units::{bytes, counted};
+
+pub(crate) fn note(note: &Note) -> String {
+    match note {
+        Note::NoStatm(error) => {
+            format!("/proc/self/statm cannot be read ({error}), so mappings went unmeasured.")
+        }
+        Note::NoMallocTotals => {
+            "This C library gives no malloc totals, so `mapped` includes `native`.".into()
+        }
+        Note::TooManySteps(most) => {
+            format!("There are more than {most} distinct steps. The rest are pooled as `other steps`.")
+        }
+        Note::TooManyFields(most) => {
+            format!("There are more than {most} distinct fields. The rest were left out.")
+        }
+        Note::StepsGuessed => "Millions of runs of steps still have live blocks, so some newer \
+            blocks were counted in the step that usually comes next, not in their own."
+            .into(),
+        Note::StrayCheckpoint => "A checkpoint ran on another thread than the loop's, and was \
+            ignored. What such a thread allocates is counted under its name."
+            .into(),
+        Note::StrayIteration => "Iterations on another thread than that of the first were not \
+            counted. Give each thread a finder of its own."
+            .into(),
+        Note::NoScan(error) => format!(
+            "The heap cannot be scanned ({error}), so the report gives the step that allocates the \
+             memory, not the one that keeps it, and a census has no lines."
+        ),
+        Note::PartialScan => {
+            "The heap is too large for the time or the memory that a scan may take, so the scan was \
+             partial."
+                .into()
+        }
+        Note::PartialCensus => {
+            "There are too many live blocks to list, so the census is partial.".into()
+        }
+        Note::NotRecorded { path, error } => {
+            format!("The recording cannot be written to {path}: {error}.")
+        }
+        Note::Text(text) => text.clone(),
+    }
+}
+
+pub(super) fn gap(gap: &Gap) -> String {
+    match gap {
+        Gap::NoAllocator => {
+            "the heap went unmeasured; install `leakfinder::Allocator` as the global allocator"
+        }
+        Gap::NoCudaFeature => {
+            "the program uses CUDA, but device allocations went unmeasured; build leakfinder with \
+             its `cuda` feature: `leakfinder = { features = [\"cuda\"] }`"
+        }
+        Gap::HookBypassed => {
+            "the program uses CUDA, but no device allocation came through the hook and the device \
+             has no pool counters; link the driver dynamically, as candle does"
+        }
+        Gap::NoLedger => "there was no memory for a ledger, or the loop's thread was ending",
+        Gap::ThreadTaken => {
+            "another finder was already running on this thread; finish that one first, or use it \
+             for this loop too"
+        }
+        Gap::InternalError => {
+            "leakfinder met an internal error and stopped watching; please report it"
+        }
+        Gap::Forked => "the finder was made before a fork; make another in the child",
+        Gap::SwitchedOff => {
+            "nothing was measured, because LEAKFINDER=off; unset it to watch the loop"
+        }
+        Gap::Text(text) => text,
+    }
+    .into()
+}
+
+fn account(recording: &Recording, account: Account) -> String {
+    match account.step.and_then(|step| recording.steps.get(step)) {
+        Some(step) => format!("The {} memory born in `{}`", account.memory, step.name),
+        None => format!("The process's {} memory", account.memory),
+    }
+}
+
+pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
+    match *remark {
+        Remark::Unjudged { account: which, rate, why } => format!(
+            "{} grows by {} per iteration, but {}.",
+            account(recording, which),
+            Bytes(rate),
+            match why {
+                Unjudged::OtherThread => "only the loop's own thread is judged",
+                Unjudged::OtherFinder => "another finder ran, so it may be its",
+            }
+        ),
+        Remark::Stopped(which, at) => {
+            format!("{} grew until iteration {at} and has been flat since.", account(recording, which))
+        }
+        Remark::Turnover(memory) => format!(
+            "New {memory} memory replaces older memory at the same rate, as in a buffer that was \
+             filled before the loop. That is not counted as growth."
+        ),
+        Remark::Bound(ref bound, state) => {
+            let (step, most) = (&bound.step, bytes(bound.bytes));
+            match state {
+                BoundState::Filling(total) => {
+                    format!("`{step}` is still growing, at {} of its declared {most}.", bytes(total))
+                }
+                BoundState::Outgrown => format!("`{step}` has outgrown its declared bound of {most}."),
+                BoundState::NoSuchStep => {
+                    format!("A bound was declared for `{step}`, but no step has that name.")
+                }
+            }
+        }
+        Remark::NoAllocator => "`leakfinder::Allocator` is not installed, so `heap` is all of \
+            malloc's memory and only counters were read. With it the report gives exact rates, and \
+            the step and line that keep the memory: `#[global_allocator] static ALLOC: \
+            leakfinder::Allocator = leakfinder::Allocator::system();`"
+            .into(),
+        Remark::NoCheckpoints => "The loop has no checkpoints, so its whole body is the step \
+            `end`. Add `checkpoint!(\"name\")` after each part of it, or put `#[leakfinder::steps]` \
+            on its function."
+            .into(),
+        Remark::NoLineTables => "The line is missing, as happens when the binary has no line \
+            tables. Add `debug = \"line-tables-only\"` under `[profile.release]` in Cargo.toml, and \
+            do not strip it."
+            .into(),
+        Remark::Unresolved => "Memory was too short to read debug symbols, so a line is missing. A \
+            recording has its address: `leakfinder run -- COMMAND` adds the line, and so does \
+            `leakfinder report --binary PROGRAM RECORDING`."
+            .into(),
+        Remark::Slack(grown) => format!(
+            "Resident memory grew by {} in the last third of the run while live memory stayed flat. \
+             Either older allocations are being touched, or the allocator holds freed memory: try \
+             MALLOC_ARENA_MAX=2 and MALLOC_MMAP_THRESHOLD_=131072, or jemalloc.",
+            Bytes(grown)
+        ),
+        Remark::PastHook { memory, unseen, used } => format!(
+            "The hook sees less than the pool of {memory} does: {} of {} in use went past it, as \
+             with cudarc's `dynamic-loading`. That part is judged by the pool's counter.",
+            Bytes(unseen),
+            bytes(used)
+        ),
+    }
+}
+
+pub(super) fn accumulation(recording: &Recording) -> String {
+    let advice = match has_died(recording) {
+        true => "accumulate over fewer iterations, since this many do not fit",
+        false => "a run that reaches that point will clear it",
+    };
+    format!(
+        "None of this memory has been given back yet. If it is accumulation, such as a sum of \
+         losses that is reset after `backward`, it is no leak: {advice}."
+    )
+}
+
+fn has_died(recording: &Recording) -> bool {
+    let failure = recording.evidence.out_of_memory.as_ref();
+    failure.is_some_and(|failure| failure.iteration >= recording.sampled_iterations())
+}
+
+pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
+    match *doubt {
+        Doubt::Unmeasured(ref why) => gap(why),
+        Doubt::TooShort(ref seen) => too_short(recording, seen),
+        Doubt::JustStopped { account: which, rate, at } => format!(
+            "{} grew by {} per iteration until iteration {at}, too near the end to call it flat; a \
+             run of {} iterations would settle it",
+            account(recording, which),
+            Bytes(rate),
+            at.saturating_add(at / 2)
+        ),
+        Doubt::NoHolder { memory, rate } => format!(
+            "{memory} memory rose by {} in each of the last iterations, but into no one holder, as \
+             when several things are each built once; a few more iterations would settle it",
+            Bytes(rate)
+        ),
+    }
+}
+
+fn too_short(recording: &Recording, seen: &[Seen]) -> String {
+    let course = |&Seen { memory, first, highest, last }: &Seen| {
+        let [from, most, to] = [first, highest, last].map(bytes);
+        match (first == highest && first == last, highest > first.max(last)) {
+            (true, _) => format!("{memory} memory was {from} after each"),
+            (_, true) => format!("{memory} memory went from {from} up to {most} and back to {to}"),
+            _ => format!("{memory} memory went from {from} after the first to {to} after the last"),
+        }
+    };
+    let ended = recording.sampled_iterations();
+    let mut parts = vec![match ended {
+        0 => "no iterations came to their end".to_owned(),
+        _ => format!("only {} ended", counted(ended, "iteration")),
+    }];
+    parts.extend(seen.iter().map(course));
+    parts.push(match has_died(recording) {
+        true => "an allocation then failed, too soon for any growth to show".into(),
+        false => format!("it takes {MIN_ITERATIONS} iterations to rule out a slow leak"),
+    });
+    parts.join("; ")
+}

@@ -1,0 +1,240 @@
+//! Reads the probes at the end of each step and iteration.
+
+mod counters;
+mod devices;
+mod history_size;
+mod mappings;
+mod rooms;
+mod sampler;
+mod steps;
+
+use std::time::Instant;
+
+use leakfinder_probe::{Amount, Ledger, LiveBlock, Origin, allocator_installed};
+use leakfinder_recording::{
+    Account, Coverage, Device, Gap, Memory, Note, Recording, Sample, Step, StepId,
+};
+
+use self::counters::Counters;
+use self::devices::Devices;
+pub(crate) use self::rooms::Rooms;
+use self::sampler::{Reading, Sampler};
+pub(crate) use self::steps::Builtin;
+use self::steps::Steps;
+use crate::caller::Caller;
+use crate::population;
+
+const MAX_FIELDS: usize = 64;
+/// For so many iterations after a sharp rise to a new high, the process's gauges are read each time.
+const ALERT: u64 = 16;
+
+pub(crate) struct Meter {
+    ledger: Ledger,
+    pub(crate) steps: Steps,
+    pub(crate) rooms: Rooms,
+    counters: Counters,
+    devices: Devices,
+    sampler: Sampler,
+    fields: Vec<String>,
+    coverage: Coverage,
+    notes: Vec<Note>,
+    /// How many iterations have ended.
+    pub(crate) iterations: u64,
+    /// When the latest step ended.
+    pub(crate) now: Instant,
+    /// The ledger's level after the latest iteration, and the highest after any.
+    level: i64,
+    high: i64,
+    alert_until: u64,
+    finders_made: u64,
+}
+
+/// What the meter knows beside its samples. The tables only ever grow.
+pub(crate) struct Tables<'a> {
+    pub(crate) steps: &'a [Step],
+    pub(crate) accounts: &'a [Account],
+    pub(crate) fields: &'a [String],
+    pub(crate) devices: &'a [Device],
+    pub(crate) coverage: Coverage,
+    pub(crate) notes: Vec<Note>,
+}
+
+impl Meter {
+    pub(crate) fn start(program: &str, caller: Caller, this_thread_only: bool) -> Option<Self> {
+        let (counters, coverage, notes) = Counters::open(this_thread_only);
+        let (ledger, now) = (Ledger::open(!this_thread_only)?, Instant::now());
+        Some(Self {
+            level: ledger.level(),
+            high: ledger.level(),
+            ledger,
+            steps: Steps::new(program, caller),
+            rooms: Rooms::find(),
+            counters,
+            devices: Devices::new(!this_thread_only),
+            sampler: Sampler::new(now),
+            fields: Vec::new(),
+            coverage: Coverage { ledger: allocator_installed(), births: true, ..coverage },
+            notes,
+            iterations: 0,
+            now,
+            alert_until: 0,
+            finders_made: population::ever_made(),
+        })
+    }
+
+    pub(crate) fn tables(&mut self) -> Tables<'_> {
+        self.notes.extend(self.steps.take_note());
+        self.notes.extend(self.ledger.has_guessed().then_some(Note::StepsGuessed));
+        let unmeasured: Option<Gap> =
+            self.coverage.unmeasured.clone().or_else(|| self.devices.gap());
+        Tables {
+            steps: self.steps.table(),
+            accounts: self.sampler.accounts(),
+            fields: &self.fields,
+            devices: self.devices.table(),
+            coverage: Coverage { unmeasured, ..self.coverage.clone() },
+            notes: std::mem::take(&mut self.notes),
+        }
+    }
+
+    /// The oldest iteration that has ended and not been asked for.
+    pub(crate) fn next_sample(&mut self) -> Option<Sample> {
+        self.sampler.next_sample()
+    }
+
+    /// Whether its readings can wait no longer to be made into samples.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.sampler.is_full()
+    }
+
+    /// Leaves the finder's own work since the last step out of the next one's time.
+    pub(crate) fn restart_clock(&mut self) {
+        self.sampler.note(Reading::Resumed(Instant::now()));
+    }
+
+    pub(crate) fn look_for_devices(&mut self) {
+        self.devices.discover();
+    }
+
+    /// Has the counters read around each step, as is worth it once one of them grows.
+    pub(crate) fn read_counters_by_step(&mut self, wanted: bool) {
+        self.counters.wants_steps = wanted;
+    }
+
+    #[inline(never)]
+    pub(crate) fn record_fields(&mut self, fields: &[(&str, f64)]) {
+        for &(name, value) in fields {
+            let known = self.fields.iter().position(|known| known == name);
+            let index = known.unwrap_or(self.fields.len());
+            if index == MAX_FIELDS {
+                self.note(Note::TooManyFields(MAX_FIELDS));
+                continue;
+            }
+            self.fields.extend(known.is_none().then(|| name.to_owned()));
+            self.sampler.note(Reading::Field(index, value));
+        }
+    }
+
+    fn note(&mut self, note: Note) {
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn end_step(&mut self, step: StepId, ends_iteration: bool) {
+        self.now = Instant::now();
+        self.sampler.note(Reading::StepEnded(step, self.now));
+        let mut note = |flow| self.sampler.note(Reading::Flow(flow));
+        self.ledger.end_step(step, self.steps.ended(step, ends_iteration), &mut note);
+        self.counters.step_ended(step, &self.devices, note);
+    }
+
+    /// Returns whether live memory rose sharply. With `thorough`, every counter is read.
+    pub(crate) fn end_iteration(&mut self, recording: &Recording, thorough: bool) -> bool {
+        let iteration = self.iterations;
+        self.iterations += 1;
+        self.note_company();
+        self.ledger.end_iteration(|origin, memory, reading| {
+            if let step @ Some(_) = self.steps.of(origin) {
+                self.sampler.note(Reading::Ledger(Account { memory, step }, reading));
+            }
+        });
+        let earlier = std::mem::replace(&mut self.level, self.ledger.level());
+        let is_sharp = self.level - earlier >= self.rooms.sharp_rise();
+        if is_sharp && self.level > self.high {
+            (self.high, self.alert_until) = (self.level, iteration + ALERT);
+        }
+
+        self.devices.discover_if_due(iteration);
+        let is_alert = iteration < self.alert_until;
+        let wants_gauges = thorough || is_alert || self.iterations.is_power_of_two();
+        let gauges = self.counters.iteration_ended(
+            recording,
+            &self.devices,
+            iteration,
+            self.now,
+            thorough,
+            wants_gauges,
+        );
+        for &(memory, bytes) in self.counters.fresh_levels() {
+            let live = leakfinder_probe::Reading::Live(Amount { bytes, blocks: 0 });
+            self.sampler.note(Reading::Ledger(Account { memory, step: None }, live));
+        }
+        let has_read_gauges = gauges.is_some() || wants_gauges;
+        let context = has_read_gauges.then(|| {
+            let rooms = self.rooms.read(gauges.as_ref(), self.devices.table());
+            Box::new((gauges, rooms))
+        });
+        self.sampler.note(Reading::IterationEnded(context));
+        if has_read_gauges || !self.counters.fresh_levels().is_empty() {
+            self.restart_clock();
+        }
+        is_sharp
+    }
+
+    /// Whether live memory has lately risen sharply to a new high.
+    pub(crate) fn is_alert(&self) -> bool {
+        self.iterations <= self.alert_until
+    }
+
+    /// Whether it did so in the latest iteration.
+    pub(crate) fn is_at_its_high(&self) -> bool {
+        self.alert_until + 1 == self.iterations + ALERT
+    }
+
+    /// What is live right now, by the step of its birth.
+    pub(crate) fn live(&mut self) -> Vec<(StepId, Memory, i64)> {
+        let live = self.ledger.live().into_iter();
+        live.map(|(origin, memory, amount)| (self.step_of(origin), memory, amount.bytes)).collect()
+    }
+
+    /// The step and the iteration of a block's birth, unless it is none of this finder's.
+    pub(crate) fn birth(&mut self, block: &LiveBlock) -> Option<(StepId, Option<u64>)> {
+        let (origin, iteration) = self.ledger.birth(block)?;
+        Some((self.step_of(origin), iteration))
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// The step that has not ended yet is taken for the usual one.
+    pub(crate) fn step_of(&mut self, origin: Origin) -> StepId {
+        let known = self.steps.of(origin).or(self.steps.forecast().map(|forecast| forecast.step));
+        known.unwrap_or_else(|| self.steps.builtin(Builtin::End))
+    }
+
+    fn note_company(&mut self) {
+        let made = population::ever_made();
+        if !population::is_alone() || std::mem::replace(&mut self.finders_made, made) != made {
+            // Rounded up, so that the evidence is not written anew for each iteration.
+            let until =
+                self.iterations.next_multiple_of((self.iterations / 16).next_power_of_two());
+            self.coverage.overlapped_until = Some(until);
+        } else if population::take_stray_checkpoint() {
+            self.note(Note::StrayCheckpoint);
+        }
+    }
+}

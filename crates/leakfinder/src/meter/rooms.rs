@@ -1,0 +1,66 @@
+//! What is left on the host and on each device, and what the finder sets aside of that.
+
+use leakfinder_analysis::large_rate;
+use leakfinder_probe::os::{self, Limits};
+use leakfinder_probe::{cuda, live, reserve};
+use leakfinder_recording::{Device, Gauges, Limit, Memory, Place, Room};
+
+/// The reserve takes no more than one part in so many of what is left.
+const SHARE_OF_ROOM: u64 = 8;
+/// Enough for a snapshot and for the symbols of a large program.
+const MAX_RESERVE: u64 = 512 << 20;
+/// Growth may be spread unevenly over its iterations, so this part of a large rate is a sharp rise.
+const SHARP: f64 = 0.25;
+
+pub(crate) struct Rooms {
+    limits: Limits,
+    sharp_rise: i64,
+}
+
+impl Rooms {
+    pub(super) fn find() -> Self {
+        let mut rooms = Self { limits: Limits::find(), sharp_rise: 0 };
+        rooms.read(None, &[]);
+        rooms
+    }
+
+    /// A rise of so many bytes in one iteration may be the start of large growth.
+    #[inline]
+    pub(super) fn sharp_rise(&self) -> i64 {
+        self.sharp_rise
+    }
+
+    /// Reads each place's room. Where allocations can fail, it also sees to the reserve.
+    #[cold]
+    pub(super) fn read(&mut self, gauges: Option<&Gauges>, devices: &[Device]) -> Vec<Room> {
+        if let Some(left) = self.limits.left_to_map() {
+            reserve::keep((left / SHARE_OF_ROOM).min(MAX_RESERVE));
+        }
+        let host = self.host(gauges.and_then(Gauges::resident));
+        let rooms: Vec<_> = host.into_iter().chain(devices.iter().filter_map(on_device)).collect();
+        let least = rooms.iter().map(|room| room.left).min();
+        self.sharp_rise = ((SHARP * large_rate(least)) as i64).max(1);
+        rooms
+    }
+
+    fn host(&self, resident: Option<u64>) -> Option<Room> {
+        let resident = resident.or_else(|| os::resident().ok().map(|r| r.anonymous + r.shared));
+        self.limits.room(resident, reserve::size())
+    }
+
+    /// How much more the host can give right now, the reserve included.
+    pub(crate) fn left_on_host(&self) -> u64 {
+        self.host(None).map_or(u64::MAX, |room| room.left)
+    }
+}
+
+fn on_device(device: &Device) -> Option<Room> {
+    let (ordinal, pool) = (device.ordinal, cuda::pool(device.ordinal));
+    let unpooled = (live(Memory::Cuda(ordinal)).bytes.max(0) as u64)
+        .saturating_sub(cuda::pooled_bytes(ordinal));
+    // The driver counts what the pool holds for reuse as taken.
+    let (pooled, reusable) =
+        pool.map_or((0, 0), |pool| (pool.used, pool.reserved.saturating_sub(pool.used)));
+    let left = cuda::free_bytes(ordinal)? + reusable;
+    Some(Room { place: Place::Cuda(ordinal), limit: Limit::Device, used: unpooled + pooled, left })
+}

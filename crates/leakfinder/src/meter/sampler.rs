@@ -1,0 +1,147 @@
+//! Turns the meter's readings into one sample per iteration.
+//!
+//! An iteration evicts the finder's code from the processor's caches, so each run of that code
+//! costs more than its instructions. Readings are therefore only noted, and sorted in batches.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use leakfinder_recording::{Account, Aged, Flow, Gauges, Level, Room, Sample, StepId, Visit};
+use rustc_hash::FxHashMap;
+
+/// So many readings wait at most, but for those of one checkpoint.
+const MAX_WAITING: usize = 512;
+
+pub(super) enum Reading {
+    /// The flows that follow are this step's.
+    StepEnded(StepId, Instant),
+    Flow(Flow),
+    Field(usize, f64),
+    Ledger(Account, leakfinder_probe::Reading),
+    IterationEnded(Option<Box<(Option<Gauges>, Vec<Room>)>>),
+    /// The time since the last step was the finder's own.
+    Resumed(Instant),
+}
+
+pub(super) struct Sampler {
+    waiting: VecDeque<Reading>,
+    accounts: Vec<Account>,
+    indices: FxHashMap<Account, usize>,
+    /// The level of each age class of each account.
+    aged: FxHashMap<(usize, u32), i64>,
+    /// What has been sorted of the oldest iteration that waits.
+    sample: Sample,
+    /// By step: one more than the last iteration in which it ran.
+    last_ran: Vec<u64>,
+    is_first_run: bool,
+    start: Instant,
+    step_start: Instant,
+}
+
+impl Sampler {
+    pub(super) fn new(start: Instant) -> Self {
+        Self {
+            waiting: VecDeque::with_capacity(MAX_WAITING + MAX_WAITING / 8),
+            accounts: Vec::new(),
+            indices: FxHashMap::default(),
+            aged: FxHashMap::default(),
+            sample: Sample { count: 1, ..Sample::default() },
+            last_ran: Vec::new(),
+            is_first_run: false,
+            start,
+            step_start: start,
+        }
+    }
+
+    #[inline]
+    pub(super) fn note(&mut self, reading: Reading) {
+        self.waiting.push_back(reading);
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.waiting.len() >= MAX_WAITING
+    }
+
+    pub(super) fn accounts(&self) -> &[Account] {
+        &self.accounts
+    }
+
+    /// Sorts readings until an iteration is complete, or none is left.
+    pub(super) fn next_sample(&mut self) -> Option<Sample> {
+        loop {
+            match self.waiting.pop_front()? {
+                Reading::StepEnded(step, at) => self.add_visit(step, at),
+                // A counter's flow may have to join the ledger's for the same memory.
+                Reading::Flow(flow) if self.is_first_run && flow.allocated.is_some() => {
+                    self.sample.flows.push(flow)
+                }
+                Reading::Flow(flow) => self.sample.add_flow(flow),
+                Reading::Field(index, value) => {
+                    let fields = &mut self.sample.fields;
+                    fields.resize(fields.len().max(index + 1), None);
+                    fields[index] = Some(value).filter(|value| value.is_finite());
+                }
+                Reading::Ledger(account, reading) => self.add_level(account, reading),
+                Reading::Resumed(at) => self.step_start = at,
+                Reading::IterationEnded(context) => {
+                    (self.sample.gauges, self.sample.rooms) =
+                        context.map(|c| *c).unwrap_or_default();
+                    return Some(self.complete());
+                }
+            }
+        }
+    }
+
+    fn add_visit(&mut self, step: StepId, at: Instant) {
+        let nanos = (at - std::mem::replace(&mut self.step_start, at)).as_nanos() as u64;
+        self.last_ran.resize(self.last_ran.len().max(step + 1), 0);
+        let (sample, visit) = (&mut self.sample, Visit { step, runs: 1, nanos });
+        // That spares a search among thousands of steps.
+        self.is_first_run =
+            std::mem::replace(&mut self.last_ran[step], sample.end()) != sample.end();
+        if self.is_first_run { sample.visits.push(visit) } else { sample.add_visit(visit) }
+    }
+
+    /// Several threads may share an account, so their readings add up.
+    fn add_level(&mut self, account: Account, reading: leakfinder_probe::Reading) {
+        let account = *self.indices.entry(account).or_insert_with(|| {
+            self.accounts.push(account);
+            self.accounts.len() - 1
+        });
+        let Sample { levels, aged, .. } = &mut self.sample;
+        match reading {
+            leakfinder_probe::Reading::Live(amount) => {
+                levels.resize(self.accounts.len(), None);
+                let level = levels[account].get_or_insert_default();
+                *level = Level::new(level.last + amount.bytes, level.blocks + amount.blocks);
+            }
+            leakfinder_probe::Reading::Aged { age, change } => {
+                let bytes = self.aged.entry((account, age)).or_default();
+                *bytes += change;
+                aged.retain(|old| (old.account, old.age) != (account, age));
+                aged.push(Aged { account, age, bytes: *bytes });
+            }
+        }
+    }
+
+    fn complete(&mut self) -> Sample {
+        let sample = &mut self.sample;
+        sample.levels.resize(self.accounts.len(), None);
+        // The ledger is always read, and leaves out only its empty accounts.
+        for (level, account) in sample.levels.iter_mut().zip(&self.accounts) {
+            *level = level.or(account.step.map(|_| Level::default()));
+        }
+        sample.nanos = (self.step_start - self.start).as_nanos() as u64;
+        let next = Sample {
+            first: sample.end(),
+            count: 1,
+            levels: Vec::with_capacity(sample.levels.len()),
+            visits: Vec::with_capacity(sample.visits.len()),
+            flows: Vec::with_capacity(sample.flows.len()),
+            fields: Vec::with_capacity(sample.fields.len()),
+            ..Sample::default()
+        };
+        std::mem::replace(sample, next)
+    }
+}
