@@ -1,6 +1,6 @@
 //! The cases, by what holds the memory.
 //!
-//! A leak marks its keeper with [`next_line_keeps`](crate::case::next_line_keeps), and applies the
+//! A leak marks its keeper with [`next_line_keeps`](crate::answer::next_line_keeps), and applies the
 //! advised fix when `run.fixed` is set. The answers follow from the documented meaning of `step`,
 //! `kept_at` and `kind`, never from what the finder prints.
 

@@ -1,7 +1,9 @@
 //! Scores leakfinder on real candle loops whose answers are known.
 
+mod answer;
 mod case;
 mod cases;
+mod early;
 mod job;
 mod net;
 mod run;
@@ -9,13 +11,16 @@ mod score;
 mod scoreboard;
 mod workers;
 
-use std::process::ExitCode;
+use std::env;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
 use pico_args::Arguments;
 use trainer::DeviceChoice;
 
 use crate::case::{Case, Truth};
 use crate::job::{Job, Variant};
+use crate::score::Check;
 use crate::scoreboard::Scoreboard;
 
 #[global_allocator]
@@ -27,10 +32,13 @@ const USAGE: &str = "\
 corpus [OPTIONS] [FILTER]     score the cases whose names contain FILTER
   --quick                     only a few cases of each kind, with one seed
   --seeds N                   three give each case every pattern of batch sizes [default: 3]
+  --early                     run the faults at a size that is fatal within a few iterations
+  --command PATH              the `leakfinder` that reads those runs [default: the one beside this]
 
 corpus --show NAME [OPTIONS]  print one run's report
   --fixed | --bisect          run its fixed twin, or search it by cuts
   --seed N                    [default: 0]
+  --large N [--killed]        run N iterations at the large size, and then die of SIGKILL
   --checks                    print how the run scores instead, as JSON
 
 Both take:
@@ -72,14 +80,15 @@ fn show(name: &str, mut args: Arguments, device: DeviceChoice, json: bool) -> Re
     let mut variants = [Variant::Fixed, Variant::Bisected].into_iter();
     let variant = variants.find(|variant| variant.flag().is_some_and(|flag| args.contains(flag)));
     let seed = args.opt_value_from_str("--seed")?.unwrap_or(0);
+    let large = args.opt_value_from_str("--large")?.map(|n| (n, args.contains("--killed")));
     let checks = args.contains("--checks");
     reject_the_rest(args)?;
 
-    let job = Job { case, variant: variant.unwrap_or(Variant::Plain), seed };
+    let job = Job { case, variant: variant.unwrap_or(Variant::Plain), seed, large };
     let device = device.open()?;
     let report = job.report(&device)?;
     if checks {
-        let keepers = case::marked_keepers();
+        let keepers = answer::marked_keepers();
         let checks = score::score(&job, device.location(), &keepers, report.findings());
         println!("{}", serde_json::to_string(&checks)?);
     } else if json {
@@ -93,6 +102,9 @@ fn show(name: &str, mut args: Arguments, device: DeviceChoice, json: bool) -> Re
 fn score_all(mut args: Arguments, device: DeviceChoice, json: bool) -> Result<ExitCode, Failure> {
     let quick = args.contains("--quick");
     let seeds = args.opt_value_from_str("--seeds")?.unwrap_or(if quick { 1 } else { 3 });
+    let early = args.contains("--early");
+    let beside = env::current_exe()?.with_file_name("leakfinder");
+    let command: PathBuf = args.opt_value_from_str("--command")?.unwrap_or(beside);
     let filter: String = args.subcommand()?.unwrap_or_default();
     reject_the_rest(args)?;
 
@@ -100,12 +112,21 @@ fn score_all(mut args: Arguments, device: DeviceChoice, json: bool) -> Result<Ex
     let mut cases = cases::all();
     cases.retain(|case| case.name.contains(&filter) && (case.is_quick || !quick));
     cases.retain(|case| on_host || matches!(case.truth, Truth::TensorLeak | Truth::LookAlike));
-    let jobs: Vec<_> = cases.into_iter().flat_map(|case| jobs(case, seeds)).collect();
+    let mut jobs: Vec<_> = cases.into_iter().flat_map(|case| jobs(case, seeds)).collect();
+    jobs.retain(|job| !early || (job.case.large.is_some() && job.variant != Variant::Bisected));
+    if early && !command.is_file() {
+        let missing = command.display();
+        return Err(format!("{missing} is missing; build the package leakfinder-cli too").into());
+    }
     if jobs.is_empty() {
         return Err(format!("nothing to run for the filter {filter:?} and {seeds} seeds").into());
     }
 
-    let board = Scoreboard::new(&workers::run_all(jobs, device));
+    let run = |job: &Job| match early {
+        true => early::checks(job, device, &command),
+        false => run_apart(job, device).unwrap_or_else(|why| score::failed(job, &why.to_string())),
+    };
+    let board = Scoreboard::new(&workers::run_all(jobs, run));
     if json {
         println!("{}", serde_json::to_string_pretty(&board)?);
     } else {
@@ -117,6 +138,20 @@ fn score_all(mut args: Arguments, device: DeviceChoice, json: bool) -> Result<Ex
 fn jobs(case: Case, seeds: u64) -> impl Iterator<Item = Job> {
     let twin = (case.truth != Truth::LookAlike).then_some(Variant::Fixed);
     let variants = [Some(Variant::Plain), twin, case.has_cuts.then_some(Variant::Bisected)];
-    let with_seeds = move |variant| (0..seeds).map(move |seed| Job { case, variant, seed });
+    let with_seeds =
+        move |variant| (0..seeds).map(move |seed| Job { case, variant, seed, large: None });
     variants.into_iter().flatten().flat_map(with_seeds)
+}
+
+/// Runs a job in a process of its own, so that it sees no other's memory.
+fn run_apart(job: &Job, device: DeviceChoice) -> Result<Vec<Check>, Failure> {
+    let output = Command::new(env::current_exe()?)
+        .args(["--checks", "--device", &device.to_string(), "--show"])
+        .args(job.to_string().split(' '))
+        .output()?;
+    if !output.status.success() {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        return Err(format!("{}: {}", output.status, errors.lines().last().unwrap_or("")).into());
+    }
+    Ok(serde_json::from_slice(&output.stdout)?)
 }

@@ -5,15 +5,35 @@ use std::iter;
 
 use candle_core::{DType, Device, Result, Shape, Tensor};
 use leakfinder::LeakFinder;
-use trainer::{Batch, Clusters, Mlp, Weights};
+use trainer::{Batch, Batching, Clusters, Mlp, Weights};
 
-use crate::job::{Job, Variant};
 use crate::net::Net;
 
-/// The rows of a full batch.
-pub(crate) const ROWS: usize = 24;
-/// The width of the model's hidden layer.
-pub(crate) const WIDTH: usize = 32;
+/// The size of a case's classifier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Size {
+    /// The rows of a full batch.
+    pub(crate) rows: usize,
+    /// The width of the hidden layer.
+    pub(crate) width: usize,
+}
+
+impl Size {
+    pub(crate) const SMALL: Self = Self { rows: 24, width: 32 };
+}
+
+/// How a run is set up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Setting {
+    pub(crate) seed: u64,
+    pub(crate) size: Size,
+    pub(crate) batching: Batching,
+    pub(crate) iterations: usize,
+    pub(crate) fixed: bool,
+    pub(crate) bisected: bool,
+    /// Whether the process is killed after its last iteration.
+    pub(crate) killed: bool,
+}
 
 /// A search may take this many times a case's iterations.
 const SEARCH_ALLOWANCE: usize = 20;
@@ -25,21 +45,28 @@ pub(crate) struct Run {
     pub(crate) fixed: bool,
     pub(crate) device: Device,
     pub(crate) finder: LeakFinder,
-    job: Job,
+    pub(crate) size: Size,
+    setting: Setting,
     data: RefCell<Clusters>,
     begun: Cell<usize>,
 }
 
 impl Run {
-    pub(crate) fn new(job: Job, device: Device) -> Self {
+    pub(crate) fn new(setting: Setting, device: Device) -> Self {
         Self {
-            fixed: job.variant == Variant::Fixed,
-            data: RefCell::new(Clusters::new(job.seed, job.batching(), &device)),
+            fixed: setting.fixed,
+            data: RefCell::new(Clusters::new(setting.seed, setting.batching, &device)),
             device,
-            finder: LeakFinder::builder().bisect(job.variant == Variant::Bisected).build(),
-            job,
+            finder: LeakFinder::builder().bisect(setting.bisected).build(),
+            size: setting.size,
+            setting,
             begun: Cell::new(0),
         }
+    }
+
+    /// `small`, or in a run of a large size `large`.
+    pub(crate) fn by_size(&self, small: usize, large: usize) -> usize {
+        if self.size == Size::SMALL { small } else { large }
     }
 
     /// How many iterations have begun, the running one included.
@@ -54,10 +81,17 @@ impl Run {
 
     /// Whether the loop should go on.
     pub(crate) fn has_more(&self) -> bool {
-        if self.job.variant != Variant::Bisected {
-            return self.iteration() < self.job.case.iterations;
+        #[cfg(target_os = "linux")]
+        if self.setting.killed && self.iteration() == self.setting.iterations {
+            _ = rustix::process::kill_process(
+                rustix::process::getpid(),
+                rustix::process::Signal::KILL,
+            );
         }
-        self.iteration() < SEARCH_ALLOWANCE * self.job.case.iterations
+        if !self.setting.bisected {
+            return self.iteration() < self.setting.iterations;
+        }
+        self.iteration() < SEARCH_ALLOWANCE * self.setting.iterations
             && !(self.every(ASK_IF_SEARCH_ENDED_EVERY) && self.search_has_ended())
     }
 
@@ -102,13 +136,13 @@ impl Run {
 
     /// New, empty weights.
     pub(crate) fn weights(&self) -> Weights {
-        Weights::new(self.job.seed, &self.device)
+        Weights::new(self.setting.seed, &self.device)
     }
 
     /// A new classifier.
     pub(crate) fn net(&self) -> Result<Net> {
         let weights = self.weights();
-        let model = Mlp::new(WIDTH, weights.builder())?;
+        let model = Mlp::new(self.size.width, weights.builder())?;
         Ok(Net { model, optimizer: weights.adamw(1e-2)?, weights })
     }
 

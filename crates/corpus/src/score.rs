@@ -4,7 +4,8 @@ use candle_core::DeviceLocation;
 use leakfinder::{Findings, Kind, Leak, Location, Memory, Verdict};
 use serde::{Deserialize, Serialize};
 
-use crate::case::{Keeper, Truth};
+use crate::answer::Keeper;
+use crate::case::Truth;
 use crate::job::{Job, Variant};
 
 /// A question that the scoreboard asks of runs.
@@ -18,6 +19,11 @@ pub(crate) enum Measure {
     Cause,
     NothingElseBlamed,
     BisectionStep,
+    LineAfterFour,
+    LineAtFailure,
+    LineAfterKill,
+    LargeTwinSpared,
+    LargeEnough,
     ClassicStep,
     LargestSiteStep,
     LargestSiteLine,
@@ -32,7 +38,7 @@ pub(crate) struct Check {
 }
 
 impl Check {
-    fn new(measure: Measure, passed: bool, miss: String) -> Self {
+    pub(crate) fn new(measure: Measure, passed: bool, miss: String) -> Self {
         Self { measure, miss: (!passed).then_some(miss) }
     }
 

@@ -8,7 +8,7 @@ use crate::job::Job;
 use crate::score::{Check, Measure};
 
 /// Each row's label, and the percentage that it must reach.
-const ROWS: [(Measure, &str, Option<usize>); 11] = [
+const ROWS: [(Measure, &str, Option<usize>); 16] = [
     (Measure::Found, "leaks found", Some(98)),
     (Measure::LookAlikeCleared, "look-alikes cleared", Some(100)),
     (Measure::TwinCleared, "fixed twins cleared", Some(100)),
@@ -17,6 +17,11 @@ const ROWS: [(Measure, &str, Option<usize>); 11] = [
     (Measure::Cause, "cause", Some(90)),
     (Measure::NothingElseBlamed, "nothing else blamed", None),
     (Measure::BisectionStep, "step by bisection", Some(98)),
+    (Measure::LineAfterFour, "line after 4 iterations", Some(95)),
+    (Measure::LineAtFailure, "line at a failed allocation", Some(95)),
+    (Measure::LineAfterKill, "line after SIGKILL", Some(95)),
+    (Measure::LargeTwinSpared, "fixed twins not called a leak", Some(100)),
+    (Measure::LargeEnough, "50 MiB or more per iteration", None),
     (Measure::ClassicStep, "classic model alone: step", None),
     (Measure::LargestSiteStep, "largest allocation site: step", None),
     (Measure::LargestSiteLine, "largest allocation site: line", None),
@@ -108,7 +113,8 @@ mod tests {
     use crate::job::Variant;
 
     fn one_miss_among(count: usize) -> Scoreboard {
-        let job = Job { case: crate::cases::all()[0], variant: Variant::Plain, seed: 0 };
+        let job =
+            Job { case: crate::cases::all()[0], variant: Variant::Plain, seed: 0, large: None };
         let mut checks = vec![Check { measure: Measure::Step, miss: None }; count];
         checks[0].miss = Some("expected log, got forward".to_owned());
         Scoreboard::new(&[(job, checks)])

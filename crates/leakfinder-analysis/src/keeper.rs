@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use leakfinder_recording::{Holder, Kind, Memory, Recording, StepId};
+use leakfinder_recording::{Holder, Kind, Location, Memory, Recording, StepId};
 use serde::Serialize;
 
 use crate::attribution::{self, Charge, Found};
 use crate::growth::Growth;
 use crate::models::{self, Condition};
-use crate::order;
+use crate::{order, stores};
 
 /// A holder seen to join this many iterations is beyond doubt.
 const CONVINCING: u64 = 5;
@@ -24,6 +24,10 @@ pub struct Keeper {
     pub parts: Vec<(Growth, f64)>,
     /// The holder, if a snapshot has shown it.
     pub holder: Option<Holder>,
+    /// If the holder was made ahead: the nearest lines around the one that stores into it.
+    pub stored_between: Option<[Location; 2]>,
+    /// That line itself, where those show it.
+    pub stored_at: Option<Location>,
     /// What holds the memory.
     pub kind: Kind,
     /// The step to change, or with low confidence the one that allocates.
@@ -119,6 +123,8 @@ impl Keeper {
             memory: charge.memory,
             parts: charge.parts.clone(),
             holder: None,
+            stored_between: None,
+            stored_at: None,
             kind: Kind::Unknown,
             step: main.step,
             born_in: charge.parts.iter().filter_map(|(growth, _)| growth.step).collect(),
@@ -164,7 +170,10 @@ impl Keeper {
         Found { holder, snapshot, is_contested }: Found<'_>,
     ) {
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
-        let Some(step) = storing_step(recording, holder).or(holder.step) else { return };
+        self.stored_between = stores::lines(recording, holder);
+        self.stored_at =
+            self.stored_between.as_ref().and_then(|lines| stores::line(recording, lines));
+        let Some(step) = stores::step(recording, holder).or(holder.step) else { return };
         let (joined, traced) = (holder.joined, snapshot.cohorts.iter().map(|c| c.count).sum());
         self.step = Some(step);
         self.basis = match holder.kind {
@@ -205,11 +214,4 @@ impl Keeper {
         };
         self.born_in.extend(self.step);
     }
-}
-
-/// The step that made most of the writes to a collection, where those were watched.
-fn storing_step(recording: &Recording, holder: &Holder) -> Option<StepId> {
-    let steps = &recording.evidence.stores.iter().rfind(|s| s.holder == holder.path)?.steps;
-    let count = |step: &StepId| steps.iter().filter(|&other| other == step).count();
-    steps.iter().copied().find(|step| 2 * count(step) > steps.len())
 }

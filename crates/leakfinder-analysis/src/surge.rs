@@ -15,6 +15,7 @@ const RISES: usize = 3;
 const RECENT: usize = 64;
 /// Batches vary, but a rise this many times smaller than the usual one is another matter.
 const ALIKE: f64 = 16.0;
+const EVEN: f64 = 0.03;
 /// A rise counts for no more than this many usual ones: state that is built once may share its step.
 const JUMP: f64 = 3.0;
 /// Where memory has built up and been given back, a rise must last this many times as long.
@@ -103,7 +104,12 @@ fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Tre
     let is_news = levels.len() - start > OUTLASTS * longest && !has_been_higher();
 
     let total = floor[floor.len() - 1] - floor[start] + run.rises[0].1.min(rate);
-    (goes_on && is_news).then(|| Trend {
+    // A value that is replaced by one of another size also rises, by chance, but gains no blocks.
+    let piles_up = levels[end].blocks - levels[start].blocks >= run.rises.len() as i64 - 1;
+    let given_back = levels.iter().zip(&floor).map(|(level, floor)| level.last as f64 - floor);
+    let is_no_chance = (doubled || run.is_even() || run.rises.len() > RISES)
+        && total > OUTLASTS as f64 * given_back.fold(0.0, f64::max);
+    (goes_on && is_news && (piles_up || is_no_chance)).then(|| Trend {
         rate,
         onset: iteration(start),
         total: total as u64,
@@ -154,6 +160,11 @@ impl Run {
     /// Whether the last rises are evenly spaced, which those of a filling cache are not.
     fn is_regular(&self) -> bool {
         self.rises.last_chunk::<RISES>().is_none_or(|[a, b, c]| b.0 - a.0 == c.0 - b.0)
+    }
+
+    /// Whether the rises after the first are within a few percent of one another.
+    fn is_even(&self) -> bool {
+        self.rises[1..].windows(2).all(|pair| (pair[1].1 / pair[0].1 - 1.0).abs() < EVEN)
     }
 
     /// The first rise is left out, since the first iteration also builds what is built once.
@@ -211,6 +222,22 @@ mod tests {
             &[10, 20, 30, 40],
         ] {
             assert_eq!(surge(levels), None, "{levels:?}");
+        }
+    }
+
+    #[test]
+    fn one_block_must_rise_evenly_or_for_longer() {
+        for (levels, expected) in
+            [(&[50, 100, 150][..], true), (&[85, 110, 130], false), (&[85, 110, 130, 170], true)]
+        {
+            let mut recording = run(levels);
+            recording
+                .samples
+                .iter_mut()
+                .flat_map(|s| &mut s.levels)
+                .flatten()
+                .for_each(|l| l.blocks = 1);
+            assert_eq!(is_surging(&recording), expected, "{levels:?}");
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize};
 use crate::own::OwnMemory;
 use crate::registry::{HOST, LiveBlock};
 use crate::slot::{self, Slot};
-use crate::{os, stack, thread};
+use crate::{os, stack, thread, tripwire};
 
 /// What unwinding one frame costs, where recognising a whole stack costs 1.
 const PRICE_OF_A_FRAME: i64 = 2;
@@ -127,6 +127,7 @@ pub(crate) fn take_stack(block: &mut LiveBlock, slot: &Slot) {
     let frames;
     (block.stack, frames) = stack::current();
     block.captured = covers(slot);
+    tripwire::allocating(slot, block.stack);
     for credit in [&slot.credit, &CREDIT_ON_ALL_THREADS] {
         if credit.load(Relaxed) > 0 {
             credit.fetch_sub(1 + PRICE_OF_A_FRAME * frames as i64, Relaxed);

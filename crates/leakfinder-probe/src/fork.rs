@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::scope::Threads;
 use crate::slot::Slot;
-use crate::{arena, capture, os, registry, reserve, stack, symbols};
+use crate::{arena, capture, os, registry, reserve, stack, symbols, tripwire};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
@@ -36,6 +36,7 @@ unsafe extern "C" fn in_child() {
         reserve::recover();
         symbols::recover();
         stack::recover();
+        tripwire::recover();
         registry::recover();
         Slot::all().for_each(|slot| _ = slot.closing.recover(()));
     }

@@ -30,6 +30,7 @@ pub mod symbols;
 mod table;
 mod tag;
 mod thread;
+mod tripwire;
 
 pub use amount::Amount;
 pub use capture::{Capture, EndlessCapture, scrub_stack};
@@ -42,3 +43,4 @@ pub use scope::{Forecast, MAX_STEPS, Origin, ThreadId, busy_threads};
 pub use source::cuda;
 pub use source::heap::{Allocator, rust_uses_malloc};
 pub use stack::StackId;
+pub use tripwire::{Bracket, Tripwire};

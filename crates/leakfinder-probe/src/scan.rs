@@ -11,10 +11,9 @@ use leakfinder_recording::scan::Edge;
 
 use crate::os::{self, Reader};
 use crate::registry::{Address, LiveBlock};
-use crate::{arena, large};
+use crate::{arena, large, tripwire};
 
 const WORD: usize = size_of::<usize>();
-const LOWEST_ADDRESS: usize = 1 << 16;
 /// Blocks this close are copied in one call, with what lies between them.
 const MAX_GAP: usize = 2048;
 /// Bounds the memory of a scan, and the time of the analysis that follows it.
@@ -143,14 +142,9 @@ pub fn sweep(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Sweep> {
 }
 
 /// A hash of `len` bytes, to tell which step stores pointers in them.
-///
-/// Small words count as 0, since a channel's receiver sets flags beside the items.
 pub fn fingerprint(start: Address, len: usize) -> Option<u64> {
     let mut hash = 0_u64;
-    let mix = |_, word| {
-        let pointer = if word < LOWEST_ADDRESS { 0 } else { word as u64 };
-        hash = (hash.rotate_left(5) ^ pointer).wrapping_mul(0x517c_c1b7_2722_0a95);
-    };
+    let mix = |_, word| hash = tripwire::mix(hash, word);
     Reader::open().ok()?.words(start.get()..start.get().saturating_add(len), None, mix);
     Some(hash)
 }

@@ -79,6 +79,8 @@ pub(crate) struct Slot {
     pub(crate) novelty: Novelty,
     /// How much more of this thread a capture may trace.
     pub(crate) credit: AtomicI64,
+    /// How many collections it watches for writes.
+    pub(crate) tripwires: AtomicUsize,
     accounts: Table<Account, 1, 13>,
     pub(crate) accounts_in_use: AtomicUsize,
     /// The entry of its base account, and one of the ring of its other entries.
@@ -108,6 +110,7 @@ impl Slot {
             running: PerSource::new(Running::new()),
             novelty: Novelty::new(),
             credit: AtomicI64::new(0),
+            tripwires: AtomicUsize::new(0),
             accounts: Table::new(),
             accounts_in_use: AtomicUsize::new(0),
             base_entry: AtomicUsize::new(0),

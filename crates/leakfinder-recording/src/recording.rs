@@ -8,6 +8,8 @@ use crate::{
 };
 
 const MAX_SNAPSHOTS: usize = 32;
+/// The most lines around a store that are copied.
+const MAX_BETWEEN: u32 = 24;
 /// A scan takes megabytes.
 const MAX_UNRESOLVED: usize = 2;
 
@@ -80,7 +82,19 @@ impl Recording {
         let sources = &self.evidence.sources;
         let is_missing =
             |at: &&Location| !sources.iter().any(|s| s.line == at.line && s.file == at.file);
-        let wanted = frames.chain(failed).filter_map(|frame| frame.at.as_ref()).filter(is_missing);
+        let brackets = self.evidence.stores.iter().filter_map(|stores| stores.between.as_ref());
+        let between =
+            brackets.filter(|[from, to]| to.line.saturating_sub(from.line) <= MAX_BETWEEN);
+        let between: Vec<_> = between
+            .flat_map(|[from, to]| {
+                (from.line..=to.line).map(|line| Location { line, ..from.clone() })
+            })
+            .collect();
+        let wanted = frames
+            .chain(failed)
+            .filter_map(|frame| frame.at.as_ref())
+            .chain(&between)
+            .filter(is_missing);
         let lines = SourceLine::read(wanted, paths);
         self.evidence.sources.extend(lines);
     }

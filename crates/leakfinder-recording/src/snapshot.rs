@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::scan::Scan;
-use crate::{Frame, Memory, StepId};
+use crate::{Frame, Location, Memory, StepId};
 
 /// The holders of the blocks that were live at one moment. It does not say which of them leak.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +88,8 @@ pub struct Stores {
     pub holder: Vec<Frame>,
     /// The step of each write.
     pub steps: Vec<StepId>,
+    /// The nearest lines that ran before and after the latest.
+    pub between: Option<[Location; 2]>,
 }
 
 /// A scan with all that it takes to read its symbols later.

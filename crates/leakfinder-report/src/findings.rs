@@ -78,6 +78,10 @@ pub struct Leak {
     pub kept_at: Option<Location>,
     /// Whether `kept_at` is where a collection was reserved, not where it is filled.
     pub reserved: bool,
+    /// Where the collection was reserved, if `kept_at` is the line that stores into it.
+    pub reserved_at: Option<Location>,
+    /// The nearest lines around the one that stores into it, if that is not known itself.
+    pub stored_between: Option<[Location; 2]>,
     /// The user's calls that lead to the keeper, innermost first.
     pub call_path: Vec<Frame>,
     /// The lines that allocate most of it, largest first.
@@ -122,6 +126,8 @@ impl Leak {
             kind: Kind::Unknown,
             kept_at: None,
             reserved: false,
+            reserved_at: None,
+            stored_between: None,
             call_path: Vec::new(),
             allocation_sites: Vec::new(),
             after: None,

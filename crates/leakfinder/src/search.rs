@@ -114,7 +114,11 @@ impl Searcher {
     /// Returns the writes that have been seen anew.
     pub(crate) fn iteration_ended(&mut self, meter: &Meter) -> Vec<Stores> {
         self.tracer.iteration_ended(meter);
-        let news = self.watches.iter_mut().filter_map(StoreWatch::iteration_ended).collect();
+        let news = self
+            .watches
+            .iter_mut()
+            .filter_map(|watch| watch.iteration_ended(meter, &mut self.symbols))
+            .collect();
         self.watches.retain(|watch| !watch.is_over());
         news
     }
@@ -187,7 +191,8 @@ impl Searcher {
     ) -> Taken {
         let start = Instant::now();
         if self.has_given_up || (failure.is_some() && !self.failure_budget.allows(start)) {
-            let frame = failure.and_then(|f| self.symbols.frame_of(f.stack, &meter.rooms));
+            let frame = failure
+                .and_then(|f| self.symbols.path_of(f.stack, &meter.rooms).into_iter().next());
             return Taken { request: (frame, Vec::new()), ..Taken::default() };
         }
         let matters = |holding: &Holding| {
@@ -222,6 +227,10 @@ impl Searcher {
                 let block = scanner.block(storage.block);
                 self.watches.push(StoreWatch::new(holder.path.clone(), block, storage.newest, gap));
             }
+        }
+
+        if !self.watches.is_empty() {
+            self.tracer.follow_hunch(meter.iterations, 2 * gap, true);
         }
 
         let request = failed_request(&scanner.scan).unwrap_or_default();

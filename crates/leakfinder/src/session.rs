@@ -315,6 +315,8 @@ impl Session {
             let known = &mut self.recording.evidence.stores;
             known.retain(|known| known.holder != stores.holder);
             known.push(stores);
+            self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
+            self.notices.insert(0, Notice::Save);
         }
         let is_new_high = is_sharp && meter.is_at_its_high();
         if let Some(iterations) =

@@ -10,7 +10,7 @@ use leakfinder::checkpoint;
 use lru::LruCache;
 
 use crate::case::{Case, case};
-use crate::run::{Run, WIDTH};
+use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[
     case!(LookAlike, plain_training),
@@ -122,7 +122,7 @@ fn gradient_accumulation(run: &Run) -> Result<()> {
 
 fn truncated_backpropagation(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let cell = gru(WIDTH, WIDTH, Default::default(), net.weights.builder())?;
+    let cell = gru(run.size.width, run.size.width, Default::default(), net.weights.builder())?;
     net.optimizer = net.weights.adamw(1e-2)?;
     let mut state = cell.zero_state(1)?;
     for batch in run.batches() {
@@ -142,7 +142,7 @@ fn kv_cache_per_request(run: &Run) -> Result<()> {
     let net = run.net()?;
     let mut lengths = [12, 55, 31, 8, 70, 24, 43].into_iter().cycle();
     while let (true, Some(tokens)) = (run.has_more(), lengths.next()) {
-        let mut keys = run.zeros((1, WIDTH))?;
+        let mut keys = run.zeros((1, run.size.width))?;
         for batch in run.epoch(tokens) {
             let key = net.model.features(&batch?.0)?.detach();
             checkpoint!("project");

@@ -4,29 +4,32 @@ use candle_core::{Result, Tensor};
 use candle_nn::kv_cache::Cache;
 use leakfinder::{Kind::GrowingBuffer, checkpoint};
 
-use crate::case::{Case, case, next_line_keeps};
-use crate::run::{Run, WIDTH};
+use crate::answer::next_line_keeps;
+use crate::case::{Case, case};
+use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[
-    case!(TensorLeak, outputs_concatenated).quick(),
-    case!(TensorLeak, own_kv_cache),
-    case!(TensorLeak, candle_kv_cache),
-    case!(HostLeak, floats_concatenated),
+    case!(TensorLeak, outputs_concatenated).large(4608, 5120).quick(),
+    case!(TensorLeak, own_kv_cache).large(4608, 5120),
+    case!(TensorLeak, candle_kv_cache).large(4608, 5120),
+    case!(HostLeak, floats_concatenated).large(4608, 5120),
 ];
 
 /// How often a fixed twin resets its buffer.
-const REQUEST_LENGTH: usize = 20;
+fn request_length(run: &Run) -> usize {
+    run.by_size(20, 1)
+}
 
 fn outputs_concatenated(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let mut outputs = run.zeros((1, WIDTH))?;
+    let mut outputs = run.zeros((1, run.size.width))?;
     for batch in run.batches() {
         let pass = net.forward(batch?)?;
         checkpoint!("forward", cut: continue);
         net.learn(&pass.loss)?;
         checkpoint!("backward", cut: continue);
-        if run.fixed && run.every(REQUEST_LENGTH) {
-            outputs = run.zeros((1, WIDTH))?;
+        if run.fixed && run.every(request_length(run)) {
+            outputs = run.zeros((1, run.size.width))?;
         }
         next_line_keeps("gather", GrowingBuffer);
         outputs = Tensor::cat(&[&outputs, &pass.features.detach()], 0)?;
@@ -53,7 +56,7 @@ fn own_kv_cache(run: &Run) -> Result<()> {
     let net = run.net()?;
     let mut attention = Attention::default();
     for batch in run.batches() {
-        if run.fixed && run.every(REQUEST_LENGTH) {
+        if run.fixed && run.every(request_length(run)) {
             attention.keys = None;
         }
         let key = net.model.features(&batch?.0)?.detach();
@@ -68,12 +71,12 @@ fn own_kv_cache(run: &Run) -> Result<()> {
 
 fn candle_kv_cache(run: &Run) -> Result<()> {
     let net = run.net()?;
-    let mut cache = Cache::new(0, 64);
+    let mut cache = Cache::new(0, run.by_size(64, run.size.rows));
     for batch in run.batches() {
         let key = net.model.features(&batch?.0)?.detach();
         checkpoint!("project", cut: continue);
-        if run.fixed && run.every(REQUEST_LENGTH) {
-            cache = Cache::new(0, 64);
+        if run.fixed && run.every(request_length(run)) {
+            cache = Cache::new(0, run.by_size(64, run.size.rows));
         }
         next_line_keeps("append", GrowingBuffer);
         cache.append(&key)?;
@@ -92,7 +95,7 @@ fn floats_concatenated(run: &Run) -> Result<()> {
         checkpoint!("forward", cut: continue);
         let values = pass.values()?;
         checkpoint!("download", cut: continue);
-        if run.fixed && run.every(REQUEST_LENGTH) {
+        if run.fixed && run.every(request_length(run)) {
             all = Box::default();
         }
         next_line_keeps("join", GrowingBuffer);

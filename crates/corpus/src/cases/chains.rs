@@ -7,22 +7,23 @@ use candle_nn::rnn::{GRUState, LSTMState};
 use candle_nn::{RNN, gru, loss::cross_entropy, lstm};
 use leakfinder::{Kind::GraphChain, checkpoint};
 
-use crate::case::{Case, case, next_line_keeps};
-use crate::run::{Run, WIDTH};
+use crate::answer::next_line_keeps;
+use crate::case::{Case, case};
+use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[
-    case!(TensorLeak, running_total).quick(),
-    case!(TensorLeak, penalty_average),
-    case!(TensorLeak, stored_matrix),
-    case!(TensorLeak, running_maximum),
-    case!(TensorLeak, prototypes_in_a_map),
-    case!(TensorLeak, weight_average),
-    case!(TensorLeak, own_momentum),
-    case!(TensorLeak, streaming_lstm),
+    case!(TensorLeak, running_total).large(2048, 4096).quick(),
+    case!(TensorLeak, penalty_average).large(2048, 4096),
+    case!(TensorLeak, stored_matrix).large(8, 2400),
+    case!(TensorLeak, running_maximum).large(2048, 4096),
+    case!(TensorLeak, prototypes_in_a_map).large(2048, 4096),
+    case!(TensorLeak, weight_average).large(4, 400_000),
+    case!(TensorLeak, own_momentum).large(4, 400_000),
+    case!(TensorLeak, streaming_lstm).large(40_000, 256),
     // These back-propagate through the whole chain, so a long run takes quadratic time.
-    case!(TensorLeak, previous_feature).iterations(150).without_cuts(),
-    case!(TensorLeak, trained_gru_state).iterations(100).without_cuts(),
-    case!(TensorLeak, memory_bank),
+    case!(TensorLeak, previous_feature).large(2048, 4096).iterations(150).without_cuts(),
+    case!(TensorLeak, trained_gru_state).large(40_000, 256).iterations(100).without_cuts(),
+    case!(TensorLeak, memory_bank).large(2048, 4096),
 ];
 
 fn running_total(run: &Run) -> Result<()> {
@@ -70,7 +71,7 @@ impl Affinity {
 
 fn stored_matrix(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let mut affinity = Affinity(run.zeros((WIDTH, WIDTH))?);
+    let mut affinity = Affinity(run.zeros((run.size.width, run.size.width))?);
     for batch in run.batches() {
         let pass = net.forward(batch?)?;
         checkpoint!("forward", cut: continue);
@@ -84,7 +85,7 @@ fn stored_matrix(run: &Run) -> Result<()> {
 
 fn running_maximum(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let mut range = run.zeros(WIDTH)?;
+    let mut range = run.zeros(run.size.width)?;
     for batch in run.batches() {
         let pass = net.forward(batch?)?;
         checkpoint!("forward", cut: continue);
@@ -157,7 +158,7 @@ fn own_momentum(run: &Run) -> Result<()> {
 
 fn streaming_lstm(run: &Run) -> Result<()> {
     let net = run.net()?;
-    let cell = lstm(WIDTH, WIDTH, Default::default(), run.weights().builder())?;
+    let cell = lstm(run.size.width, run.size.width, Default::default(), run.weights().builder())?;
     let mut state = cell.zero_state(1)?;
     for batch in run.batches() {
         let frame = net.model.features(&batch?.0)?.mean_keepdim(0)?;
@@ -174,7 +175,7 @@ fn streaming_lstm(run: &Run) -> Result<()> {
 
 fn previous_feature(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let mut context = run.zeros(WIDTH)?;
+    let mut context = run.zeros(run.size.width)?;
     for batch in run.batches() {
         let (x, y) = batch?;
         let features = net.model.features(&x)?;
@@ -191,7 +192,7 @@ fn previous_feature(run: &Run) -> Result<()> {
 
 fn trained_gru_state(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let cell = gru(WIDTH, WIDTH, Default::default(), net.weights.builder())?;
+    let cell = gru(run.size.width, run.size.width, Default::default(), net.weights.builder())?;
     net.optimizer = net.weights.adamw(1e-2)?;
     let mut state = cell.zero_state(1)?;
     for batch in run.batches() {

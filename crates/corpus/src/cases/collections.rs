@@ -8,24 +8,27 @@ use candle_core::Result;
 use leakfinder::{Kind::GrowingCollection, checkpoint};
 use lru::LruCache;
 
-use crate::case::{Case, case, next_line_fills, next_line_keeps};
+use crate::answer::{next_line_fills, next_line_keeps};
+use crate::case::{Case, case};
 use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[
-    case!(TensorLeak, detached_features).quick(),
-    case!(TensorLeak, replay_without_a_bound),
-    case!(TensorLeak, masks_by_shape),
-    case!(TensorLeak, unbounded_lru),
-    case!(TensorLeak, row_kept_as_a_view),
-    case!(TensorLeak, replaying_loader).without_cuts(),
-    case!(HostLeak, embeddings_by_prompt),
-    case!(HostLeak, rows_in_a_reserved_vec),
-    case!(HostLeak, extended_vec_of_floats),
-    case!(HostLeak, text_log),
+    case!(TensorLeak, detached_features).large(4608, 5120).quick(),
+    case!(TensorLeak, replay_without_a_bound).large(1_200_000, 2),
+    case!(TensorLeak, masks_by_shape).large(24, 33),
+    case!(TensorLeak, unbounded_lru).large(4608, 5120),
+    case!(TensorLeak, row_kept_as_a_view).large(8, 3700),
+    case!(TensorLeak, replaying_loader).large(1_200_000, 2).without_cuts(),
+    case!(HostLeak, embeddings_by_prompt).large(4608, 5120),
+    case!(HostLeak, rows_in_a_reserved_vec).large(4608, 5120),
+    case!(HostLeak, extended_vec_of_floats).large(4608, 5120),
+    case!(HostLeak, text_log).large(24, 33),
 ];
 
 /// How many entries a fixed twin keeps.
-const BOUND: usize = 16;
+fn bound(run: &Run) -> usize {
+    run.by_size(16, 1)
+}
 
 fn detached_features(run: &Run) -> Result<()> {
     let mut net = run.net()?;
@@ -37,7 +40,7 @@ fn detached_features(run: &Run) -> Result<()> {
         checkpoint!("backward", cut: continue);
         next_line_keeps("bank", GrowingCollection);
         bank.push(pass.features.detach());
-        if run.fixed && bank.len() > BOUND {
+        if run.fixed && bank.len() > bound(run) {
             bank.remove(0);
         }
         checkpoint!("bank", cut: continue);
@@ -53,12 +56,12 @@ fn replay_without_a_bound(run: &Run) -> Result<()> {
         let augmented = ((&batch.0 * 0.9)?, batch.1);
         checkpoint!("augment", cut: continue);
         if run.fixed {
-            replay.truncate(BOUND);
+            replay.truncate(bound(run));
         }
         next_line_keeps("store", GrowingCollection);
         replay.push_front(augmented);
         checkpoint!("store", cut: continue);
-        net.train(replay[run.iteration() % replay.len().min(BOUND)].clone())?;
+        net.train(replay[run.iteration() % replay.len().min(bound(run))].clone())?;
         checkpoint!("train", cut: continue);
     }
     Ok(())
@@ -68,10 +71,10 @@ fn masks_by_shape(run: &Run) -> Result<()> {
     let mut net = run.net()?;
     let mut masks = HashMap::new();
     for batch in run.batches() {
-        let shape = (1, 1000 + run.iteration());
+        let shape = (1, run.by_size(1000, 14 << 20) + run.iteration());
         let mask = run.zeros(shape)?;
         checkpoint!("mask", cut: continue);
-        if run.fixed && masks.len() >= BOUND {
+        if run.fixed && masks.len() >= bound(run) {
             masks.clear();
         }
         next_line_keeps("cache", GrowingCollection);
@@ -87,8 +90,8 @@ fn masks_by_shape(run: &Run) -> Result<()> {
 
 fn unbounded_lru(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let bound = NonZeroUsize::new(BOUND).filter(|_| run.fixed);
-    let mut cache = bound.map_or_else(LruCache::unbounded, LruCache::new);
+    let most = NonZeroUsize::new(bound(run)).filter(|_| run.fixed);
+    let mut cache = most.map_or_else(LruCache::unbounded, LruCache::new);
     for batch in run.batches() {
         let pass = net.forward(batch?)?;
         checkpoint!("forward", cut: continue);
@@ -146,7 +149,7 @@ fn embeddings_by_prompt(run: &Run) -> Result<()> {
         checkpoint!("forward", cut: continue);
         let embedding = pass.values()?;
         checkpoint!("download", cut: continue);
-        if run.fixed && cache.len() >= BOUND {
+        if run.fixed && cache.len() >= bound(run) {
             cache.clear();
         }
         next_line_keeps("cache", GrowingCollection);
@@ -182,7 +185,7 @@ fn extended_vec_of_floats(run: &Run) -> Result<()> {
     for batch in run.batches() {
         let pass = net.forward(batch?)?;
         checkpoint!("forward", cut: continue);
-        if run.fixed && run.every(BOUND) {
+        if run.fixed && run.every(bound(run)) {
             activations.clear();
         }
         next_line_keeps("collect", GrowingCollection);
@@ -200,12 +203,12 @@ fn text_log(run: &Run) -> Result<()> {
     for batch in run.batches() {
         let pass = net.train(batch?)?;
         checkpoint!("train", cut: continue);
-        let mut line = String::with_capacity(2048);
+        let mut line = String::with_capacity(run.by_size(2048, 56 << 20));
         for value in pass.values()?.iter().take(100) {
             write!(line, "{value:.4} ").expect("a string takes any text");
         }
         checkpoint!("format", cut: continue);
-        if run.fixed && lines.len() >= BOUND {
+        if run.fixed && lines.len() >= bound(run) {
             lines.clear();
         }
         next_line_keeps("log", GrowingCollection);

@@ -8,8 +8,9 @@ use candle_nn::{linear, loss::cross_entropy};
 use leakfinder::Kind::{GraphChain, GrowingCollection, RetainedGraph};
 use leakfinder::checkpoint;
 
-use crate::case::{Case, case, next_line_keeps};
-use crate::run::{Run, WIDTH};
+use crate::answer::next_line_keeps;
+use crate::case::{Case, case};
+use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[
     case!(MinorGrowth, few_bytes_beside_churn).quick(),
@@ -164,7 +165,7 @@ fn after_growth_that_a_cut_causes(run: &Run) -> Result<()> {
 
 fn in_one_layer_of_many(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let layer = |index| linear(WIDTH, WIDTH, net.weights.builder().pp(index));
+    let layer = |index| linear(run.size.width, run.size.width, net.weights.builder().pp(index));
     let layers = (0..3).map(layer).collect::<Result<Vec<_>>>()?;
     let mut activity = Vec::new();
     for batch in run.batches() {

@@ -12,7 +12,8 @@ use leakfinder::Kind::{Mapping, Native};
 use leakfinder::checkpoint;
 use memmap2::{Mmap, MmapMut};
 
-use crate::case::{Case, case, next_line_keeps};
+use crate::answer::next_line_keeps;
+use crate::case::{Case, case};
 use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[

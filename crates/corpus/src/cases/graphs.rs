@@ -9,23 +9,24 @@ use candle_nn::Optimizer;
 use indexmap::IndexMap;
 use leakfinder::{Kind::RetainedGraph, checkpoint};
 
-use crate::case::{Case, case, next_line_fills, next_line_keeps};
+use crate::answer::{next_line_fills, next_line_keeps};
+use crate::case::{Case, case};
 use crate::net::{Net, Pass};
 use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[
-    case!(TensorLeak, losses_in_a_vec).quick(),
-    case!(TensorLeak, losses_in_a_deque),
-    case!(TensorLeak, losses_in_a_hash_map).quick(),
-    case!(TensorLeak, losses_in_a_btree_map),
-    case!(TensorLeak, losses_in_a_linked_list),
-    case!(TensorLeak, losses_in_a_channel),
-    case!(TensorLeak, losses_in_a_reserved_vec),
-    case!(TensorLeak, metrics_by_name),
-    case!(TensorLeak, inference_scores_in_an_index_map),
-    case!(TensorLeak, gradient_norms),
-    case!(TensorLeak, deferred_callbacks),
-    case!(TensorLeak, thread_local_probe),
+    case!(TensorLeak, losses_in_a_vec).large(2048, 4096).quick(),
+    case!(TensorLeak, losses_in_a_deque).large(2048, 4096),
+    case!(TensorLeak, losses_in_a_hash_map).large(2048, 4096).quick(),
+    case!(TensorLeak, losses_in_a_btree_map).large(2048, 4096),
+    case!(TensorLeak, losses_in_a_linked_list).large(2048, 4096),
+    case!(TensorLeak, losses_in_a_channel).large(2048, 4096),
+    case!(TensorLeak, losses_in_a_reserved_vec).large(2048, 4096),
+    case!(TensorLeak, metrics_by_name).large(2048, 4096),
+    case!(TensorLeak, inference_scores_in_an_index_map).large(2048, 4096),
+    case!(TensorLeak, gradient_norms).large(2048, 4096),
+    case!(TensorLeak, deferred_callbacks).large(2048, 4096),
+    case!(TensorLeak, thread_local_probe).large(2048, 4096),
 ];
 
 fn losses_in_a_vec(run: &Run) -> Result<()> {

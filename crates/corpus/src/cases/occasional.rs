@@ -4,7 +4,8 @@ use candle_core::{Result, bail};
 use leakfinder::Kind::{GraphChain, GrowingCollection, RetainedGraph};
 use leakfinder::checkpoint;
 
-use crate::case::{Case, case, next_line_keeps};
+use crate::answer::next_line_keeps;
+use crate::case::{Case, case};
 use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[

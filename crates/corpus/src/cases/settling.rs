@@ -7,7 +7,7 @@ use candle_core::Result;
 use leakfinder::checkpoint;
 
 use crate::case::{Case, case};
-use crate::run::{ROWS, Run, WIDTH};
+use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[
     case!(LookAlike, warm_up),
@@ -98,7 +98,7 @@ fn best_weights_replaced(run: &Run) -> Result<()> {
 
 fn reserved_buffer_becomes_resident(run: &Run) -> Result<()> {
     let mut net = run.net()?;
-    let mut outputs: Vec<f32> = Vec::with_capacity(400 * 8 * ROWS * WIDTH);
+    let mut outputs: Vec<f32> = Vec::with_capacity(400 * 8 * run.size.rows * run.size.width);
     for batch in run.batches() {
         let pass = net.train(batch?)?;
         checkpoint!("train");

@@ -8,7 +8,8 @@ use leakfinder::Kind::{GrowingCollection, RetainedGraph};
 use leakfinder::checkpoint;
 use trainer::Batch;
 
-use crate::case::{Case, case, next_line_keeps};
+use crate::answer::next_line_keeps;
+use crate::case::{Case, case};
 use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[

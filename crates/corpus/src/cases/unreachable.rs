@@ -9,7 +9,8 @@ use std::sync::{Arc, OnceLock};
 use candle_core::{Result, Tensor};
 use leakfinder::{Kind::Unreachable, checkpoint};
 
-use crate::case::{Case, case, next_line_keeps};
+use crate::answer::next_line_keeps;
+use crate::case::{Case, case};
 use crate::run::Run;
 
 pub(super) const CASES: &[Case] = &[

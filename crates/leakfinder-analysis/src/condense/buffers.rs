@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use leakfinder_recording::{Holder, Holding, Kind, StepId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::graph::Graph;
+use super::graph::{Graph, Role};
 use super::holders::{born_with, sites};
 use super::meetings::Group;
 
@@ -54,11 +54,22 @@ fn buffer(graph: &Graph<'_>, blocks: &[usize]) -> Option<(usize, Holding)> {
     let largest = *blocks.iter().max_by_key(|block| size(block))?;
     let gain = match graph.site(largest).regrown {
         true => None,
+        false if is_operand(graph, largest) => return None,
         false => Some(gain(graph, blocks).filter(|&gain| gain > 0)?),
     };
     let (memory, step) = (graph.blocks[largest].memory, graph.blocks[largest].step);
     let buffer = blocks.iter().map(size).sum();
     Some((largest, Holding { memory, step, items: Vec::new(), buffer, gain }))
+}
+
+/// Whether a block is the data of a tensor inside a graph, which is replaced along with that.
+fn is_operand(graph: &Graph<'_>, data: usize) -> bool {
+    let holders = |block: usize, role| {
+        graph.to(block).iter().map(|e| e.from).filter(move |&b| graph.roles[b] == role)
+    };
+    let mut tensors =
+        holders(data, Role::Storage).flat_map(|storage| holders(storage, Role::Tensor)).peekable();
+    tensors.peek().is_some() && tensors.all(|tensor| holders(tensor, Role::Tensor).next().is_some())
 }
 
 /// An optimizer's state is large and replaced in every iteration too, but by its like.

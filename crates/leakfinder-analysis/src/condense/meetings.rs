@@ -58,7 +58,8 @@ fn takes_turns(graph: &Graph<'_>, holders: &[usize]) -> bool {
                 .is_some_and(|(then, now)| then < now && ran.range(then + 1..now).next().is_some())
     };
     let skipping = holders.iter().filter(|&&holder| graph.from(holder).iter().any(skips_a_turn));
-    skipping.count() >= (holders.len() / 2).max(2)
+    let fewest = if holders.iter().all(|&holder| links_to_its_like(graph, holder)) { 1 } else { 2 };
+    skipping.count() >= (holders.len() / 2).max(fewest)
 }
 
 /// The given blocks by the place of their birth, the most numerous places first.
@@ -85,7 +86,10 @@ fn collections(graph: &Graph<'_>) -> Vec<Group> {
         let elsewhen = |edge: &Edge| {
             graph.blocks[edge.to].birth.is_some_and(|i| Some(i) != graph.blocks[block].birth)
         };
-        graph.roles[block] == Role::Other && graph.from(block).iter().any(elsewhen)
+        // What candle makes for itself does not outlive a tensor, so such a word in it is stale.
+        graph.roles[block] == Role::Other
+            && !graph.site(block).by_candle
+            && graph.from(block).iter().any(elsewhen)
     };
     let mut places = by_place(graph, (0..graph.blocks.len()).filter(spans_iterations));
     let joined =
@@ -138,6 +142,7 @@ fn chains(graph: &Graph<'_>, collected: &FxHashSet<usize>) -> Vec<Group> {
     places.truncate(MAX_GROUPS);
     places.sort_by_key(|holders| holders[0]);
 
+    let has_only_two = graph.scan.traced.last().is_some_and(|range| range.end - range.start <= 2);
     let mut groups: Vec<Group> = Vec::new();
     for holders in places {
         let follow = |edge: &Edge| graph.roles[edge.from] != Role::Other || !graph.crosses(edge);
@@ -155,7 +160,7 @@ fn chains(graph: &Graph<'_>, collected: &FxHashSet<usize>) -> Vec<Group> {
             graph.iterations_among(together.iter().copied().filter(|b| behind.contains(b)));
         // Truncated back-propagation links a few iterations at a time, never most of them.
         let is_unbroken = 2 * linked > graph.iterations_among(together.iter().copied())
-            && (linked >= 2 || leads_on(graph, newest));
+            && (linked >= 2 || (has_only_two && links_to_its_like(graph, newest)));
         if !is_unbroken && !takes_turns(graph, &holders) {
             continue;
         }
@@ -165,7 +170,7 @@ fn chains(graph: &Graph<'_>, collected: &FxHashSet<usize>) -> Vec<Group> {
                 && group.holders.iter().any(|block| behind.contains(block))
         };
         if !groups.iter().any(same_recurrence) {
-            let held = graph.reach(holders.iter().copied(), follow);
+            let held = graph.reach(with_heads(graph, &holders), follow);
             groups.push(Group {
                 shape: Shape::Chain,
                 roots: targets(graph, &holders, is_link),
@@ -184,10 +189,25 @@ fn chains(graph: &Graph<'_>, collected: &FxHashSet<usize>) -> Vec<Group> {
     groups
 }
 
-/// Whether a node's link leads to a tensor from its own line, which is all that two iterations show.
-fn leads_on(graph: &Graph<'_>, node: usize) -> bool {
+/// Whether a node's link leads to a tensor from its own line, which is all that one link can show.
+fn links_to_its_like(graph: &Graph<'_>, node: usize) -> bool {
     let is_link = |edge: &&Edge| graph.roles[edge.to] == Role::Tensor && graph.crosses(edge);
-    let mut links = graph.from(node).iter().filter(is_link);
-    graph.scan.traced.last().is_some_and(|range| range.end - range.start <= 2)
-        && links.any(|edge| graph.place(edge.to) == graph.place(node))
+    graph.from(node).iter().filter(is_link).any(|edge| graph.place(edge.to) == graph.place(node))
+}
+
+/// A chain's links, and what their line went on to compute from them: the next link will keep that.
+fn with_heads(graph: &Graph<'_>, links: &[usize]) -> FxHashSet<usize> {
+    let (mut nodes, mut pending): (FxHashSet<_>, _) =
+        (links.iter().copied().collect(), links.to_vec());
+    while let Some(node) = pending.pop() {
+        let goes_on = |edge: &&Edge| {
+            graph.is_graph_node(edge.from)
+                && !graph.crosses(edge)
+                && graph.place(edge.from) == graph.place(node)
+        };
+        pending.extend(
+            graph.to(node).iter().filter(goes_on).map(|e| e.from).filter(|&n| nodes.insert(n)),
+        );
+    }
+    nodes
 }

@@ -19,6 +19,6 @@ pub(crate) use mappings::{private_mappings, resident_parts};
 pub(crate) use process::{
     CAN_UNWIND, after_fork, is_in_c_library, space_limit, switched_off, thread_name,
 };
-pub(crate) use reader::Reader;
+pub(crate) use reader::{Reader, copy_from};
 pub use stack::SpareStack;
 pub(crate) use stack::{stack_bounds, stack_left};

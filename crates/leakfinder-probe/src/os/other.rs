@@ -135,6 +135,10 @@ impl Reader {
     }
 }
 
+pub(crate) fn copy_from(_: usize, _: &mut [u8]) -> io::Result<usize> {
+    unsupported()
+}
+
 pub(crate) fn private_mappings() -> io::Result<Vec<Range<usize>>> {
     unsupported()
 }

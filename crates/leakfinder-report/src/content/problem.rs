@@ -57,6 +57,10 @@ impl<'a> Problem<'a> {
         let mut excerpts = Excerpts::new(&findings.sources);
         let at = main.kept_at.as_ref();
         let cause_shown = at.is_some_and(|at| excerpts.mark(at, main.cause.clone(), true));
+        let reserved_at = main.reserved_at.as_ref();
+        let reservation =
+            reserved_at.filter(|at| !excerpts.mark(at, "it is reserved here".into(), false));
+        let marks = usize::from(reserved_at.is_some() && reservation.is_none());
         let mut unshown_sites = Vec::new();
         let sites = main.allocation_sites.iter().filter(|site| site.share >= MIN_SHARE);
         for site in sites.take(MAX_SITES) {
@@ -71,12 +75,16 @@ impl<'a> Problem<'a> {
             .iter()
             .flat_map(|e| &e.lines)
             .flat_map(|line| &line.marks)
-            .any(|mark| !mark.primary);
+            .filter(|mark| !mark.primary)
+            .count()
+            > marks;
 
         let facts = [
             ("cause", (!cause_shown).then(|| main.cause.clone())),
             ("help", Some(main.fix.clone())),
             ("kind", Some(kind(main))),
+            ("reserved", reservation.map(|at| format!("at {}", file_and_line(at)))),
+            ("stored", main.stored_between.as_ref().map(stored_between)),
             ("only", main.when.clone()),
             ("step", checkpoints(main)),
             ("calls", call_path(&main.call_path, at.is_some())),
@@ -151,6 +159,10 @@ fn kind(leak: &Leak) -> String {
         }
         None => leak.kind.to_string(),
     }
+}
+
+fn stored_between([from, to]: &[Location; 2]) -> String {
+    format!("between {} and line {}", file_and_line(from), to.line)
 }
 
 fn checkpoints(leak: &Leak) -> Option<String> {

@@ -1,7 +1,7 @@
 //! A keeper in words.
 
 use leakfinder_analysis::{Basis, Keeper};
-use leakfinder_recording::{Recording, StepId};
+use leakfinder_recording::{Frame, Recording, StepId};
 
 use super::{advice, trees};
 use crate::findings::{AllocationSite, Checkpoint, Leak};
@@ -14,7 +14,11 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         step.role.is_in_loop().then(|| Checkpoint { name: step.name.clone(), at: step.at.clone() })
     };
     let holder = keeper.holder.as_ref();
-    let call_path = holder.map(|holder| holder.path.clone()).unwrap_or_default();
+    let made_at = holder.and_then(|holder| holder.path.first()?.at.clone());
+    let call_path = match keeper.stored_at.clone() {
+        at @ Some(_) => vec![Frame { function: None, at }],
+        None => holder.map(|holder| holder.path.clone()).unwrap_or_default(),
+    };
     let sites = holder.into_iter().flat_map(|holder| &holder.sites);
     let sites = sites.filter(|site| site.memory == keeper.memory).map(|site| AllocationSite {
         frame: site.frame.clone(),
@@ -26,7 +30,9 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         allocated_in: keeper.born_in.iter().copied().map(name).collect(),
         kind: keeper.kind,
         kept_at: call_path.first().and_then(|frame| frame.at.clone()),
-        reserved: holder.is_some_and(|holder| holder.reserved),
+        reserved: keeper.stored_at.is_none() && holder.is_some_and(|holder| holder.reserved),
+        reserved_at: keeper.stored_at.as_ref().and(made_at),
+        stored_between: keeper.stored_between.clone().filter(|_| keeper.stored_at.is_none()),
         call_path,
         allocation_sites: sites.collect(),
         after: keeper.previous_step(recording).and_then(checkpoint),

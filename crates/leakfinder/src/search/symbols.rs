@@ -93,11 +93,11 @@ impl Symbols {
         is_resolved
     }
 
-    /// The innermost call of a stack in the user's code.
-    pub(super) fn frame_of(&mut self, stack: Option<StackId>, rooms: &Rooms) -> Option<Frame> {
+    /// A stack's calls in the user's code, innermost first.
+    pub(super) fn path_of(&mut self, stack: Option<StackId>, rooms: &Rooms) -> Vec<Frame> {
         let mut stacks = [Stack { addresses: offsets_of(stack), ..Stack::default() }];
         self.describe(&mut stacks, rooms);
-        stacks[0].site.path.first().cloned()
+        std::mem::take(&mut stacks[0].site.path)
     }
 
     /// Packs a scan for whoever has the binary, and tells `leakfinder run` where that is.

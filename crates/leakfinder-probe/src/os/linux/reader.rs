@@ -70,11 +70,7 @@ impl Reader {
         if let Some(file) = &self.file {
             return file.read_at(buffer, from as u64);
         }
-        let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: len };
-        let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(from), iov_len: len };
-        // SAFETY: the kernel writes at most `len` bytes to `buffer`, and checks `remote` itself.
-        let copied = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
-        usize::try_from(copied).map_err(|_| io::Error::last_os_error())
+        copy_from(from, buffer)
     }
 }
 
@@ -84,4 +80,14 @@ impl Drop for Reader {
         self.buffer.fill(0);
         black_box(&self.buffer);
     }
+}
+
+/// Fills `buffer` from an address, and returns how many bytes could be read.
+pub(crate) fn copy_from(from: usize, buffer: &mut [u8]) -> io::Result<usize> {
+    let len = buffer.len();
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: len };
+    let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(from), iov_len: len };
+    // SAFETY: the kernel writes at most `len` bytes to `buffer`, and checks `remote` itself.
+    let copied = unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) };
+    usize::try_from(copied).map_err(|_| io::Error::last_os_error())
 }
