@@ -105,7 +105,8 @@ fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Tre
 
     let total = floor[floor.len() - 1] - floor[start] + run.rises[0].1.min(rate);
     // A value that is replaced by one of another size also rises, by chance, but gains no blocks.
-    let piles_up = levels[end].blocks - levels[start].blocks >= run.rises.len() as i64 - 1;
+    let gains = run.rises.windows(2).filter(|p| levels[p[1].0].blocks > levels[p[0].0].blocks);
+    let piles_up = 2 * gains.count() >= run.rises.len();
     let given_back = levels.iter().zip(&floor).map(|(level, floor)| level.last as f64 - floor);
     let is_no_chance = (doubled || run.is_even() || run.rises.len() > RISES)
         && total > OUTLASTS as f64 * given_back.fold(0.0, f64::max);
@@ -226,9 +227,9 @@ mod tests {
     }
 
     #[test]
-    fn one_block_must_rise_evenly_or_for_longer() {
+    fn a_fixed_set_of_blocks_must_rise_evenly_or_for_longer() {
         for (levels, expected) in
-            [(&[50, 100, 150][..], true), (&[85, 110, 130], false), (&[85, 110, 130, 170], true)]
+            [(&[100, 150, 200][..], true), (&[85, 110, 130], false), (&[85, 110, 130, 170], true)]
         {
             let mut recording = run(levels);
             recording
@@ -236,7 +237,7 @@ mod tests {
                 .iter_mut()
                 .flat_map(|s| &mut s.levels)
                 .flatten()
-                .for_each(|l| l.blocks = 1);
+                .for_each(|l| l.blocks = if l.last < 100 * MIB { 49 } else { 52 });
             assert_eq!(is_surging(&recording), expected, "{levels:?}");
         }
     }
