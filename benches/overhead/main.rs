@@ -20,7 +20,7 @@ use support::{Result, judge, median, run_parts, show, time};
 #[global_allocator]
 static ALLOCATOR: Chosen = Chosen;
 
-const TINY_TARGET: f64 = 1.10;
+const TINY_TARGET: f64 = 1.07;
 const TARGET: f64 = 1.02;
 
 fn main() -> Result {
@@ -31,6 +31,7 @@ fn main() -> Result {
                 ("tiny", || clean("batch 32, width 64", Job::bare(Model::TINY), TINY_TARGET)),
                 ("mid", || clean("batch 128, width 512", Job::bare(Model::MID), TARGET)),
                 ("transformer", transformer),
+                ("large", large),
                 ("threads", threads),
                 ("leaking", leaking),
                 ("recording", recording),
@@ -72,7 +73,7 @@ fn clean(label: &str, bare: Job, target: f64) -> Result {
 
 fn against_bare(label: &str, bare: &Job, plan: Plan, target: f64) -> Result<Duel> {
     let duel = Duel::run(bare, &bare.watched(), plan)?;
-    judge(label, &duel, format!("{target:.2}×"), duel.typical_ratio() <= target);
+    judge(label, &duel, format!("{target}×"), duel.typical_ratio() <= target);
     if !bare.leaking && duel.outcomes().any(|end| end.verdict.as_deref() == Some("leak")) {
         show("", "FALSE ALARM: a clean run was called a leak");
     }
@@ -100,6 +101,19 @@ fn time_and_peak(label: &str, bare: &Job) -> Result {
         judge(label, figure, format!("{TARGET:.2}×"), ratio <= TARGET);
     }
     Ok(())
+}
+
+fn large() -> Result {
+    let opening = Plan { pairs: 5, warm_up: 0, length: Length::Iterations(10) };
+    for (label, leaking) in [("first ten, clean", false), ("first ten, leaking", true)] {
+        let bare = Job { leaking, ..Job::bare(Model::LARGE) };
+        let duel = Duel::run(&bare, &bare.watched(), opening)?;
+        let extra = duel.median(|pair| pair.total(1) - pair.total(0));
+        let figure = format!("baseline {}; {extra:+.2} s", time(duel.median(|pair| pair.total(0))));
+        judge(label, figure, "+1 s", extra <= 1.0);
+    }
+    let later = Plan { pairs: 5, warm_up: 10, length: Length::Iterations(30) };
+    against_bare("later ones", &Job::bare(Model::LARGE), later, 1.005).map(drop)
 }
 
 fn threads() -> Result {

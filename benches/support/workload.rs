@@ -42,6 +42,9 @@ impl Model {
     pub(crate) const MID_THREADS: Self = Self::Threads { rows: 128, width: 512 };
     pub(crate) const TRANSFORMER: Self =
         Self::Transformer { rows: 8, width: 128, heads: 4, layers: 2, context: 64 };
+    /// Takes over 100 ms for an iteration, and keeps over 16 MiB of graph with its loss.
+    pub(crate) const LARGE: Self =
+        Self::Transformer { rows: 8, width: 256, heads: 4, layers: 4, context: 64 };
     /// The model of the `transformer` example.
     pub(crate) const SMALL_TRANSFORMER: Self =
         Self::Transformer { rows: 4, width: 32, heads: 2, layers: 2, context: 16 };

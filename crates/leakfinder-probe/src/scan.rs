@@ -157,6 +157,8 @@ fn span(block: &LiveBlock) -> Range<usize> {
 struct Index<'a> {
     blocks: &'a [LiveBlock],
     order: Vec<usize>,
+    /// Their addresses in that order, side by side for the search.
+    starts: Vec<Address>,
     bounds: Range<usize>,
 }
 
@@ -166,7 +168,8 @@ impl<'a> Index<'a> {
         order.sort_unstable_by_key(|&i| blocks[i].address.get());
         let (first, last) = (order.first(), order.last());
         let start = first.map_or(0, |&i| span(&blocks[i]).start);
-        Self { blocks, bounds: start..last.map_or(0, |&i| span(&blocks[i]).end), order }
+        let starts = order.iter().map(|&i| blocks[i].address).collect();
+        Self { blocks, bounds: start..last.map_or(0, |&i| span(&blocks[i]).end), starts, order }
     }
 
     #[inline]
@@ -174,7 +177,7 @@ impl<'a> Index<'a> {
         if !self.bounds.contains(&address) {
             return None;
         }
-        let after = self.order.partition_point(|&i| self.blocks[i].address.get() <= address);
+        let after = self.starts.partition_point(|start| start.get() <= address);
         let block = *self.order.get(after.checked_sub(1)?)?;
         span(&self.blocks[block]).contains(&address).then_some(block)
     }

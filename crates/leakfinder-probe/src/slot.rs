@@ -64,6 +64,12 @@ impl Running {
         add_as_owner(&self.allocated, size as i64);
         self.peak.store(self.peak.load(Relaxed).max(live), Relaxed);
     }
+
+    /// Counts the free of one of its survivors.
+    #[inline]
+    pub(crate) fn count_free(&self, size: usize) {
+        self.survivors.add_as_owner(-Amount::block(size));
+    }
 }
 
 /// One thread's counters. Only the owner writes them, but for `tag`, `gate` and `credit`.
@@ -81,7 +87,7 @@ pub(crate) struct Slot {
     pub(crate) credit: AtomicI64,
     /// How many collections it watches for writes.
     pub(crate) tripwires: AtomicUsize,
-    accounts: Table<Account, 1, 13>,
+    accounts: Table<Account, 8, 10>,
     pub(crate) accounts_in_use: AtomicUsize,
     /// The entry of its base account, and one of the ring of its other entries.
     pub(crate) base_entry: AtomicUsize,
@@ -228,9 +234,8 @@ impl Slot {
     #[inline]
     pub(crate) fn count_own_free(&self, memory: Memory, tag: Tag, size: usize) -> bool {
         let Some(running) = self.running.get(memory) else { return false };
-        // Most blocks are temporaries, which no account ever hears of.
         if tag == self.tag() {
-            running.survivors.add_as_owner(-Amount::block(size));
+            running.count_free(size);
             return true;
         }
         let Some(entry) = Entry::at(tag.entry()).filter(|_| !tag.is_listed()) else { return false };

@@ -93,10 +93,18 @@ impl Trie {
         loop {
             match self.node(id)?.caller {
                 Caller::None => return Some(id),
-                Caller::StoredAt(at) => id = *self.children.get(&(id, stack_word(root, at)?))?,
+                Caller::StoredAt(at) => id = self.child(id, stack_word(root, at)?)?,
                 Caller::Elsewhere => return None,
             }
         }
+    }
+
+    /// Frames that were learnt together lie in a row, which spares most look-ups.
+    #[inline]
+    fn child(&self, id: StackId, address: usize) -> Option<StackId> {
+        let next = StackId(id.0.saturating_add(1));
+        let is_next = self.node(next).is_some_and(|n| n.address == address && n.callee == Some(id));
+        if is_next { Some(next) } else { self.children.get(&(id, address)).copied() }
     }
 
     fn learn(&mut self, root: Root, calls: &[Call]) -> Option<StackId> {

@@ -43,7 +43,7 @@ impl<T, const FIRST: usize, const CHUNKS: usize> Table<T, FIRST, CHUNKS> {
     /// The item, if its chunk has been made.
     #[inline]
     pub(crate) fn get(&self, index: usize) -> Option<&'static T> {
-        let (chunk, offset) = Self::locate(index);
+        let (chunk, offset) = if index < FIRST { (0, index) } else { Self::locate(index) };
         let items = self.chunks.get(chunk)?.load(Acquire);
         // SAFETY: a chunk is null, or holds more than `offset` items for good.
         (!items.is_null()).then(|| unsafe { &*items.add(offset) })

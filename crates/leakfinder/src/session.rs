@@ -283,18 +283,20 @@ impl Session {
     /// Records the iterations that wait. A cut loop is not the user's, so from the first cut on
     /// the sample is returned instead, for bisection alone.
     fn catch_up(&mut self) -> Option<Sample> {
-        let cutting = self.is_cutting();
-        let mut samples: Vec<_> =
-            std::iter::from_fn(|| self.meter.as_mut()?.next_sample()).collect();
+        let (is_cutting, mut trial_sample) = (self.is_cutting(), None);
+        while let Some(sample) = self.meter.as_mut()?.next_sample() {
+            if sample.levels.len() > self.recording.accounts.len() {
+                self.copy_tables();
+            }
+            if is_cutting {
+                trial_sample = Some(sample);
+            } else {
+                self.recording.push(sample);
+                self.monitor.sample_added(&self.recording);
+            }
+        }
         self.copy_tables();
-        if cutting {
-            return samples.pop();
-        }
-        for sample in samples {
-            self.recording.push(sample);
-            self.monitor.sample_added(&self.recording);
-        }
-        None
+        trial_sample
     }
 
     fn copy_tables(&mut self) {

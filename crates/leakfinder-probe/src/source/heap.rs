@@ -48,6 +48,10 @@ impl<A> Allocator<A> {
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // Most blocks have this alignment, and knowing it spares a quarter of the instructions.
+        if layout.align() != align_of::<usize>() {
+            return self.allocate_data(layout);
+        }
         self.allocate(layout, Contents::Any)
     }
 
@@ -63,42 +67,35 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
         // counts a block of the arena.
         unsafe {
             let size = layout.size();
-            if size >= large::SIZE
-                || !slot.gate.is_open()
-                || !slot.count_own_free(Memory::Heap, Tag::of(block, size), size)
-            {
-                return self.dealloc_slowly(block, layout);
+            // Most blocks are temporaries, which no account ever hears of.
+            if size >= large::SIZE || Tag::of(block, size) != slot.tag() {
+                return self.dealloc_older(block, layout);
             }
+            slot.running.heap.count_free(size);
             self.inner.dealloc(block, padded(layout));
         }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let slot = slot::active_or_shut();
         // SAFETY: as in `dealloc` for the old block and in `allocate` for the new one. The caller
         // vouches for `new_size`.
         unsafe {
             let new_layout = Layout::from_size_align_unchecked(new_size, layout.align());
-            if arena::contains(block.addr()) {
-                return self.move_from_arena(block, layout, new_layout);
-            }
-            let tag = Tag::of(block, layout.size());
-            // Unlisted first: once it has moved, another thread may be given its address.
-            let resize = || {
-                let listed = listing::unlist(block, tag);
+            let is_temporary = layout.size().max(new_size) < large::SIZE
+                && slot.gate.admits(novelty::weight(new_layout, Event::Fresh))
+                && Tag::of(block, layout.size()) == slot.tag();
+            if is_temporary {
                 let moved = self.inner.realloc(block, padded(layout), padded(new_layout).size());
-                listed.filter(|_| moved.is_null()).into_iter().for_each(listing::relist);
-                moved
-            };
-            let moved = Some(resize()).filter(|moved| !moved.is_null());
-            let moved = moved.unwrap_or_else(|| after_failure(new_size, &resize));
-            if !moved.is_null() {
-                book::count_death(Memory::Heap, tag, layout.size());
-                let outlived_its_step = slot::active().is_some_and(|s| s.tag() != tag.unlisted());
-                let event = if outlived_its_step { Event::Regrown } else { Event::Fresh };
-                listing::admit(moved, new_layout, layout.size().min(new_size), event);
+                if !moved.is_null() {
+                    slot.running.heap.count_free(layout.size());
+                    slot.running.heap.count_allocation(new_size);
+                    slot.tag().give_to(moved, new_size);
+                    return moved;
+                }
             }
-            moved
+            self.realloc_slowly(block, layout, new_layout)
         }
     }
 }
@@ -111,7 +108,7 @@ enum Contents {
 
 // The slow paths do the whole job, so that the quick ones have few registers to save.
 impl<A: GlobalAlloc> Allocator<A> {
-    #[inline]
+    #[inline(always)]
     fn allocate(&self, layout: Layout, contents: Contents) -> *mut u8 {
         let slot = slot::active_or_shut();
         if layout.size() >= large::SIZE || !slot.gate.admits(novelty::weight(layout, Event::Fresh))
@@ -122,10 +119,17 @@ impl<A: GlobalAlloc> Allocator<A> {
         if block.is_null() {
             return self.allocate_slowly(layout, contents);
         }
+        // Read again, which is cheaper than saving it across the call.
+        let slot = slot::active_or_shut();
         slot.running.heap.count_allocation(layout.size());
         // SAFETY: the block is new, and has room for a tag.
         unsafe { slot.tag().give_to(block, layout.size()) };
         block
+    }
+
+    #[inline(never)]
+    fn allocate_data(&self, layout: Layout) -> *mut u8 {
+        self.allocate(layout, Contents::Any)
     }
 
     #[cold]
@@ -165,6 +169,23 @@ impl<A: GlobalAlloc> Allocator<A> {
 
     /// # Safety
     /// As for [`GlobalAlloc::dealloc`].
+    #[inline(never)]
+    unsafe fn dealloc_older(&self, block: *mut u8, layout: Layout) {
+        let (slot, size) = (slot::active_or_shut(), layout.size());
+        // SAFETY: as in `dealloc`.
+        unsafe {
+            if size >= large::SIZE
+                || !slot.gate.is_open()
+                || !slot.count_own_free(Memory::Heap, Tag::of(block, size), size)
+            {
+                return self.dealloc_slowly(block, layout);
+            }
+            self.inner.dealloc(block, padded(layout));
+        }
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
     #[cold]
     #[inline(never)]
     unsafe fn dealloc_slowly(&self, block: *mut u8, layout: Layout) {
@@ -175,6 +196,36 @@ impl<A: GlobalAlloc> Allocator<A> {
             }
             listing::dismiss(block, layout);
             self.inner.dealloc(block, padded(layout));
+        }
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::realloc`].
+    #[inline(never)]
+    unsafe fn realloc_slowly(&self, block: *mut u8, layout: Layout, new_layout: Layout) -> *mut u8 {
+        let new_size = new_layout.size();
+        // SAFETY: as in `realloc`.
+        unsafe {
+            if arena::contains(block.addr()) {
+                return self.move_from_arena(block, layout, new_layout);
+            }
+            let tag = Tag::of(block, layout.size());
+            // Unlisted first: once it has moved, another thread may be given its address.
+            let resize = || {
+                let listed = listing::unlist(block, tag);
+                let moved = self.inner.realloc(block, padded(layout), padded(new_layout).size());
+                listed.filter(|_| moved.is_null()).into_iter().for_each(listing::relist);
+                moved
+            };
+            let moved = Some(resize()).filter(|moved| !moved.is_null());
+            let moved = moved.unwrap_or_else(|| after_failure(new_size, &resize));
+            if !moved.is_null() {
+                book::count_death(Memory::Heap, tag, layout.size());
+                let outlived_its_step = slot::active().is_some_and(|s| s.tag() != tag.unlisted());
+                let event = if outlived_its_step { Event::Regrown } else { Event::Fresh };
+                listing::admit(moved, new_layout, layout.size().min(new_size), event);
+            }
+            moved
         }
     }
 

@@ -40,8 +40,8 @@ impl Screen {
             levels.low = Some(levels.low.map_or(level, |low| low.min(level)));
             let rise = level - levels.high;
             levels.high = levels.high.max(level);
-            // The first iteration builds what is built once.
-            if rise > 0 && account.step.is_some() && sample.first > 0 {
+            // The first iteration builds what is built once, and known growth gets a search.
+            if rise > 0 && account.step.is_some() && sample.first > 0 && !levels.is_rising {
                 let gap = levels.rose_at.map(|at| sample.first - at);
                 if 2 * rise as u64 >= self.tolerance.saturating_mul(gap.unwrap_or(1).min(RAREST)) {
                     levels.rose_at = Some(sample.first);
