@@ -5,6 +5,7 @@
 //! `cargo run --release --features pretrained --example minilm`, then add `-- --fixed`.
 
 mod hub;
+mod topics;
 
 use candle_core::{DType, Module, Tensor};
 use candle_nn::{Optimizer, linear, loss::cross_entropy};
@@ -12,8 +13,8 @@ use candle_transformers::models::bert::{BertModel, Config};
 use hub::Result;
 use leakfinder::{LeakFinder, checkpoint};
 use leakfinder_workspace::Options;
+use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
 use tokenizers::{PaddingParams, Tokenizer};
 use trainer::Weights;
 
@@ -23,12 +24,6 @@ static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
 const MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const ROWS: usize = 4;
 const FEATURES: usize = 128;
-const OPENINGS: [&str; 4] = ["Tell me about", "I read a book on", "Any news of", "We discussed"];
-const TOPICS: [[&str; 4]; 3] = [
-    ["fresh bread", "tomato soup", "roasting vegetables", "cheese"],
-    ["the cup final", "tennis", "running a marathon", "the home team"],
-    ["distant galaxies", "the moon landing", "comets", "a new telescope"],
-];
 
 fn main() -> Result<()> {
     let options = Options::from_args(200);
@@ -39,19 +34,20 @@ fn main() -> Result<()> {
 
     let weights = Weights::new(0, device);
     let projection = linear(config.hidden_size, FEATURES, weights.builder().pp("projection"))?;
-    let head = linear(FEATURES, TOPICS.len(), weights.builder().pp("head"))?;
+    let head = linear(FEATURES, topics::COUNT, weights.builder().pp("head"))?;
     let mut optimizer = weights.adamw(1e-3)?;
     let mut running_mean = Tensor::zeros(FEATURES, DType::F32, device)?;
     let (mut rng, mut losses) = (SmallRng::seed_from_u64(0), Vec::new());
 
     let finder = LeakFinder::new();
     for _ in finder.watch(0..options.iterations) {
-        let (sentences, topics): (Vec<_>, Vec<_>) = (0..ROWS).map(|_| sentence(&mut rng)).unzip();
+        let (sentences, labels): (Vec<_>, Vec<_>) =
+            (0..ROWS).map(|_| topics::text(1, &mut rng)).unzip();
         let embeddings = embed(sentences, &tokenizer, &encoder)?;
         checkpoint!("embed");
 
         let features = projection.forward(&embeddings)?.relu()?;
-        let loss = cross_entropy(&head.forward(&features)?, &Tensor::new(topics, device)?)?;
+        let loss = cross_entropy(&head.forward(&features)?, &Tensor::new(labels, device)?)?;
         checkpoint!("forward");
 
         optimizer.backward_step(&loss)?;
@@ -72,14 +68,6 @@ fn main() -> Result<()> {
     }
     options.print(&report);
     Ok(())
-}
-
-/// A sentence and the index of its topic.
-fn sentence(rng: &mut SmallRng) -> (String, u32) {
-    let topic = rng.random_range(0..TOPICS.len());
-    let opening = OPENINGS[rng.random_range(0..OPENINGS.len())];
-    let subject = TOPICS[topic][rng.random_range(0..TOPICS[topic].len())];
-    (format!("{opening} {subject}."), topic as u32)
 }
 
 /// The mean of each sentence's token vectors, padding aside.
