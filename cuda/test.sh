@@ -27,6 +27,7 @@ for pools in 1 0; do
   for cause in leak peak others; do
     STAND_IN_MEMORY=$((64 << 20)) part $limit "filled by $cause, pools=$pools" "$check" "filled-by-$cause"
   done
+  STAND_IN_MEMORY=$((1 << 30)) part $limit "early death, pools=$pools" "$check" early-death
   part $limit "without the feature, pools=$pools" \
     "$check" lacks-feature "$built/quickstart-without-feature" --device cuda --fixed
 done

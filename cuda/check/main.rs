@@ -19,7 +19,7 @@ static ALLOCATOR: Allocator = Allocator::system();
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const USAGE: &str = "usage: cuda_check ledger | two-devices | high-reserve
-       cuda_check filled-by-leak | filled-by-peak | filled-by-others
+       cuda_check filled-by-leak | filled-by-peak | filled-by-others | early-death
        cuda_check leaks | is-clean | lacks-feature EXAMPLE [ARGUMENT…]";
 
 fn main() -> ExitCode {
@@ -31,6 +31,7 @@ fn main() -> ExitCode {
         ["filled-by-leak"] => pressure::filled_by_leak(),
         ["filled-by-peak"] => pressure::filled_by_peak(),
         ["filled-by-others"] => pressure::filled_by_others(),
+        ["early-death"] => pressure::early_death(),
         ["leaks", command @ ..] => example::leaks(command),
         ["is-clean", command @ ..] => example::is_clean(command),
         ["lacks-feature", command @ ..] => example::lacks_feature(command),

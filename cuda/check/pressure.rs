@@ -43,6 +43,33 @@ pub(crate) fn filled_by_leak() -> Result {
     expect(&report, "/leaks/0/step", "log")
 }
 
+/// The same within ten iterations, on a device of which another process may hold most.
+pub(crate) fn early_death() -> Result {
+    let (device, mut free) = driver::open()?;
+    if let Some(stand_in) = StandIn::find() {
+        stand_in.set_others(0, free / 8 * 5);
+        free -= free / 8 * 5;
+    }
+    let (finder, mut outputs, bytes) = (LeakFinder::new(), Vec::new(), free / 21 * 2);
+    let (mut line, mut forecast) = (0, None);
+    for iteration in finder.watch(0..ITERATIONS) {
+        if iteration == 4 {
+            forecast = finder.report().findings().usage.last().and_then(|u| u.iterations_left);
+        }
+        let Ok(output) = block(bytes, &device) else { break };
+        checkpoint!("forward");
+        line = line!() + 1;
+        outputs.push(output);
+        checkpoint!("log");
+    }
+    let report = parse(&finder.finish())?;
+    expect_failure(&report, "leak", bytes)?;
+    expect(&report, "/leaks/0/kept_at/line", line)?;
+    let left = outputs.len() as u64 - 4;
+    let is_right = forecast.is_some_and(|forecast| forecast.abs_diff(left) <= 1);
+    ensure(is_right, format_args!("{left} iterations were left, and the forecast was {forecast:?}"))
+}
+
 /// Skips one batch whose activations do not fit, and keeps nothing.
 pub(crate) fn filled_by_peak() -> Result {
     let (device, free) = driver::open()?;

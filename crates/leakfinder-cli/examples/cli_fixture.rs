@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{env, process, thread};
 
 use leakfinder::{LeakFinder, checkpoint};
+use rustix::process::Signal;
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
@@ -29,6 +30,9 @@ fn main() {
             let leaks = leakfinder_recording::file::rank_from_env() == Some(2);
             train(ITERATIONS, Duration::ZERO, leaks, "log");
         }
+        "large" => fill_memory(40 << 20, u64::MAX),
+        "large-killed" => fill_memory(40 << 20, 3),
+        "medium" => fill_memory(4 << 20, u64::MAX),
         "cuts" => train_with_cuts(true, || {}),
         "cuts-clean" => train_with_cuts(false, || {}),
         "cuts-exit" => train_with_cuts(true, || process::exit(7)),
@@ -53,6 +57,21 @@ fn train(iterations: u64, pause: Duration, leaks: bool, last_step: &'static str)
     }
     drop(finder.finish());
     black_box(history);
+}
+
+/// Keeps each batch until memory runs out, or until it is killed in the given iteration.
+fn fill_memory(batch_bytes: usize, killed_in: u64) {
+    let finder = LeakFinder::new();
+    let mut history = Vec::new();
+    for iteration in finder.watch(0..1000) {
+        if iteration == killed_in {
+            _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
+        }
+        let batch = black_box(vec![0_u8; batch_bytes]); // asks
+        checkpoint!("forward");
+        history.push(batch); // fatal keeper
+        checkpoint!("log");
+    }
 }
 
 /// `after_cut` runs at the start of an iteration whose predecessor was cut short.

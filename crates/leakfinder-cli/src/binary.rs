@@ -83,13 +83,15 @@ fn calls_at(loader: &Loader, address: u64) -> Vec<Symbol> {
         column: frame.location.as_ref().and_then(|at| at.column),
     };
     let mut calls: Vec<_> = frames.map(symbol).collect();
-    // Without line tables there is still the name. An address in another library has neither.
+    // Line tables name only inlined functions. An address in another library has no name at all.
     let is_ours = loader
         .get_section_range(b".text")
         .is_some_and(|text| (text.begin..text.end).contains(&call));
-    if calls.is_empty() && is_ours {
-        let name = loader.find_symbol(call).map(|name| addr2line::demangle_auto(name.into(), None));
-        calls.extend(name.map(|name| Symbol { function: Some(name.into()), ..Symbol::default() }));
+    if let Some(name) = loader.find_symbol(call).filter(|_| is_ours) {
+        let mut outermost = calls.pop().unwrap_or_default();
+        let demangle = || addr2line::demangle_auto(name.into(), None).into();
+        outermost.function.get_or_insert_with(demangle);
+        calls.push(outermost);
     }
     calls
 }

@@ -31,10 +31,10 @@ pub(crate) fn fixture() -> String {
     path.to_str().unwrap().to_owned()
 }
 
-/// The fixture's line that leaks.
-pub(crate) fn keeper_line() -> usize {
+/// The fixture's line that ends in `comment`.
+pub(crate) fn fixture_line(comment: &str) -> usize {
     let mut lines = include_str!("../../examples/cli_fixture.rs").lines();
-    lines.position(|line| line.ends_with("// keeper")).unwrap() + 1
+    lines.position(|line| line.ends_with(comment)).unwrap() + 1
 }
 
 #[track_caller]

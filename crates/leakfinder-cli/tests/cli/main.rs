@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod bisect;
+mod death;
 mod harness;
 mod released;
 mod report;

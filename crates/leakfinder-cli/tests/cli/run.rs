@@ -7,7 +7,7 @@ use leakfinder_recording::file;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Sandbox, fixture, is_alive, keeper_line, send, wait_for};
+use crate::harness::{Sandbox, fixture, fixture_line, is_alive, send, wait_for};
 
 #[test]
 fn the_exit_status_is_the_verdict() {
@@ -59,7 +59,7 @@ fn the_keeper_is_known_while_the_run_lasts_and_after_sigkill() {
     let report = run.finish().exits(1).says("killed by SIGKILL").json();
     assert_eq!(report["ended"], false);
     assert_eq!(report["leaks"][0]["step"], "log");
-    assert_eq!(report["leaks"][0]["kept_at"]["line"], keeper_line());
+    assert_eq!(report["leaks"][0]["kept_at"]["line"], fixture_line("// keeper"));
 }
 
 #[test]

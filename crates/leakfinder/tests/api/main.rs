@@ -6,6 +6,7 @@ mod support;
 mod annotation;
 mod bad_use;
 mod bisection;
+mod early;
 mod live;
 mod look_alikes;
 mod measurement;

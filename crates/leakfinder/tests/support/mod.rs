@@ -99,6 +99,10 @@ pub(crate) fn only_leak<'a>(report: &'a Report, step: &str) -> &'a Leak {
     &report.leaks()[0]
 }
 
+pub(crate) fn kept_line(leak: &Leak) -> Option<u32> {
+    leak.kept_at.as_ref().map(|at| at.line)
+}
+
 #[track_caller]
 pub(crate) fn assert_near(found: u64, planted: u64, percent: u64) {
     let is_near = found.abs_diff(planted) * 100 <= planted * percent;

@@ -1,0 +1,56 @@
+//! A large loop that aborts or is killed within a few iterations.
+
+use serde_json::Value;
+
+use crate::harness::{Sandbox, fixture, fixture_line};
+
+/// Room for the fixture's symbols and a dozen of its large batches.
+const ROOMY: &str = "ulimit -c 0; ulimit -d 600000";
+/// Room for a few of its smaller batches, and none for symbols.
+const TIGHT: &str = "ulimit -c 0; ulimit -d 40000";
+
+fn kept_line(report: &Value) -> Option<u64> {
+    report["leaks"][0]["kept_at"]["line"].as_u64()
+}
+
+fn right_line() -> Option<u64> {
+    Some(fixture_line("// fatal keeper") as u64)
+}
+
+#[test]
+fn an_abort_without_a_recording_prints_the_report_first() {
+    let run = Sandbox::new().start_script(&format!(r#"{ROOMY}; exec "$FIXTURE" large"#)).finish();
+    assert_eq!(run.code, None);
+    run.says("history.push(batch)").says("A leak filled it").says("memory allocation of");
+}
+
+#[test]
+fn sigkill_after_three_iterations_loses_nothing() {
+    let run = Sandbox::new().leakfinder(&["run", "--json", "--", &fixture(), "large-killed"]);
+    let report = run.exits(1).says("SIGKILL").json();
+    assert_eq!((kept_line(&report), report["iterations"].as_u64()), (right_line(), Some(3)));
+}
+
+#[test]
+fn run_adds_the_lines_for_which_the_process_had_no_room() {
+    let sandbox = Sandbox::new();
+    let script = format!(r#""$LF" run --json --out o -- sh -c '{TIGHT}; exec "$FIXTURE" medium'"#);
+    let report = sandbox.start_script(&script).finish().exits(1).json();
+    assert_eq!(kept_line(&report), right_line());
+    assert_eq!(report["out_of_memory"]["filled_by"], "leak");
+    assert_eq!(report["out_of_memory"]["frame"]["at"]["line"], fixture_line("// asks"));
+    assert_eq!(kept_line(&sandbox.leakfinder(&["report", "--json", "o"]).json()), right_line());
+}
+
+#[test]
+fn report_adds_them_from_the_binary_that_ran_and_from_no_other() {
+    let sandbox = Sandbox::new();
+    sandbox.start_script(&format!(r#"{TIGHT}; LEAKFINDER_OUT=o exec "$FIXTURE" medium"#)).finish();
+    let bare = sandbox.leakfinder(&["report", "--json", "o"]).exits(1).prints("--binary").json();
+    assert_eq!((kept_line(&bare), &bare["leaks"][0]["step"]), (None, &"log".into()));
+
+    let with = |binary: &str| sandbox.leakfinder(&["report", "--json", "--binary", binary, "o"]);
+    assert_eq!(kept_line(&with(&fixture()).exits(1).json()), right_line());
+    with("/bin/sh").exits(2).says("/bin/sh");
+    with("missing").exits(2).says("missing");
+}
