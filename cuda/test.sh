@@ -34,6 +34,7 @@ done
 
 export STAND_IN_POOLS=1
 STAND_IN_MEMORY=$((64 << 20)) part $limit "high reserve" "$check" high-reserve
+STAND_IN_DEVICES=2 part $limit "graph capture" "$check" capture
 for name in $(example_names examples); do
   check_example $limit "$examples" "$name" cuda
 done

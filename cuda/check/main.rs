@@ -2,6 +2,7 @@
 //!
 //! `cuda/test.sh` and the bundle's `run.sh` run it. It fails if the check does.
 
+mod capture;
 mod driver;
 mod example;
 mod ledger;
@@ -18,7 +19,7 @@ static ALLOCATOR: Allocator = Allocator::system();
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: cuda_check ledger | two-devices | high-reserve
+const USAGE: &str = "usage: cuda_check ledger | two-devices | high-reserve | capture
        cuda_check filled-by-leak | filled-by-peak | filled-by-others | early-death
        cuda_check leaks | is-clean | lacks-feature EXAMPLE [ARGUMENT…]";
 
@@ -27,6 +28,7 @@ fn main() -> ExitCode {
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
         ["ledger"] => ledger::check(1),
         ["two-devices"] => ledger::check(2),
+        ["capture"] => capture::check(),
         ["high-reserve"] => pressure::high_reserve(),
         ["filled-by-leak"] => pressure::filled_by_leak(),
         ["filled-by-peak"] => pressure::filled_by_peak(),

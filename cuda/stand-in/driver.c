@@ -15,6 +15,8 @@ enum {
   INVALID_DEVICE = 101,
   INVALID_CONTEXT = 201,
   NOT_SUPPORTED = 801,
+  CAPTURE_UNSUPPORTED = 900,
+  CAPTURE_INVALIDATED = 901,
 };
 enum { COMPUTE_CAPABILITY_MAJOR = 75, MEMORY_POOLS_SUPPORTED = 115 };
 enum { POOL_RESERVED = 5, POOL_RESERVED_HIGH, POOL_USED, POOL_USED_HIGH };
@@ -42,6 +44,42 @@ static bool has_pools(void) { return setting("STAND_IN_POOLS", 1); }
 #define REQUIRE_DEVICE(device)           \
   REQUIRE(initialised, NOT_INITIALIZED); \
   REQUIRE(device >= 0 && device < device_count(), INVALID_DEVICE)
+
+/* Graph captures. There is one at a time, and it records nothing. */
+
+enum { CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED };
+static atomic_bool global_capture, invalidated;
+static _Thread_local bool own_capture;
+static _Thread_local int capture_mode = CAPTURE_GLOBAL;
+
+/* The real driver does not list its unsafe calls, so here every question about memory is one. */
+static bool breaks_capture(void) {
+  bool breaks = capture_mode != CAPTURE_RELAXED &&
+                (own_capture || (global_capture && capture_mode == CAPTURE_GLOBAL));
+  if (breaks) invalidated = true;
+  return breaks;
+}
+#define UNSAFE_IN_CAPTURE() REQUIRE(!breaks_capture(), CAPTURE_UNSUPPORTED)
+
+int cuStreamBeginCapture_v2(handle stream, int mode) {
+  invalidated = false;
+  global_capture = mode == CAPTURE_GLOBAL;
+  own_capture = mode != CAPTURE_RELAXED;
+  return OK;
+}
+
+int cuStreamEndCapture(handle stream, handle *graph) {
+  global_capture = own_capture = false;
+  *graph = 0;
+  return invalidated ? CAPTURE_INVALIDATED : OK;
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+  int earlier = capture_mode;
+  capture_mode = *mode;
+  *mode = earlier;
+  return OK;
+}
 
 /* Devices and contexts */
 
@@ -78,12 +116,14 @@ int cuDeviceGetName(char *name, int room, int device) {
 }
 
 int cuDeviceTotalMem_v2(size_t *bytes, int device) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE_DEVICE(device);
   *bytes = usage_of(device).capacity;
   return OK;
 }
 
 int cuDevicePrimaryCtxRetain(handle *context, int device) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE_DEVICE(device);
   retained[device]++;
   *context = FIRST_HANDLE + device;
@@ -91,12 +131,14 @@ int cuDevicePrimaryCtxRetain(handle *context, int device) {
 }
 
 int cuDevicePrimaryCtxRelease_v2(int device) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE_DEVICE(device);
   retained[device]--;
   return OK;
 }
 
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE_DEVICE(device);
   *flags = 0;
   *active = retained[device] > 0;
@@ -136,6 +178,7 @@ int cuMemAllocAsync(uint64_t *address, size_t bytes, handle stream) {
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE(bytes, INVALID_VALUE);
   return allocate(address, bytes, current, false);
 }
@@ -161,6 +204,7 @@ int cuMemcpyPeerAsync(void *to, handle to_context, const void *from, handle from
 /* Counters */
 
 int cuPointerGetAttribute(int *value, int attribute, uint64_t address) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE(attribute == POINTER_DEVICE_ORDINAL, NOT_SUPPORTED);
   int device = device_of(address);
   REQUIRE(device >= 0, INVALID_VALUE);
@@ -168,29 +212,37 @@ int cuPointerGetAttribute(int *value, int attribute, uint64_t address) {
   return OK;
 }
 
+/* The pool grows by whole granules and never gives any back, so its reserve stays above its use. */
+static uint64_t pool_reserve(struct usage usage) {
+  return (usage.pool_high + POOL_GRANULE - 1) / POOL_GRANULE * POOL_GRANULE;
+}
+
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE(current, INVALID_CONTEXT);
   struct usage usage = usage_of(current - FIRST_HANDLE);
+  usage.pooled = pool_reserve(usage);
   *available = free_bytes(usage);
   *total = usage.capacity;
   return OK;
 }
 
 int cuDeviceGetMemPool(handle *pool, int device) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE_DEVICE(device);
   REQUIRE(has_pools(), NOT_SUPPORTED);
   *pool = FIRST_HANDLE + device;
   return OK;
 }
 
-/* The pool grows by whole granules and never gives any back, so its reserve stays above its use. */
 int cuMemPoolGetAttribute(handle pool, int attribute, uint64_t *value) {
+  UNSAFE_IN_CAPTURE();
   REQUIRE(pool >= FIRST_HANDLE && pool < FIRST_HANDLE + MAX_DEVICES, INVALID_VALUE);
   struct usage usage = usage_of(pool - FIRST_HANDLE);
   switch (attribute) {
     case POOL_RESERVED:
     case POOL_RESERVED_HIGH:
-      return *value = (usage.pool_high + POOL_GRANULE - 1) / POOL_GRANULE * POOL_GRANULE, OK;
+      return *value = pool_reserve(usage), OK;
     case POOL_USED:
       return *value = usage.pooled, OK;
     case POOL_USED_HIGH:
@@ -238,8 +290,16 @@ DOES_NOTHING(cuCtxDestroy_v2)
 DOES_NOTHING(cuCtxSynchronize)
 DOES_NOTHING(cuEventDestroy_v2)
 DOES_NOTHING(cuEventRecord)
+DOES_NOTHING(cuEventSynchronize)
 DOES_NOTHING(cuLaunchKernel)
 DOES_NOTHING(cuModuleUnload)
 DOES_NOTHING(cuStreamDestroy_v2)
 DOES_NOTHING(cuStreamSynchronize)
 DOES_NOTHING(cuStreamWaitEvent)
+
+#define REFUSED(name) \
+  int name(void) { return NOT_SUPPORTED; }
+REFUSED(cuMemAllocManaged)
+REFUSED(cuMemAllocPitch_v2)
+REFUSED(cuMemFreeHost)
+REFUSED(cuMemHostAlloc)

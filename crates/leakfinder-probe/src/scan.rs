@@ -18,6 +18,8 @@ const WORD: usize = size_of::<usize>();
 const MAX_GAP: usize = 2048;
 /// Bounds the memory of a scan, and the time of the analysis that follows it.
 const MAX_EDGES_PER_BLOCK: usize = 4;
+/// Every tensor points at its device's handles, which would use up all the edges.
+const MAX_EDGES_INTO_A_BLOCK: u8 = u8::MAX;
 
 /// The first words of a block, as far as they tell what it is.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,6 +53,7 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
         Links { heads: vec![Head::default(); blocks.len()], edges: Vec::new(), complete: true };
 
     let max_edges = MAX_EDGES_PER_BLOCK * blocks.len().max(1024);
+    let mut incoming = vec![0; blocks.len()];
     let near = |&a: &usize, &b: &usize| span(&blocks[b]).start <= span(&blocks[a]).end + MAX_GAP;
     for run in holders.chunk_by(near) {
         let (Some(&first), Some(&last)) = (run.first(), run.last()) else { continue };
@@ -61,8 +64,10 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
             let Some(&from) = rest.peek() else { return };
             let Some(offset) = at.checked_sub(blocks[from].address.get()) else { return };
             links.heads[from].read(blocks[from].size, offset, word);
-            let target = index.find(word).filter(|&to| to != from);
+            let target =
+                index.find(word).filter(|&to| to != from && incoming[to] < MAX_EDGES_INTO_A_BLOCK);
             if let Some(to) = target.filter(|_| links.edges.len() < max_edges) {
+                incoming[to] += 1;
                 links.edges.push(Edge {
                     from,
                     offset,

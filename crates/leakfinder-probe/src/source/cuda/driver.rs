@@ -125,11 +125,16 @@ pub(super) fn current_device() -> Option<u16> {
 pub fn active_devices() -> Vec<u16> {
     let Some(count) = count() else { return Vec::new() };
     let current = current_device();
-    (0..count).filter(|&i| current == Some(i) || handle(i).is_some_and(is_active)).collect()
+    let is_in_use = |&i: &u16| current == Some(i) || handle(i).is_some_and(is_active);
+    beside_captures(|| (0..count).filter(is_in_use).collect())
 }
 
 /// A device's name and capacity, as far as the driver gives them.
 pub fn describe(ordinal: u16) -> Device {
+    beside_captures(|| read_description(ordinal))
+}
+
+fn read_description(ordinal: u16) -> Device {
     let device = handle(ordinal);
     // SAFETY: the pointer is to 128 bytes, of which the driver may write 127.
     let name =

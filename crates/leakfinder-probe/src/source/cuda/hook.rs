@@ -77,7 +77,8 @@ fn device_of(block: u64) -> u16 {
         return 0;
     }
     // SAFETY: this attribute is a `c_int`, and the driver checks the address itself.
-    let ordinal =
-        ask(0, |to| unsafe { real::pointer_attribute(to, POINTER_DEVICE_ORDINAL, block) });
+    let read =
+        || ask(0, |to| unsafe { real::pointer_attribute(to, POINTER_DEVICE_ORDINAL, block) });
+    let ordinal = driver::beside_captures(read);
     ordinal.and_then(|ordinal| ordinal.try_into().ok()).or_else(driver::current_device).unwrap_or(0)
 }
