@@ -3,7 +3,6 @@
 //!
 //! `BENCH_SEED=N` repeats one clean run and prints its report.
 
-mod shapes;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -14,10 +13,10 @@ use leakfinder::{Allocator, LeakFinder, checkpoint};
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
-use shapes::{SHAPES, Sizes};
+use support::shapes::{SHAPES, Sizes};
 use support::worker::{self, Job, Worker};
 use support::workload::{Model, is_keeper};
-use support::{Result, cli, judge, run_parts, show};
+use support::{Result, cli, in_parallel, judge, run_parts, show};
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator::system();
@@ -78,15 +77,16 @@ fn run_apart(seed: u64) -> Result<Run> {
 }
 
 fn clean() -> Result {
-    let runs = CLEAN.map(run_apart).collect::<Result<Vec<_>>>()?;
-    let controls = CONTROLS.map(run_apart).collect::<Result<Vec<_>>>()?;
+    let runs = in_parallel(CLEAN, run_apart)?;
+    let controls = in_parallel(CONTROLS, run_apart)?;
     let count = |runs: &[Run], verdict| runs.iter().filter(|run| run.verdict == verdict).count();
     let of = |part: usize, all: &[Run]| format!("{part} of {}", all.len());
 
     let (alarms, found) = (count(&runs, "leak"), count(&controls, "leak"));
     judge("false alarms", of(alarms, &runs), "at most 1", alarms <= 1);
     show("inconclusive", of(count(&runs, "inconclusive"), &runs));
-    show("runs with a live warning", of(runs.iter().filter(|run| run.warned).count(), &runs));
+    let warned = runs.iter().filter(|run| run.warned).count();
+    judge("runs with a live warning", of(warned, &runs), "at most 5%", 20 * warned <= runs.len());
     judge("planted leaks found", of(found, &controls), "all", found == controls.len());
     let not_cleared = runs.iter().filter(|run| run.verdict != "no_leak");
     for run in not_cleared.chain(controls.iter().filter(|run| run.verdict != "leak")) {

@@ -4,10 +4,14 @@
 
 pub(crate) mod allocator;
 pub(crate) mod cli;
+pub(crate) mod shapes;
 pub(crate) mod worker;
 pub(crate) mod workload;
 
 use std::fmt::Display;
+use std::ops::Range;
+
+use rayon::prelude::*;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -42,9 +46,14 @@ pub(crate) fn run_parts(usual: &[Part], by_name: &[Part]) -> Result {
     Ok(())
 }
 
+/// Runs each seed, on all cores.
+pub(crate) fn in_parallel<T: Send>(seeds: Range<u64>, run: fn(u64) -> Result<T>) -> Result<Vec<T>> {
+    seeds.into_par_iter().map(run).collect()
+}
+
 /// Prints a figure that has no target.
 pub(crate) fn show(label: &str, figure: impl Display) {
-    println!("  {label:<30} {figure}");
+    println!("  {label:<32} {figure}");
 }
 
 /// Prints a figure beside its target.

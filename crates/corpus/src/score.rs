@@ -18,13 +18,13 @@ pub(crate) enum Measure {
     Line,
     Cause,
     NothingElseBlamed,
+    TreeStep,
     BisectionStep,
     LineAfterFour,
     LineAtFailure,
     LineAfterKill,
     LargeTwinSpared,
     LargeEnough,
-    ClassicStep,
     LargestSiteStep,
     LargestSiteLine,
 }
@@ -150,8 +150,12 @@ fn located(
         let seen = leak.map_or("no entry".to_owned(), describe);
         let miss = format!("expected {verdict} in {memory}, got {}: {seen}", findings.verdict);
         checks.push(Check::new(Measure::Found, found, miss));
-        checks.extend(placed(keeper, leak, findings));
+        checks.extend(placed(keeper, leak));
     }
+    // There is one tree, for the largest leak.
+    let predicted = findings.tree.as_ref().and_then(|tree| tree.step.as_deref());
+    let nearest = keepers.iter().find(|keeper| Some(keeper.step) == predicted).unwrap_or(first);
+    checks.push(Check::compare(Measure::TreeStep, nearest.step, predicted));
     checks
 }
 
@@ -166,14 +170,12 @@ fn pair_up<'a>(keepers: &[Keeper], mut entries: Vec<&'a Leak>) -> Vec<Option<&'a
     paired.into_iter().map(|leak| leak.or_else(|| left_over.next())).collect()
 }
 
-fn placed(keeper: &Keeper, leak: Option<&Leak>, findings: &Findings) -> Vec<Check> {
+fn placed(keeper: &Keeper, leak: Option<&Leak>) -> Vec<Check> {
     let kept_at = leak.and_then(|leak| leak.kept_at.as_ref());
     let site = leak.and_then(|leak| leak.allocation_sites.first());
-    let classic = findings.classic.as_ref().and_then(|tree| tree.step.as_ref());
     let mut checks = vec![
         Check::compare(Measure::Step, keeper.step, leak.and_then(|leak| leak.step.as_ref())),
         Check::compare(Measure::Cause, keeper.kind, leak.map(|leak| leak.kind)),
-        Check::compare(Measure::ClassicStep, keeper.step, classic),
     ];
     // Native and mapped memory is seen only in counters, which have no stacks and so no lines.
     if !matches!(keeper.kind, Kind::Native | Kind::Mapping) {
@@ -211,6 +213,7 @@ mod tests {
         let findings = Findings { verdict: Verdict::Leak, leaks, ..Findings::default() };
         let mut checks = located(Truth::TensorLeak, device, &[KEEPER], &findings);
         checks.retain(|check| check.miss.is_some() && !check.measure.is_baseline());
+        checks.retain(|check| check.measure != Measure::TreeStep);
         checks.iter().map(|check| check.measure).collect()
     }
 

@@ -16,13 +16,13 @@ const ROWS: [(Measure, &str, Option<usize>); 16] = [
     (Measure::Line, "line (heap and device memory)", Some(95)),
     (Measure::Cause, "cause", Some(90)),
     (Measure::NothingElseBlamed, "nothing else blamed", None),
+    (Measure::TreeStep, "step by the tree alone", Some(90)),
     (Measure::BisectionStep, "step by bisection", Some(98)),
     (Measure::LineAfterFour, "line after 4 iterations", Some(95)),
     (Measure::LineAtFailure, "line at a failed allocation", Some(95)),
     (Measure::LineAfterKill, "line after SIGKILL", Some(95)),
     (Measure::LargeTwinSpared, "fixed twins not called a leak", Some(100)),
     (Measure::LargeEnough, "50 MiB or more per iteration", None),
-    (Measure::ClassicStep, "classic model alone: step", None),
     (Measure::LargestSiteStep, "largest allocation site: step", None),
     (Measure::LargestSiteLine, "largest allocation site: line", None),
 ];
@@ -30,7 +30,7 @@ const ROWS: [(Measure, &str, Option<usize>); 16] = [
 impl Measure {
     /// Whether it scores a simpler method, shown for comparison.
     pub(crate) fn is_baseline(self) -> bool {
-        matches!(self, Self::ClassicStep | Self::LargestSiteStep | Self::LargestSiteLine)
+        matches!(self, Self::LargestSiteStep | Self::LargestSiteLine)
     }
 }
 

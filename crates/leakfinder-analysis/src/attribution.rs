@@ -4,11 +4,13 @@
 //! the budget, and the holders whose items reach furthest back are served first.
 
 mod claim;
+mod intake;
 #[cfg(test)]
 mod tests;
 
-use leakfinder_recording::{Holder, Holding, Memory, Recording, Snapshot, StepId};
+use leakfinder_recording::{Holder, Memory, Recording, Snapshot, StepId};
 
+use crate::build_up::BuildUp;
 use crate::growth::Growth;
 use crate::trend::Pace;
 use claim::{Claim, Tenure};
@@ -64,12 +66,12 @@ pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
 /// For how many iterations a bounded holder was seen to keep what is born in growing accounts.
 pub fn turnover(recording: &Recording, growing: &[Growth]) -> u64 {
     let of_snapshot = |snapshot: &Snapshot| {
-        let claims =
-            |growth| snapshot.holders.iter().filter_map(move |h| Claim::of(snapshot, h, growth));
+        let claims = |growth| {
+            snapshot.holders.iter().filter_map(move |h| Claim::of(snapshot, h, growth, growing))
+        };
         let brief = growing.iter().flat_map(claims).filter(|claim| claim.tenure == Tenure::Brief);
-        let oldest = |holding: &Holding| holding.items.iter().position(|&bytes| bytes > 0);
-        let first = brief.flat_map(|claim| &claim.holder.holds).filter_map(oldest).min()?;
-        Some(snapshot.iteration.saturating_sub(snapshot.cohorts[first].first))
+        let first = brief.filter_map(|claim| oldest(snapshot, claim.holder)).min()?;
+        Some(snapshot.iteration.saturating_sub(first))
     };
     recording.snapshots.iter().filter_map(|snapshot| of_snapshot(snapshot)).min().unwrap_or(0)
 }
@@ -79,12 +81,32 @@ pub(crate) fn charges<'a>(
     snapshots: &'a [impl AsRef<Snapshot>],
     growing: &[Growth],
 ) -> Vec<Charge<'a>> {
+    charge_all(growing, |growth, known| best_shares(snapshots, growth, growing, known))
+}
+
+/// The same for memory that rose and did not last.
+pub(crate) fn of_build_ups<'a>(recording: &'a Recording, build_ups: &[BuildUp]) -> Vec<Charge<'a>> {
+    let shares = |growth: &Growth, _: &[&Holder]| {
+        let build_up = build_ups.iter().filter(|build_up| build_up.growth == *growth);
+        let holders = build_up.flat_map(|build_up| intake::holders(&recording.snapshots, build_up));
+        let found =
+            |(snapshot, holder, share)| (Found { holder, snapshot, is_contested: false }, share);
+        holders.map(found).collect()
+    };
+    charge_all(&build_ups.iter().map(|build_up| build_up.growth).collect::<Vec<_>>(), shares)
+}
+
+/// `shares_of` is also told the holders that have been charged already.
+fn charge_all<'a>(
+    growing: &[Growth],
+    shares_of: impl Fn(&Growth, &[&Holder]) -> Shares<'a>,
+) -> Vec<Charge<'a>> {
     let mut growing = growing.to_vec();
     growing.sort_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
     let mut charges: Vec<Charge<'a>> = Vec::new();
     for growth in &growing {
         let known: Vec<_> = charges.iter().filter_map(|c| Some(c.found?.holder)).collect();
-        let shares = best_shares(snapshots, growth, &known);
+        let shares = shares_of(growth, &known);
         let left = 1.0 - shares.iter().map(|share| share.1).sum::<f64>();
         let owner = collection_of(&charges, growth, left * growth.trend.rate);
         let shares = shares.into_iter().map(|(found, share)| (Some(found), share));
@@ -147,6 +169,7 @@ fn is_located(holder: &Holder) -> bool {
 fn best_shares<'a>(
     snapshots: &'a [impl AsRef<Snapshot>],
     growth: &Growth,
+    growing: &[Growth],
     known: &[&Holder],
 ) -> Shares<'a> {
     let worth = |shares: &Shares<'_>| {
@@ -158,9 +181,18 @@ fn best_shares<'a>(
         shares.iter().map(|(found, share)| share * weight(found.holder)).sum::<f64>()
     };
     let (mut best, mut released): (Shares<'a>, Vec<&Holder>) = (Vec::new(), Vec::new());
-    for snapshot in snapshots.iter().rev().map(AsRef::as_ref) {
-        let claim = |holder| Claim::of(snapshot, holder, growth);
+    for (index, snapshot) in snapshots.iter().map(AsRef::as_ref).enumerate().rev() {
+        let claim = |holder| Claim::of(snapshot, holder, growth, growing);
         let mut claims: Vec<_> = snapshot.holders.iter().filter_map(claim).collect();
+        for claim in claims.iter_mut().filter(|claim| claim.tenure == Tenure::Long) {
+            let mut earlier = snapshots[..index].iter().map(AsRef::as_ref);
+            if earlier.any(|earlier| {
+                oldest(earlier, claim.holder)
+                    .is_some_and(|then| Some(then) < oldest(snapshot, claim.holder))
+            }) {
+                claim.tenure = Tenure::Brief;
+            }
+        }
         // A holder that has since been seen without its old items was not their keeper.
         claims.retain(|claim| !released.iter().any(|later| is_same_holder(later, claim.holder)));
         if claims.iter().any(|claim| claim.tenure < Tenure::Brief) {
@@ -176,6 +208,14 @@ fn best_shares<'a>(
         }
     }
     best
+}
+
+/// The first iteration of which a holder has items in a snapshot.
+fn oldest(snapshot: &Snapshot, holder: &Holder) -> Option<u64> {
+    let holdings =
+        snapshot.holders.iter().filter(|h| is_same_holder(h, holder)).flat_map(|h| &h.holds);
+    let first = holdings.filter_map(|holding| holding.items.iter().position(|&bytes| bytes > 0));
+    Some(snapshot.cohorts[first.min()?].first)
 }
 
 /// Serves the claims of one snapshot. `known` holders keep the growth of other accounts.

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use leakfinder_recording::{BisectionEnd, Gauges, Memory, Note, Recording, Sample};
+use leakfinder_recording::{Account, BisectionEnd, Gauges, Memory, Note, Recording, Sample};
 use serde::Serialize;
 
 use crate::growth::{self, Growth};
-use crate::keeper::{self, Confidence, Keeper};
-use crate::models::{self, Fit, Target};
+use crate::held::{self, Pattern};
+use crate::keeper::{self, Keeper};
+use crate::models::{self, Fit};
 use crate::out_of_memory::{self, FilledBy, Filling};
 use crate::overview::{self, Curve, StepRow};
 use crate::proof::{self, Proof};
@@ -15,6 +16,9 @@ use crate::remark::{Doubt, Remark, Seen};
 use crate::trend::MIN_ITERATIONS;
 use crate::usage::{self, Usage};
 use crate::{bounds, levels, remarks};
+
+/// A part of a step's growth under this share stays minor, whatever the sum.
+const TRICKLE: f64 = 0.1;
 
 /// Whether the loop leaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -50,6 +54,10 @@ pub struct Diagnosis {
     pub leaks: Vec<Keeper>,
     /// Growth under it.
     pub minor: Vec<Keeper>,
+    /// What builds up and is no leak, largest first.
+    pub held: Vec<(Keeper, Pattern)>,
+    /// The fastest leak that the run could have missed, in bytes per iteration, if it can tell.
+    pub could_hide: Option<f64>,
     /// The boundary model.
     pub tree: Option<Fit>,
     /// The classic model.
@@ -85,29 +93,47 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
     let growing = &assessment.growing;
     let mut keepers = keeper::keepers(recording, growing);
     let no_holder = dismiss_unheld_surge(recording, &mut keepers);
-    let mut bounds = bounds::apply(recording, &mut keepers);
+    let (bounded, mut bounds) = bounds::apply(recording, &mut keepers);
     for keeper in &mut keepers {
         keeper.when = models::when(recording, keeper.main());
     }
     let proof = proof::conclude(recording, growing, &mut keepers);
     let filling = out_of_memory::explain(recording, growing);
 
-    let mut remarks = remarks::on_measurement(recording, growing, &keepers);
+    let unknown: Vec<_> = assessment
+        .doubtful
+        .iter()
+        .map(|doubtful| doubtful.0)
+        .chain(growing.iter().copied())
+        .collect();
+    let held = held::held(recording, &unknown, &mut keepers, bounded);
+    let mut remarks = remarks::on_measurement(recording, growing, &keepers, &held);
+    let is_held = |account: Account| {
+        held.iter()
+            .flat_map(|held| &held.0.parts)
+            .any(|part| recording.accounts[part.0.account] == account)
+    };
+    assessment
+        .remarks
+        .retain(|remark| !matches!(*remark, Remark::Stopped(account, _) if is_held(account)));
     remarks.append(&mut assessment.remarks);
     remarks.append(&mut bounds);
-    let tree = models::boundary(recording, &targets(&keepers));
+    let tree =
+        keepers.first().and_then(|main| models::boundary(recording, main, &leaking(&keepers)));
     let classic = keepers.first().and_then(|keeper| models::classic(recording, keeper.main()));
     let usage = usage::usage(recording, &leaking(&keepers));
 
-    let (leaks, minor): (Vec<_>, _) = keepers.into_iter().partition(|k| is_major(recording, k));
+    let (leaks, minor) = over_the_tolerance(recording, keepers);
     let is_leak = !leaks.is_empty() || filling.is_some_and(|f| f.filled_by == FilledBy::Leak);
     // A buffer with a declared bound may fill up as late as it likes.
-    let is_unbounded = |_: &Doubt| !current_leaks(recording, &assessment.just_stopped).is_empty();
-    let doubt = (evidence.coverage.unmeasured.clone().map(Doubt::Unmeasured))
+    let mut doubtful = assessment.doubtful.into_iter();
+    let unsettled = doubtful.find(|(growth, _)| !current_leaks(recording, &[*growth]).is_empty());
+    let blind = (evidence.coverage.unmeasured.clone().map(Doubt::Unmeasured))
         .or(no_holder)
-        .or_else(|| too_short(recording))
-        .or(assessment.doubt.filter(is_unbounded))
-        .filter(|_| !is_leak);
+        .or_else(|| too_short(recording));
+    let unlisted: f64 = minor.iter().map(Keeper::rate).sum();
+    let could_hide = blind.is_none().then_some(assessment.could_hide + unlisted);
+    let doubt = blind.or(unsettled.map(|(_, doubt)| doubt)).filter(|_| !is_leak);
     Diagnosis {
         verdict: match doubt {
             _ if is_leak => Verdict::Leak,
@@ -117,6 +143,8 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
         doubt,
         leaks,
         minor,
+        held,
+        could_hide,
         tree,
         classic,
         proof,
@@ -135,21 +163,30 @@ pub fn current_leaks(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     let mut keepers = keeper::keepers(recording, growing);
     dismiss_unheld_surge(recording, &mut keepers);
     bounds::apply(recording, &mut keepers);
-    keepers.retain(|keeper| is_major(recording, keeper));
-    keepers
+    over_the_tolerance(recording, keepers).0
 }
 
 /// The growth that `keepers` answer for.
 pub fn leaking(keepers: &[Keeper]) -> Vec<Growth> {
     let part = |&(mut growth, share): &(Growth, f64)| {
         growth.trend.rate *= share;
+        growth.trend.quickening *= share;
         growth
     };
     keepers.iter().flat_map(|keeper| &keeper.parts).map(part).collect()
 }
 
-fn is_major(recording: &Recording, keeper: &Keeper) -> bool {
-    keeper.rate().round() >= recording.run.tolerance as f64
+/// The leaks, and the minor growth. The small parts of one step count together.
+fn over_the_tolerance(recording: &Recording, keepers: Vec<Keeper>) -> (Vec<Keeper>, Vec<Keeper>) {
+    let is_over = |rate: f64| rate.round() >= recording.run.tolerance as f64;
+    let small = keepers.iter().filter(|keeper| !is_over(keeper.rate()));
+    let small: Vec<_> = small.map(|keeper| (keeper.memory, keeper.step, keeper.rate())).collect();
+    keepers.into_iter().partition(|keeper| {
+        let beside =
+            small.iter().filter(|other| (other.0, other.1) == (keeper.memory, keeper.step));
+        let sum: f64 = beside.map(|other| other.2).sum();
+        is_over(keeper.rate()) || (is_over(sum) && keeper.rate() >= TRICKLE * sum)
+    })
 }
 
 /// A few rises that meet nowhere are different things, each built once.
@@ -171,24 +208,7 @@ fn dismiss_unheld_surge(recording: &Recording, keepers: &mut Vec<Keeper>) -> Opt
     Some(Doubt::NoHolder { memory: keeper.memory, rate: keeper.rate() })
 }
 
-/// The growth of the largest leak's memory, by the step that is known to keep it.
-fn targets(keepers: &[Keeper]) -> Vec<Target> {
-    let mut targets = Vec::new();
-    for keeper in keepers.iter().filter(|keeper| keeper.memory == keepers[0].memory) {
-        let known = keeper.step.filter(|_| keeper.confidence > Confidence::Low);
-        for &(growth, share) in &keeper.parts {
-            let from_deltas = growth.step.is_none() && keeper.confidence < Confidence::High;
-            let step = known.or(growth.step).filter(|_| !from_deltas);
-            targets.push(Target { growth, share, step });
-        }
-    }
-    targets
-}
-
 fn too_short(recording: &Recording) -> Option<Doubt> {
-    let mut memories: Vec<_> = recording.accounts.iter().map(|account| account.memory).collect();
-    memories.sort_unstable();
-    memories.dedup();
     let seen = |memory: Memory| {
         let level = |sample: &Sample| levels::live(recording, sample, |other| other == memory);
         let levels: Vec<_> =
@@ -197,5 +217,5 @@ fn too_short(recording: &Recording) -> Option<Doubt> {
         Some(Seen { memory, first, highest: levels.into_iter().max()?, last })
     };
     let is_short = recording.sampled_iterations() < MIN_ITERATIONS;
-    is_short.then(|| Doubt::TooShort(memories.into_iter().filter_map(seen).collect()))
+    is_short.then(|| Doubt::TooShort(recording.memories().into_iter().filter_map(seen).collect()))
 }

@@ -1,20 +1,17 @@
 //! Which rising accounts are the loop's own growth, and which have another explanation.
 
-use leakfinder_recording::{Memory, Recording, Sample, StepId, StepRole};
+use leakfinder_recording::{Account, Memory, Recording, StepId, StepRole};
 
-use crate::levels::{last_gauges, resident_change, samples_since};
-use crate::remark::{Doubt, Remark, Unjudged};
+use crate::counters;
+use crate::levels::samples_since;
+use crate::remark::{Doubt, Remark};
 use crate::surge;
-use crate::trend::{self, Course, Floor, Trend, last_third};
+use crate::trend::{self, Course, Series, Trend, last_third};
 
-/// A counter wobbles by a few of the allocator's cached blocks.
-const COUNTER_NOISE: f64 = 8192.0;
-/// glibc counts a thread's cache of freed blocks as in use, and that takes long to fill.
-const THREAD_CACHE: f64 = 65_536.0;
-/// The slowest growth that can be told from the finder's own in a counter.
-const COUNTER_RESOLUTION: f64 = 32.0;
-/// What a CUDA driver may spend on the host for each device block, with its events.
-const DRIVER_BYTES_PER_BLOCK: f64 = 4096.0;
+/// Growth that stopped within the last one part in so many of the run may only have paused.
+const JUST_NOW: u64 = 10;
+/// The sum of fewer accounts shows no more than they do, and has the noise of all.
+const SPREAD_OVER: usize = 3;
 
 /// An account whose floor is still rising.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,14 +28,25 @@ pub struct Growth {
     pub is_large: bool,
     /// Whether only a surge shows it, and no trend yet.
     pub is_surge: bool,
+    /// Whether it is the sum of all accounts that do not grow by themselves, as when each epoch has
+    /// steps of its own. The account is then the one that rose last.
+    pub is_spread: bool,
+}
+
+impl Growth {
+    pub(crate) fn new(recording: &Recording, account: usize, trend: Trend) -> Self {
+        let Account { memory, step } = recording.accounts[account];
+        Self { account, memory, step, trend, is_large: false, is_surge: false, is_spread: false }
+    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Assessment {
     pub(crate) growing: Vec<Growth>,
-    /// Growth that stopped too near the end to be called harmless.
-    pub(crate) just_stopped: Vec<Growth>,
-    pub(crate) doubt: Option<Doubt>,
+    /// What may be growing, and why that is not known.
+    pub(crate) doubtful: Vec<(Growth, Doubt)>,
+    /// The bytes per iteration that could hide in the accounts that are not growing.
+    pub(crate) could_hide: f64,
     pub(crate) remarks: Vec<Remark>,
 }
 
@@ -49,50 +57,112 @@ pub fn growth(recording: &Recording) -> Vec<Growth> {
 
 pub(crate) fn assess(recording: &Recording) -> Assessment {
     let mut result = Assessment::default();
-    let tolerance = recording.run.tolerance as f64;
     let surges = surge::surges(recording);
-    for (index, &account) in recording.accounts.iter().enumerate() {
-        let floor = Floor::of(recording, index);
-        let surge = surges.iter().find(|surge| surge.0 == index).map(|surge| surge.1);
-        let (trend, stopped_at, is_surge) = match (trend::course(&floor), surge) {
-            // A dear counter is left unread only while the address space shows no growth.
-            _ if floor.end < last_third(recording.sampled_iterations()) => continue,
-            (Course::Rising(trend), _) if surge.is_none_or(|s| s.rate < 2.0 * trend.rate) => {
-                (trend, None, false)
-            }
-            (_, Some(surge)) => (surge, None, true),
-            (Course::Stopped(trend, at), None) => (trend, Some(at), false),
-            _ => continue,
-        };
-        let (memory, step, rate) = (account.memory, account.step, trend.rate);
-        let growth =
-            Growth { account: index, memory, step, trend, is_large: surge.is_some(), is_surge };
-        if step.is_none() && is_side_effect(recording, &growth) {
-            continue;
+    let mut last_rises = Vec::new();
+    for (account, series) in Series::of_each(recording).enumerate() {
+        let surge = surges.iter().find(|surge| surge.0 == account).map(|surge| surge.1);
+        // A dear counter is left unread only while the address space shows no growth.
+        if series.all.bytes.end >= last_third(recording.sampled_iterations()) {
+            result.add(recording, account, &series, surge);
         }
-        let mut remark = |remark| result.remarks.extend((rate >= tolerance).then_some(remark));
-        if let Some(why) = disowned(recording, &growth) {
-            remark(Remark::Unjudged { account, rate, why });
-        } else if let Some(at) = stopped_at {
-            let end = recording.sampled_iterations();
-            if end.saturating_sub(at) >= end / 10 {
-                remark(Remark::Stopped(account, at));
-            } else if rate >= tolerance {
-                result.just_stopped.push(growth);
-                result.doubt = Some(Doubt::JustStopped { account, rate, at });
-            }
-        } else {
-            result.growing.push(growth);
-        }
+        last_rises.push(series.all.bytes.rises.last().map_or(0, |rise| rise.at));
     }
     drop_turnover(recording, &mut result);
+    for memory in recording.memories() {
+        let spread = spread(recording, memory, &result.growing, &last_rises);
+        result.growing.extend(spread);
+    }
     result.growing.sort_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
     result
 }
 
-/// Why growth outside the loop's thread is not this finder's to judge.
-fn disowned(recording: &Recording, growth: &Growth) -> Option<Unjudged> {
-    let role = growth.step.and_then(|step| recording.steps.get(step)).map(|step| step.role);
+impl Assessment {
+    fn add(&mut self, recording: &Recording, index: usize, series: &Series, surge: Option<Trend>) {
+        let (course, is_surge) = match (trend::course(series), surge) {
+            (Course::Rising(t), Some(s)) if s.rate < 2.0 * t.rate => (Course::Rising(t), false),
+            (_, Some(surge)) => (Course::Rising(surge), true),
+            (course, None) => (course, false),
+        };
+        let (account, end) = (recording.accounts[index], recording.sampled_iterations());
+        let growth = course.trend().map(|trend| Growth {
+            is_large: surge.is_some(),
+            is_surge,
+            ..Growth::new(recording, index, trend)
+        });
+        let growth = growth.filter(|g| {
+            g.step.is_some() || !counters::is_side_effect(recording, g.memory, &g.trend, series)
+        });
+        let why_not = disowned(recording, account, growth.map_or(0, |growth| growth.trend.onset));
+        if why_not != Some(Unjudged::OtherThread) {
+            let is_known =
+                growth.is_some() && why_not.is_none() && matches!(course, Course::Rising(_));
+            let overhead = account
+                .step
+                .map_or_else(|| counters::could_hide(recording, account.memory), |_| 0.0);
+            self.could_hide += if is_known { 0.0 } else { trend::could_hide(series).max(overhead) };
+        }
+        let Some(growth) = growth else { return };
+        let rate = growth.trend.rate;
+        let remark = |remark| (rate >= recording.run.tolerance as f64).then_some(remark);
+        match (course, why_not) {
+            (Course::Rising(_), None) => self.growing.push(growth),
+            (Course::Rising(_), Some(Unjudged::OtherFinder)) => {
+                self.doubtful.push((growth, Doubt::Unassigned { account, rate }));
+            }
+            (Course::Rising(_), Some(_)) => {
+                self.remarks.extend(remark(Remark::OtherThread(account, rate)))
+            }
+            (Course::Unclear(_), None) => {
+                self.doubtful.push((growth, Doubt::Unclear { account, rate }))
+            }
+            (Course::Stopped(_, at), None) if end.saturating_sub(at) < end / JUST_NOW => {
+                self.doubtful.push((growth, Doubt::JustStopped { account, rate, at }));
+            }
+            (Course::Stopped(_, at), None) => {
+                self.remarks.extend(remark(Remark::Stopped(account, at)))
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The growth of one memory that shows only in the sum of its other accounts.
+fn spread(
+    recording: &Recording,
+    memory: Memory,
+    growing: &[Growth],
+    last_rises: &[u64],
+) -> Option<Growth> {
+    let is_left = |&index: &usize| {
+        let account = recording.accounts[index];
+        account.memory == memory
+            && account.step.is_some()
+            && disowned(recording, account, 0).is_none()
+            && growing.iter().all(|growth| growth.account != index)
+    };
+    let left: Vec<_> = (0..recording.accounts.len()).filter(is_left).collect();
+    let rose = left.iter().copied().filter(|&i| last_rises[i] > recording.sampled_iterations() / 3);
+    let latest =
+        rose.clone().max_by_key(|&i| last_rises[i]).filter(|_| rose.count() >= SPREAD_OVER)?;
+    match trend::course(&Series::of(recording, &left)) {
+        Course::Rising(trend) => {
+            Some(Growth { is_spread: true, ..Growth::new(recording, latest, trend) })
+        }
+        _ => None,
+    }
+}
+
+/// Why a finder cannot answer for growth outside its loop's thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Unjudged {
+    /// It judges only the loop's own thread.
+    OtherThread,
+    /// Another finder's loop ran.
+    OtherFinder,
+}
+
+fn disowned(recording: &Recording, account: Account, onset: u64) -> Option<Unjudged> {
+    let role = account.step.and_then(|step| recording.steps.get(step)).map(|step| step.role);
     let overlap = recording.evidence.coverage.overlapped_until;
     if role.is_some_and(|role| role != StepRole::Thread) {
         None
@@ -100,53 +170,9 @@ fn disowned(recording: &Recording, growth: &Growth) -> Option<Unjudged> {
         Some(Unjudged::OtherThread)
     } else {
         // An overlap that ended long ago cannot explain growth that goes on.
-        let recent = growth.trend.onset.max(last_third(recording.sampled_iterations()));
+        let recent = onset.max(last_third(recording.sampled_iterations()));
         overlap.filter(|&until| until >= recent).map(|_| Unjudged::OtherFinder)
     }
-}
-
-/// Whether a counter's growth is only the overhead of blocks that the ledger holds.
-fn is_side_effect(recording: &Recording, growth: &Growth) -> bool {
-    let since = |memory| ledger_change(recording, growth.trend.onset, memory);
-    let (heap, heap_blocks) = since(&|memory| memory == Memory::Heap);
-    let (device, device_blocks) = since(&|memory| !memory.is_host());
-    let total = growth.trend.total as f64;
-    let overhead = match growth.memory {
-        // Large blocks are rounded up to pages, and small ones to 16 bytes.
-        Memory::Heap | Memory::Native => {
-            let threads = last_gauges(recording).and_then(|(_, gauges)| gauges.busy_threads);
-            heap / 30.0
-                + 16.0 * heap_blocks
-                + DRIVER_BYTES_PER_BLOCK * device_blocks
-                + THREAD_CACHE * threads.unwrap_or(0) as f64
-        }
-        Memory::Mapped if recording.evidence.coverage.allocator_maps => {
-            // Such allocators reserve far ahead, so only resident pages can confirm it.
-            let resident = resident_change(recording, growth.trend.onset).unwrap_or(total);
-            if resident - 1.5 * heap < total / 4.0 { total } else { heap / 2.0 }
-        }
-        Memory::Mapped => device / 16.0,
-        _ => device / 30.0 + 512.0 * device_blocks,
-    };
-    total <= overhead + COUNTER_NOISE || growth.trend.rate < COUNTER_RESOLUTION
-}
-
-/// By how many bytes and blocks the ledger's accounts have moved, up or down.
-fn ledger_change(recording: &Recording, since: u64, of: &dyn Fn(Memory) -> bool) -> (f64, f64) {
-    let samples = samples_since(recording, since);
-    let accounts = recording.accounts.iter().enumerate();
-    accounts.filter(|(_, account)| account.step.is_some() && of(account.memory)).fold(
-        (0.0, 0.0),
-        |(bytes, blocks), (index, _)| {
-            let level =
-                |sample: Option<&Sample>| sample.and_then(|s| s.level(index)).unwrap_or_default();
-            let (first, last) = (level(samples.first()), level(samples.last()));
-            (
-                bytes + last.last.abs_diff(first.floor) as f64,
-                blocks + last.blocks.abs_diff(first.blocks) as f64,
-            )
-        },
-    )
 }
 
 /// A buffer filled before the loop passes from one account to another as its items are replaced.
@@ -158,10 +184,7 @@ fn drop_turnover(recording: &Recording, result: &mut Assessment) {
         let level = |index: usize| samples.get(index).and_then(|sample| sample.level(account));
         level(to).zip(level(from)).map_or(0.0, |(to, from)| to.last as f64 - from.last as f64)
     };
-    let mut memories: Vec<_> = result.growing.iter().map(|growth| growth.memory).collect();
-    memories.sort_unstable();
-    memories.dedup();
-    for memory in memories {
+    for memory in recording.memories() {
         let falls = |&index: &usize| {
             recording.accounts[index].memory == memory
                 && recording.accounts[index].step.is_some()

@@ -22,6 +22,8 @@ pub struct Keeper {
     pub memory: Memory,
     /// The growing accounts and its share of each, fastest first. There is at least one.
     pub parts: Vec<(Growth, f64)>,
+    /// What it had built up before this growth began.
+    pub earlier: u64,
     /// The holder, if a snapshot has shown it.
     pub holder: Option<Holder>,
     /// If the holder was made ahead: the nearest lines around the one that stores into it.
@@ -84,6 +86,8 @@ pub enum Basis {
     },
     /// One buffer holds the growth.
     OneBuffer,
+    /// The pages of a reservation of so many bytes are being written to.
+    Reservation(u64),
     /// Nothing points to what so many iterations left.
     NoPointer(u64),
     /// Only the step that allocates is known.
@@ -100,41 +104,52 @@ pub enum Basis {
 
 /// One for each holder and memory, and one for what no holder explains, fastest first.
 pub(crate) fn keepers(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
-    let charges = attribution::charges(&recording.snapshots, growing);
-    let problem = |index: usize| {
-        let same = |other: &Charge<'_>| {
-            let both = charges[index].found.zip(other.found);
-            both.is_some_and(|(a, b)| attribution::is_same_holder(a.holder, b.holder))
+    of_charges(recording, &attribution::charges(&recording.snapshots, growing))
+}
+
+pub(crate) fn of_charges(recording: &Recording, charges: &[Charge<'_>]) -> Vec<Keeper> {
+    let mut keepers: Vec<_> = charges.iter().map(|charge| Keeper::new(recording, charge)).collect();
+    number_problems(keepers.iter_mut().collect());
+    keepers
+}
+
+pub(crate) fn number_problems(mut keepers: Vec<&mut Keeper>) {
+    for index in 0..keepers.len() {
+        let same = |other: &&mut Keeper| {
+            let both = keepers[index].holder.as_ref().zip(other.holder.as_ref());
+            both.is_some_and(|(a, b)| attribution::is_same_holder(a, b))
         };
-        charges.iter().position(same).unwrap_or(index)
-    };
-    charges
-        .iter()
-        .enumerate()
-        .map(|(i, charge)| Keeper::new(recording, charge, problem(i)))
-        .collect()
+        keepers[index].problem = keepers.iter().position(same).unwrap_or(index);
+    }
 }
 
 impl Keeper {
-    fn new(recording: &Recording, charge: &Charge<'_>, problem: usize) -> Self {
-        let main = charge.parts[0].0;
-        let lasted = recording.sampled_iterations().saturating_sub(main.trend.onset);
-        let mut keeper = Self {
-            memory: charge.memory,
-            parts: charge.parts.clone(),
+    /// Growth of which only the steps that allocate it are known.
+    pub(crate) fn unknown(memory: Memory, parts: Vec<(Growth, f64)>) -> Self {
+        Self {
+            memory,
+            earlier: 0,
             holder: None,
             stored_between: None,
             stored_at: None,
             kind: Kind::Unknown,
-            step: main.step,
-            born_in: charge.parts.iter().filter_map(|(growth, _)| growth.step).collect(),
+            step: parts[0].0.step,
+            born_in: parts.iter().filter_map(|(growth, _)| growth.step).collect(),
+            parts,
             confidence: Confidence::Low,
             basis: Basis::Birth,
             is_confirmed: false,
-            may_be_accumulation: main.is_surge || (main.is_large && lasted <= ACCUMULATION),
+            may_be_accumulation: false,
             when: None,
-            problem,
-        };
+            problem: 0,
+        }
+    }
+
+    fn new(recording: &Recording, charge: &Charge<'_>) -> Self {
+        let main = charge.parts[0].0;
+        let lasted = recording.sampled_iterations().saturating_sub(main.trend.onset);
+        let mut keeper = Self::unknown(charge.memory, charge.parts.clone());
+        keeper.may_be_accumulation = main.is_surge || (main.is_large && lasted <= ACCUMULATION);
         match (charge.found, main.step) {
             (Some(found), _) => keeper.adopt(recording, found),
             (None, None) => keeper.locate_counter(recording),
@@ -150,8 +165,8 @@ impl Keeper {
 
     /// The bytes that have built up.
     pub fn total(&self) -> u64 {
-        self.parts.iter().map(|(growth, share)| growth.trend.total as f64 * share).sum::<f64>()
-            as u64
+        let parts = self.parts.iter().map(|(growth, share)| growth.trend.total as f64 * share);
+        (parts.sum::<f64>() as u64).saturating_add(self.earlier)
     }
 
     /// The account with the largest part.
@@ -171,8 +186,10 @@ impl Keeper {
     ) {
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
         self.stored_between = stores::lines(recording, holder);
-        self.stored_at =
-            self.stored_between.as_ref().and_then(|lines| stores::line(recording, lines));
+        self.stored_at = self
+            .stored_between
+            .as_ref()
+            .and_then(|lines| stores::line(recording, &holder.path, lines));
         let Some(step) = stores::step(recording, holder).or(holder.step) else { return };
         let (joined, traced) = (holder.joined, snapshot.cohorts.iter().map(|c| c.count).sum());
         self.step = Some(step);

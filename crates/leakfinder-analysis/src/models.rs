@@ -6,7 +6,7 @@ mod features;
 mod fit;
 mod when;
 
-pub(crate) use boundary::{Target, boundary};
+pub(crate) use boundary::boundary;
 pub(crate) use classic::classic;
 pub(crate) use features::mean_deltas;
 pub use fit::{Branch, Condition, Feature, Fit, Fork, Rule, Test};

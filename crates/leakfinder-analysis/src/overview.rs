@@ -1,6 +1,6 @@
 //! The per-step table and the curves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use leakfinder_recording::{Account, Location, Memory, Recording, Sample, StepId, StepRole};
 use serde::Serialize;
@@ -106,7 +106,6 @@ fn is_unchanged(recording: &Recording, account: Account) -> bool {
 }
 
 pub(crate) fn curves(recording: &Recording) -> Vec<Curve> {
-    let memories: BTreeSet<_> = recording.accounts.iter().map(|account| account.memory).collect();
     let curve = |memory| {
         let accounts = recording.accounts.iter().enumerate().filter(|(_, a)| a.memory == memory);
         // A counter that was not read in an iteration keeps its last reading.
@@ -120,7 +119,8 @@ pub(crate) fn curves(recording: &Recording) -> Vec<Curve> {
         });
         Curve { memory, step: None, points: points.collect() }
     };
-    let totals = memories.into_iter().map(curve).filter(|curve| !curve.points.is_empty());
+    let totals =
+        recording.memories().into_iter().map(curve).filter(|curve| !curve.points.is_empty());
     totals.chain(step_curves(recording)).collect()
 }
 

@@ -108,16 +108,22 @@ mod tests {
 
     use super::*;
     use crate::keeper::keepers;
-    use crate::trend::{Pace, Trend};
+    use crate::trend::Trend;
 
     #[test]
     fn the_proof_goes_to_the_leak_of_its_size() {
         let leak = |rate, step, confidence| {
-            let trend =
-                Trend { rate, onset: 0, total: 0, pace: Pace::Every(1), noise: 0, settling: 0 };
+            let trend = Trend::steady(rate, 0, 0);
             let (memory, step) = (Memory::Heap, Some(step));
-            let growth =
-                Growth { account: 0, memory, step, trend, is_large: false, is_surge: false };
+            let growth = Growth {
+                account: 0,
+                memory,
+                step,
+                trend,
+                is_large: false,
+                is_surge: false,
+                is_spread: false,
+            };
             Keeper { confidence, ..keepers(&Recording::default(), &[growth]).remove(0) }
         };
         let mut leaks = [

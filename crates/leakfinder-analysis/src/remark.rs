@@ -18,6 +18,20 @@ pub enum Doubt {
         /// The iteration of its last rise.
         at: u64,
     },
+    /// An account has risen as a leak does, but too seldom or for too short a time to tell.
+    Unclear {
+        /// The account.
+        account: Account,
+        /// Its bytes per iteration.
+        rate: f64,
+    },
+    /// An account outside the loop's thread grows, and another finder's loop may be the cause.
+    Unassigned {
+        /// The account.
+        account: Account,
+        /// Its bytes per iteration.
+        rate: f64,
+    },
     /// Memory rose fast in the last few iterations, and no one holder took it in.
     NoHolder {
         /// The memory.
@@ -43,15 +57,8 @@ pub struct Seen {
 /// Something that was seen and not blamed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remark {
-    /// An account grows, and is not this finder's to judge.
-    Unjudged {
-        /// The account.
-        account: Account,
-        /// Its bytes per iteration.
-        rate: f64,
-        /// Why not.
-        why: Unjudged,
-    },
+    /// An account grows by so many bytes per iteration, but only the loop's thread is judged.
+    OtherThread(Account, f64),
     /// An account grew until this iteration.
     Stopped(Account, u64),
     /// New memory replaces older memory at the same rate.
@@ -77,15 +84,6 @@ pub enum Remark {
         /// All that the pool has in use.
         used: u64,
     },
-}
-
-/// Why growth is not a finder's to judge.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unjudged {
-    /// It judges only the loop's own thread.
-    OtherThread,
-    /// Another finder ran.
-    OtherFinder,
 }
 
 /// How a declared bound stands.

@@ -3,6 +3,7 @@
 use leakfinder_recording::{Memory, Recording, Sample, StepRole};
 
 use crate::growth::Growth;
+use crate::held::Pattern;
 use crate::keeper::Keeper;
 use crate::levels::{self, resident_change};
 use crate::remark::Remark;
@@ -15,11 +16,12 @@ pub(crate) fn on_measurement(
     recording: &Recording,
     growing: &[Growth],
     keepers: &[Keeper],
+    held: &[(Keeper, Pattern)],
 ) -> Vec<Remark> {
     let has_line = |keeper: &Keeper| {
         keeper.holder.as_ref().and_then(|holder| holder.path.first()?.at.as_ref()).is_some()
     };
-    let lacks_a_line = !keepers.iter().all(has_line);
+    let lacks_a_line = !keepers.iter().chain(held.iter().map(|held| &held.0)).all(has_line);
     let failure = recording.evidence.out_of_memory.as_ref();
     let is_unresolved = recording.snapshots.iter().any(|snapshot| snapshot.unresolved.is_some());
     let has_checkpoints = recording.steps.iter().any(|step| step.role == StepRole::Checkpoint);
@@ -34,7 +36,8 @@ pub(crate) fn on_measurement(
         (!is_unresolved && lacks_a_line && lacks_line_tables(recording), Remark::NoLineTables),
     ];
     let remarks = remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark));
-    remarks.chain(slack(recording, growing)).chain(unseen_device_memory(recording)).collect()
+    let slack = slack(recording, growing).filter(|_| held.is_empty());
+    remarks.chain(slack).chain(unseen_device_memory(recording)).collect()
 }
 
 /// Whether a holder's stack was taken, and no stack at all gave a line.

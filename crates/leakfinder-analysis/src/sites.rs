@@ -3,10 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use leakfinder_recording::scan::{Site, Stack};
-use leakfinder_recording::{Frame, Location, Symbol, UserCode};
+use leakfinder_recording::{Container, Frame, Location, Symbol, UserCode};
 use rustc_hash::FxHashMap;
 
 const MAX_PATH: usize = 8;
+/// Parts of the paths of the files that define each container, those built on others first.
+const CONTAINERS: [(&str, Container); 10] = [
+    ("/mpmc/", Container::Channel),
+    ("/mpsc/", Container::Channel),
+    ("channel", Container::Channel),
+    ("hashbrown", Container::Map),
+    ("/btree/", Container::Map),
+    ("/vec_deque/", Container::Queue),
+    ("/binary_heap/", Container::Queue),
+    ("/alloc/src/sync.rs", Container::Links),
+    ("/alloc/src/rc.rs", Container::Links),
+    ("/alloc/src/boxed.rs", Container::Links),
+];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
@@ -134,7 +147,16 @@ impl Sites {
         let regrown = calls(&["finish_grow", "grow_amortized", "grow_one", "reserve_rehash"]);
         let mut ops = callees.iter().rev().filter(|f| f.1 == Owner::Candle);
         let users = frames.iter().filter(|f| f.1 == Owner::User);
+        let defines = |part: &str, callees: &[(&Symbol, Owner)]| {
+            let mut files = callees.iter().filter_map(|(frame, _)| frame.file.as_ref()?.to_str());
+            files.any(|file| file.contains(part))
+        };
+        let container = CONTAINERS.iter().find(|&&(part, container)| match container {
+            Container::Links => defines(part, &callees[callees.len().saturating_sub(1)..]),
+            _ => defines(part, callees),
+        });
         Site {
+            container: container.map(|container| container.1),
             path: users.take(MAX_PATH).map(|(frame, _)| self.frame(frame)).collect(),
             op: ops.find_map(|(frame, _)| short_name(frame.function.as_deref()?)),
             by_candle,

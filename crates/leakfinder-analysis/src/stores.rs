@@ -1,5 +1,7 @@
 //! The step and the line that store into a collection which was made ahead of its items.
 
+use std::ops::RangeInclusive;
+
 use leakfinder_recording::{Frame, Holder, Location, Recording, StepId, Stores};
 
 /// What a line that stores into one of the standard collections has in it.
@@ -31,24 +33,39 @@ pub(crate) fn lines(recording: &Recording, holder: &Holder) -> Option<[Location;
     stores_of(recording, holder)?.between.clone()
 }
 
-/// The one line between `from` and `to` that stores, if their text shows which it is.
-pub(crate) fn line(recording: &Recording, [from, to]: &[Location; 2]) -> Option<Location> {
-    let sources = recording.evidence.sources.iter();
-    let between =
-        sources.filter(|s| s.file == from.file && (from.line..=to.line).contains(&s.line));
-    let code = between.filter_map(|source| Some((source.line, source.text.split("//").next()?)));
-    let mut storing = code.filter_map(|(line, code)| {
-        let call = STORING.iter().filter_map(|call| Some(code.find(call)? + 1)).min();
-        let through_reference = code.trim_start().starts_with('*') && code.contains(" = ");
-        let start = call.or_else(|| code.find('*').filter(|_| through_reference))?;
-        Some((line, Some(code[..start].chars().count() as u32 + 1).filter(|_| call.is_some())))
-    });
+/// The one line between `from` and `to` that stores into what the calls in `made_by` have named.
+pub(crate) fn line(
+    recording: &Recording,
+    made_by: &[Frame],
+    [from, to]: &[Location; 2],
+) -> Option<Location> {
+    let code = |file: &str, lines: RangeInclusive<u32>| {
+        let sources = recording.evidence.sources.iter();
+        let wanted = sources.filter(|s| s.file == file && lines.contains(&s.line));
+        wanted.filter_map(|s| Some((s.line, s.text.split("//").next()?))).collect::<Vec<_>>()
+    };
+    let making = made_by.iter().flat_map(|frame| &frame.at);
+    let making = making.flat_map(|at| code(&at.file, at.line..=at.line));
+    let known: Vec<_> = making.flat_map(|(_, code)| names(code)).collect();
+    let mut storing =
+        code(&from.file, from.line..=to.line).into_iter().filter_map(|(line, code)| {
+            let call = STORING.iter().filter_map(|call| code.find(call)).min()?;
+            // The write may be in a callee, and this line may store into something else.
+            let is_its = names(&code[..call]).any(|name| known.contains(&name));
+            is_its.then(|| (line, Some(code[..call].chars().count() as u32 + 2)))
+        });
+
     let (line, column) = match (storing.next(), storing.next()) {
         (Some(only), None) => only,
         _ if from.line == to.line => (from.line, None),
         _ => return None,
     };
     Some(Location { file: from.file.clone(), line, column })
+}
+
+fn names(code: &str) -> impl Iterator<Item = &str> {
+    let words = code.split(|character: char| !character.is_alphanumeric() && character != '_');
+    words.filter(|word| !["", "let", "mut", "self"].contains(word))
 }
 
 /// The lines of one function between which something ran, given the calls that led to the moments
@@ -62,7 +79,9 @@ pub fn lines_between(before: &[Frame], after: &[Frame]) -> Option<[Location; 2]>
         |(from, to): &(&Location, &Location)| from.file == to.file && from.line <= to.line;
     let (from, to) = if is_checkpoint(before) || is_checkpoint(after) {
         let pairs = earlier.iter().flat_map(|from| later.iter().map(move |to| (from, to)));
-        pairs.filter(in_order).min_by_key(|(from, to)| to.line - from.line)?
+        // One line is on both sides only in an inner loop, which leaves the rest of that open.
+        let apart = pairs.filter(in_order).filter(|(from, to)| from.line < to.line);
+        apart.min_by_key(|(from, to)| to.line - from.line)?
     } else {
         // The two ways part in the function that made the write, or that called the one which did.
         let pairs = || earlier.iter().zip(&later);
@@ -104,8 +123,15 @@ mod tests {
     }
 
     #[test]
-    fn a_line_is_named_only_if_no_other_between_them_stores() {
-        let texts = ["let x = f(); // v.push(x)", "  kept.push(x);", "*slot = x;", "g();"];
+    fn a_line_is_named_only_if_it_alone_stores_into_that_collection() {
+        let texts = [
+            "let x = f(); // kept.push(x)",
+            "  kept.push(x);",
+            "self.kept[i] = x;",
+            "other.push(x);",
+            "keep(x);",
+            "let mut kept = Vec::with_capacity(8);",
+        ];
         let mut recording = Recording::default();
         let source = |(line, text): (u32, &str)| SourceLine {
             file: "train.rs".into(),
@@ -113,10 +139,11 @@ mod tests {
             text: text.into(),
         };
         recording.evidence.sources = (1..).zip(texts).map(source).collect();
-        let line = |from, to| line(&recording, &[at(from), at(to)]).map(|at| (at.line, at.column));
+        let made_by = [Frame { function: None, at: Some(at(6)) }];
+        let line = |from, to| Some(line(&recording, &made_by, &[at(from), at(to)])?.line);
         assert_eq!(
-            [line(1, 2), line(3, 4), line(1, 4)],
-            [Some((2, Some(8))), Some((3, None)), None]
+            [line(1, 2), line(3, 5), line(1, 5), line(4, 5)],
+            [Some(2), Some(3), None, None]
         );
     }
 }

@@ -111,12 +111,9 @@ fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Tre
     let is_no_chance = (doubled || run.is_even() || run.rises.len() > RISES)
         && total > OUTLASTS as f64 * given_back.fold(0.0, f64::max);
     (goes_on && is_news && (piles_up || is_no_chance)).then(|| Trend {
-        rate,
-        onset: iteration(start),
-        total: total as u64,
         pace: if doubled { Pace::Doubling } else { Pace::Every(run.gap() as u64) },
-        noise: 0,
         settling: longest as u64,
+        ..Trend::steady(rate, iteration(start), total as u64)
     })
 }
 

@@ -1,52 +1,115 @@
-//! Whether one account's floor is still rising at the end of a run.
+//! The one place that decides whether memory is bounded or still growing.
 //!
-//! The floor at an iteration is the lowest level from there to the end: the bytes that never came
-//! back. Its rises are tested for three shapes, and each must stand out from what the account has
-//! been seen to give back.
+//! An account is read as several series: all its bytes, and those over each age. Work in flight
+//! never gets old, so a leak that drowns in the total stands alone in an older class. Each series
+//! gets the same test, which estimates the rate with an interval.
 
 mod floor;
+mod interval;
+mod lasting;
 mod pace;
-mod shapes;
+mod series;
 #[cfg(test)]
 mod tests;
 
 use leakfinder_recording::Recording;
 
 pub(crate) use floor::{Floor, WARM_UP};
+pub(crate) use interval::{JUMP, median};
+use lasting::{Lasting, lasting};
 pub(crate) use pace::last_third;
 pub use pace::{Pace, Trend};
+pub(crate) use series::{Class, Series, in_use};
 
 /// The fewest iterations that can be judged.
 pub const MIN_ITERATIONS: u64 = 20;
+/// A younger series rules growth out if it has no room for this share of it.
+const ROOM_FOR: f64 = 0.5;
 
-/// What an account's floor does at the end.
+/// What memory does at the end of a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Course {
     Flat,
     Rising(Trend),
+    /// It has risen as a leak does, but too seldom or for too short a time to tell.
+    Unclear(Trend),
     /// It rose into the last third of the run, up to this iteration.
     Stopped(Trend, u64),
 }
 
-/// The growth of one account, if its floor is still rising at the end of the recording.
-pub fn trend(recording: &Recording, account: usize) -> Option<Trend> {
-    match course(&Floor::of(recording, account)) {
-        Course::Rising(trend) => Some(trend),
-        Course::Flat | Course::Stopped(..) => None,
+impl Course {
+    pub(crate) fn trend(self) -> Option<Trend> {
+        match self {
+            Self::Flat => None,
+            Self::Rising(trend) | Self::Unclear(trend) | Self::Stopped(trend, _) => Some(trend),
+        }
     }
 }
 
-pub(crate) fn course(floor: &Floor) -> Course {
-    let Some(last_rise) = floor.rises.last().map(|rise| rise.at) else { return Course::Flat };
-    if floor.end < MIN_ITERATIONS {
+/// The growth of one account, if it is still growing at the end of the recording.
+pub fn trend(recording: &Recording, account: usize) -> Option<Trend> {
+    match course(&Series::of(recording, &[account])) {
+        Course::Rising(trend) => Some(trend),
+        _ => None,
+    }
+}
+
+pub(crate) fn course(series: &Series) -> Course {
+    let total = &series.all.bytes;
+    if total.end < MIN_ITERATIONS {
         return Course::Flat;
     }
-    if let Some(trend) = shapes::rising(floor) {
-        return Course::Rising(trend);
+    let in_class = |(index, class): (usize, &Class)| {
+        let found = lasting(&class.bytes, class.bytes.end)?;
+        let mut younger = [&series.all].into_iter().chain(&series.older[..index]);
+        younger.all(|younger| allows(younger, class, &found)).then(|| class.in_iterations(found))
+    };
+    let in_classes = series.older.iter().enumerate().filter_map(in_class);
+    let found = lasting(total, total.end).into_iter().chain(in_classes).reduce(Lasting::better);
+    match found {
+        Some(found) if found.is_shown => Course::Rising(series.with_noise(found.trend)),
+        found => stopped(total).or(found.map(|f| Course::Unclear(f.trend))).unwrap_or(Course::Flat),
     }
-    let stopped_late = last_rise > last_third(floor.end);
-    match stopped_late.then(|| shapes::frequent(floor, last_rise + 1)).flatten() {
-        Some(trend) => Course::Stopped(trend, last_rise),
-        None => Course::Flat,
-    }
+}
+
+/// A fixed set of blocks grows older too, but then the younger series stand still.
+fn allows(younger: &Class, older: &Class, found: &Lasting) -> bool {
+    let (gap, since) = (found.longest_gap as f64, found.trend.onset);
+    let has_room = |floor: &Floor, rate: f64| {
+        let ends = floor.rises.iter().map(|rise| rise.at).filter(|&at| at > since);
+        let mut room = floor.noise_since(last_third(floor.end).min(older.bytes.end));
+        let mut rises = floor.rises.iter().rev();
+        ends.rev().chain([since]).all(|at| {
+            let needed = rate * (floor.end.saturating_sub(at) as f64 - 2.0 * gap);
+            let is_enough = room >= ROOM_FOR * needed;
+            room += rises.next().map_or(0.0, |rise| rise.bytes);
+            is_enough
+        })
+    };
+    found.blocks_per_iteration > 0.0
+        && has_room(&younger.bytes, found.trend.rate)
+        && has_room(&younger.blocks, found.blocks_per_iteration)
+}
+
+fn stopped(floor: &Floor) -> Option<Course> {
+    let last_rise =
+        floor.rises.last().map(|rise| rise.at).filter(|&at| at > last_third(floor.end))?;
+    let found = lasting(floor, last_rise + 1).filter(|found| found.is_shown && found.is_dense)?;
+    Some(Course::Stopped(found.trend, last_rise))
+}
+
+/// The fastest leak that the series have room for, if it lasted through the last third or longer.
+pub(crate) fn could_hide(series: &Series) -> f64 {
+    let in_floor = |floor: &Floor| {
+        let over = |from: u64| {
+            let rises = floor.between(from, floor.end).iter().map(|rise| rise.bytes);
+            // The next rise may have been just about to come.
+            let next = rises.clone().fold(0.0, f64::max);
+            (rises.sum::<f64>() + next + floor.noise_since(from)) / (floor.end - from).max(1) as f64
+        };
+        over(last_third(floor.end)).max(over(floor.end / 3))
+    };
+    // An older class has not yet seen most of the last third.
+    let classes = series.older.iter().filter(|class| class.age <= series.all.bytes.end / 4);
+    classes.map(|class| in_floor(&class.bytes)).fold(in_floor(&series.all.bytes), f64::min)
 }

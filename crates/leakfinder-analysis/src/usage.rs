@@ -72,7 +72,10 @@ fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
     let both = used.zip(limit.filter(|&limit| limit > 0));
 
     let here = growing.iter().filter(|growth| growth.memory.place() == place);
-    let rate: f64 = here.map(|growth| growth.trend.rate).sum();
+    let rate: f64 = here.clone().map(|growth| growth.trend.rate).sum();
+    let quickening: f64 = here.map(|growth| growth.trend.quickening).sum();
+    // Solves rate·n + quickening·n²/2 = free.
+    let lasts = |free: f64| 2.0 * free / (rate + (rate * rate + 2.0 * quickening * free).sqrt());
     // It is an iteration's peak that meets the limit. It can reuse what malloc holds free.
     let reusable = gauges.and_then(|(_, g)| g.malloc_free).filter(|_| place == Place::Host);
     let needed = peak_above_floor(recording, place).saturating_sub(reusable.unwrap_or(0));
@@ -83,7 +86,7 @@ fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
         true => 0,
         false => limit.saturating_sub(used).saturating_sub(needed),
     };
-    let iterations_left = both.filter(|_| rate > 0.0).map(|both| (free(both) as f64 / rate) as u64);
+    let iterations_left = both.filter(|_| rate > 0.0).map(|both| lasts(free(both) as f64) as u64);
     Usage {
         place,
         used,

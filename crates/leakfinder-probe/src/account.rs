@@ -118,7 +118,7 @@ impl Account {
     /// Readies an empty account for another loop.
     pub(crate) fn forget_ages(&self) {
         let balances = sources().filter_map(|memory| self.balances.get(memory));
-        balances.for_each(|balance| balance.ages.reset(0, 0));
+        balances.for_each(|balance| balance.ages.reset(0, Amount::default()));
     }
 
     /// Moves all that it holds to another account. Only their owner may call this.

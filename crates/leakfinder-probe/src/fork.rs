@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::scope::Threads;
 use crate::slot::Slot;
-use crate::{arena, capture, os, registry, reserve, stack, symbols, tripwire};
+use crate::{arena, capture, os, registry, reserve, spare, stack, symbols, tripwire};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
@@ -35,6 +35,7 @@ unsafe extern "C" fn in_child() {
         arena::recover();
         reserve::recover();
         symbols::recover();
+        spare::recover();
         stack::recover();
         tripwire::recover();
         registry::recover();

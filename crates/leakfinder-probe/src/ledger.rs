@@ -22,12 +22,12 @@ static LATEST: AtomicU64 = AtomicU64::new(0);
 pub enum Reading {
     /// All that is live.
     Live(Amount),
-    /// By how much the bytes over an age have changed since they were last read.
+    /// By how much the blocks over an age have changed since they were last read.
     Aged {
         /// The age, in iterations.
         age: u32,
         /// The change.
-        change: i64,
+        change: Amount,
     },
 }
 
@@ -63,8 +63,7 @@ impl Ledger {
             iterations: 0,
             levels: Vec::new(),
         };
-        ledger
-            .advance(|_, _, live, ages| ages.into_iter().for_each(|a| a.reset(start, live.bytes)));
+        ledger.advance(|_, _, live, ages| ages.into_iter().for_each(|a| a.reset(start, live)));
         Some(ledger)
     }
 
@@ -111,7 +110,7 @@ impl Ledger {
             }
             if let Some(ages) = ages.filter(|_| now.is_multiple_of(SHORTEST_PERIOD)) {
                 let tell = |age, change| each(origin, memory, Reading::Aged { age, change });
-                ages.advance(now, live.bytes, tell);
+                ages.advance(now, live, tell);
             }
         });
     }

@@ -20,6 +20,8 @@ pub(crate) const NOTABLE_SIZE: usize = 320;
 pub(crate) const SMALLEST_COLLECTION: usize = 32;
 /// A step that holds so many new bytes is one of a large model.
 pub(crate) const LARGE_STEP: i64 = 4 << 20;
+/// A block of this size from before the loop may be filled slowly, whatever it holds.
+pub const RESERVATION: usize = 4 << 20;
 /// Spreads keys evenly.
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 const PLACES: usize = 2048;
@@ -82,7 +84,8 @@ impl Novelty {
     /// Whether the block deserves a stack.
     #[inline]
     pub(crate) fn is_notable(&self, layout: Layout, event: Event, in_loop: bool) -> bool {
-        let weight = weight(layout, event);
+        let is_reservation = !in_loop && layout.size() >= RESERVATION;
+        let weight = if is_reservation { layout.size() } else { weight(layout, event) };
         if weight < NOTABLE_SIZE {
             return in_loop && weight >= SMALLEST_COLLECTION && self.is_new_place(weight);
         }

@@ -58,7 +58,8 @@ pub struct LiveBlock {
     pub captured: bool,
     /// Whether it would have been listed without one, as what may be a collection.
     pub notable: bool,
-    pub(crate) may_hold_pointers: bool,
+    /// Whether it is aligned for pointers, which the data of tensors is not.
+    pub may_hold_pointers: bool,
     /// Whether a device's memory pool gave it out.
     pub(crate) pooled: bool,
     pub(crate) tag: Tag,

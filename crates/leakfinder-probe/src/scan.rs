@@ -21,13 +21,15 @@ const MAX_EDGES_PER_BLOCK: usize = 4;
 /// Every tensor points at its device's handles, which would use up all the edges.
 const MAX_EDGES_INTO_A_BLOCK: u8 = u8::MAX;
 
-/// The first words of a block, as far as they tell what it is.
+/// What a block's words tell of it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Head {
     /// The strong count, if it begins as an `Arc` or `Rc` does.
     pub strong: Option<u32>,
     /// The product of its words, if it is small enough to be a tensor's dimensions.
     pub product: Option<u64>,
+    /// A hash of all the words in it that may be pointers.
+    pub fingerprint: u64,
 }
 
 /// The pointers among a set of blocks.
@@ -83,6 +85,7 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
 
 impl Head {
     fn read(&mut self, size: usize, offset: usize, word: usize) {
+        self.fingerprint = tripwire::mix(self.fingerprint, word);
         let word = word as u64;
         match offset / WORD {
             0 if size > 2 * WORD => {
@@ -116,7 +119,9 @@ pub struct Sweep {
 pub fn sweep(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Sweep> {
     let mut reader = Reader::open()?;
     let index = Index::new(blocks, |_| true);
-    let large = Index::new(blocks, |block| block.size >= large::SIZE);
+    // The room of a block that has been freed since may be a collection's by now.
+    let live = Index::new(blocks, LiveBlock::is_live);
+    let large = Index::new(blocks, |block| block.size >= large::SIZE && block.is_live());
     let mut sweep = Sweep { held: vec![false; blocks.len()], complete: true };
 
     let (own_frames, own_buffer) = (std::ptr::from_ref(&reader).addr(), reader.buffer_span());
@@ -132,7 +137,7 @@ pub fn sweep(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Sweep> {
                     && !own_buffer.contains(&at)
                     && !frames_below.contains(&at)
                     && !arena::contains(at)
-                    && index.find(at).is_none()
+                    && live.find(at).is_none()
                     && index.is_handle(target, word)
                 {
                     sweep.held[target] = true;

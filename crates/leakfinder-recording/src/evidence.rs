@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bisection, Census, Gap, Note, OutOfMemory, SourceLine, Stores};
+use crate::{Bisection, Census, Gap, Join, Note, OutOfMemory, Reservation, SourceLine, Stores};
 
 /// Findings of the probes that are replaced, not appended, as the run goes on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,6 +14,10 @@ pub struct Evidence {
     pub devices: Vec<Device>,
     /// Who writes to the holders that were made ahead of their items.
     pub stores: Vec<Stores>,
+    /// In which steps the blocks that last were seen to join older ones.
+    pub joins: Vec<Join>,
+    /// The reservations that are being filled.
+    pub reservations: Vec<Reservation>,
     /// The latest failed allocation.
     pub out_of_memory: Option<OutOfMemory>,
     /// The latest census.

@@ -17,6 +17,7 @@ pub mod scan;
 mod snapshot;
 mod source;
 mod thinning;
+mod watches;
 
 pub use bisection::{Bisection, BisectionEnd, Boundary, Cut, Trial, TrialOutcome};
 pub use census::{Census, CensusLine, OutOfMemory, StepBytes};
@@ -28,6 +29,7 @@ pub use room::{Limit, Room};
 pub use run::{Account, Bound, Run, Step, StepId, StepRole};
 pub use sample::{Aged, Flow, Gauges, Level, Pool, Sample, Visit};
 pub use snapshot::{
-    Cohort, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Stores, Unresolved, UserCode,
+    Cohort, Container, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Unresolved, UserCode,
 };
 pub use source::{Frame, Location, SourceLine, Symbol};
+pub use watches::{Join, Reservation, Stores};

@@ -1,10 +1,11 @@
 //! A run as a whole.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::{
-    Account, Evidence, Location, Run, Sample, Snapshot, SourceLine, Step, StepId, StepRole,
+    Account, Evidence, Location, Memory, Run, Sample, Snapshot, SourceLine, Step, StepId, StepRole,
 };
 
 const MAX_SNAPSHOTS: usize = 32;
@@ -48,17 +49,18 @@ impl Recording {
         }
         let scans = snapshots.iter_mut().rev().filter(|snapshot| snapshot.unresolved.is_some());
         for snapshot in scans.skip(MAX_UNRESOLVED) {
-            let Snapshot { number, iteration, cohorts, holders, unresolved: _ } = &**snapshot;
-            let (cohorts, holders) = (cohorts.clone(), holders.clone());
-            let (number, iteration) = (*number, *iteration);
-            *snapshot =
-                Arc::new(Snapshot { number, iteration, cohorts, holders, unresolved: None });
+            Arc::make_mut(snapshot).unresolved = None;
         }
     }
 
     /// How many iterations have been sampled.
     pub fn sampled_iterations(&self) -> u64 {
         self.samples.last().map_or(0, Sample::end)
+    }
+
+    /// The kinds of memory that it has accounts of.
+    pub fn memories(&self) -> BTreeSet<Memory> {
+        self.accounts.iter().map(|account| account.memory).collect()
     }
 
     /// The step of this name.
@@ -79,6 +81,7 @@ impl Recording {
             .flat_map(|h| h.path.first().into_iter().chain(h.sites.iter().map(|s| &s.frame)));
         let failed =
             self.evidence.out_of_memory.iter().filter_map(|failure| failure.frame.as_ref());
+        let reserved = self.evidence.reservations.iter().filter_map(|r| r.path.first());
         let sources = &self.evidence.sources;
         let is_missing =
             |at: &&Location| !sources.iter().any(|s| s.line == at.line && s.file == at.file);
@@ -92,6 +95,8 @@ impl Recording {
             .collect();
         let wanted = frames
             .chain(failed)
+            .chain(reserved)
+            .chain(self.evidence.stores.iter().flat_map(|stores| &stores.holder))
             .filter_map(|frame| frame.at.as_ref())
             .chain(&between)
             .filter(is_missing);

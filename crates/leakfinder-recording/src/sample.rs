@@ -18,6 +18,10 @@ pub struct Sample {
     /// The age classes whose level has changed since it was last read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aged: Vec<Aged>,
+    /// Accounts, and the bytes of their regrown buffers that have never been written, where those
+    /// have changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spare: Vec<(usize, i64)>,
     /// The steps that ran, in the order of their first end.
     pub visits: Vec<Visit>,
     /// What happened to each kind of memory while each step ran.
@@ -33,12 +37,12 @@ pub struct Sample {
     pub rooms: Vec<Room>,
 }
 
-/// The live bytes of an account that are over an age. It is written as `[account, age, bytes]`.
+/// The live bytes of an account that are over an age. It is written as `[account, age, bytes, blocks]`.
 ///
 /// A class is read whenever the count of iterations is a multiple of its [`period`](Self::period).
 /// It holds 0 until it is first given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "(usize, u32, i64)", into = "(usize, u32, i64)")]
+#[serde(from = "(usize, u32, i64, i64)", into = "(usize, u32, i64, i64)")]
 pub struct Aged {
     /// An index into the recording's accounts.
     pub account: usize,
@@ -46,9 +50,13 @@ pub struct Aged {
     pub age: u32,
     /// The bytes born before that.
     pub bytes: i64,
+    /// The blocks that they are in.
+    pub blocks: i64,
 }
 
 impl Aged {
+    /// The age of the first class.
+    pub const YOUNGEST: u32 = 16;
     /// How many times a class is read while a block grows into it.
     pub const READINGS: u32 = 4;
 
@@ -58,15 +66,15 @@ impl Aged {
     }
 }
 
-impl From<(usize, u32, i64)> for Aged {
-    fn from((account, age, bytes): (usize, u32, i64)) -> Self {
-        Self { account, age, bytes }
+impl From<(usize, u32, i64, i64)> for Aged {
+    fn from((account, age, bytes, blocks): (usize, u32, i64, i64)) -> Self {
+        Self { account, age, bytes, blocks }
     }
 }
 
-impl From<Aged> for (usize, u32, i64) {
+impl From<Aged> for (usize, u32, i64, i64) {
     fn from(aged: Aged) -> Self {
-        (aged.account, aged.age, aged.bytes)
+        (aged.account, aged.age, aged.bytes, aged.blocks)
     }
 }
 
@@ -220,12 +228,18 @@ impl Sample {
         if !later.rooms.is_empty() {
             self.rooms = std::mem::take(&mut later.rooms);
         }
-        if !later.aged.is_empty() {
-            // The sort is stable, so the later reading of a class comes first, and stays.
-            self.aged.splice(0..0, later.aged.drain(..));
-            self.aged.sort_by_key(|aged| (aged.account, aged.age));
-            self.aged.dedup_by_key(|aged| (aged.account, aged.age));
-        }
+        supersede(&mut self.aged, &mut later.aged, |aged| (aged.account, aged.age));
+        supersede(&mut self.spare, &mut later.spare, |spare| spare.0);
+    }
+}
+
+/// Adds later readings, each in place of any earlier one with its key.
+fn supersede<T, K: Ord>(readings: &mut Vec<T>, later: &mut Vec<T>, key: impl Fn(&T) -> K) {
+    if !later.is_empty() {
+        // The sort is stable, so the later reading comes first, and stays.
+        readings.splice(0..0, later.drain(..));
+        readings.sort_by_key(&key);
+        readings.dedup_by_key(|reading| key(reading));
     }
 }
 

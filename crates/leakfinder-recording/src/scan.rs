@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, Memory, StepId};
+use crate::{Container, Frame, Memory, StepId};
 
 /// The listed blocks that were live at one moment, and the words in them that point at one another.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,6 +91,8 @@ pub struct Site {
     pub regrown: bool,
     /// Whether a collection was being given its capacity ahead of use.
     pub reserved: bool,
+    /// The type that allocated it.
+    pub container: Option<Container>,
 }
 
 impl From<(usize, usize, usize, bool)> for Edge {

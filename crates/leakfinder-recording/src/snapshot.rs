@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::scan::Scan;
-use crate::{Frame, Location, Memory, StepId};
+use crate::{Frame, Memory, StepId};
 
 /// The holders of the blocks that were live at one moment. It does not say which of them leak.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +43,9 @@ pub struct Holder {
     pub path: Vec<Frame>,
     /// Whether it was made ahead of its items, so that another line stores them.
     pub reserved: bool,
+    /// What it is, if its stack shows that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
     /// What it holds of each account.
     pub holds: Vec<Holding>,
     /// Where most of that was allocated, largest first.
@@ -51,6 +54,20 @@ pub struct Holder {
     pub view: Option<PinnedView>,
     /// From how many iterations it holds blocks; 0 if it is itself the one block that grows.
     pub joined: u64,
+}
+
+/// The type of a holder, as far as its fix depends on that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Container {
+    /// A hash table or a search tree.
+    Map,
+    /// A `VecDeque` or a heap.
+    Queue,
+    /// A channel.
+    Channel,
+    /// Nodes in a `Box`, `Rc` or `Arc`, each of which owns the one before.
+    Links,
 }
 
 /// What a holder keeps alive of one account.
@@ -79,17 +96,6 @@ pub struct SiteShare {
     pub step: StepId,
     /// Its part of what the holder holds of that memory, from 0 to 1.
     pub share: f64,
-}
-
-/// The steps that were seen to write to a collection which was made ahead of its items.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stores {
-    /// The [`Holder::path`] of the collection.
-    pub holder: Vec<Frame>,
-    /// The step of each write.
-    pub steps: Vec<StepId>,
-    /// The nearest lines that ran before and after the latest.
-    pub between: Option<[Location; 2]>,
 }
 
 /// A scan with all that it takes to read its symbols later.

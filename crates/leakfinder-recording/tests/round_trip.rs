@@ -56,7 +56,12 @@ impl Simulation {
             visits: vec![Visit { step, runs: 1, nanos: 5 }],
             flows: vec![Flow { step, memory: Memory::Cuda(1), delta, allocated: None, peak: None }],
             fields: live.fields.iter().map(|_| Some(rng.random::<f64>() * 1e-7)).collect(),
-            aged: vec![Aged { account: 0, age: 16 << (first % 3), bytes: delta }],
+            aged: vec![Aged {
+                account: 0,
+                age: 16 << (first % 3),
+                bytes: delta,
+                blocks: delta / 64,
+            }],
             ..Sample::default()
         });
     }

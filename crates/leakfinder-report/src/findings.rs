@@ -1,8 +1,9 @@
 //! A diagnosis in words: plain data that renderers show and that serialises to the report JSON.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
-use leakfinder_analysis::{Confidence, Curve, FilledBy, StepRow, Usage, Verdict};
+use leakfinder_analysis::{Confidence, Curve, FilledBy, Pattern, StepRow, Usage, Verdict};
 use leakfinder_recording::{
     BisectionEnd, Boundary, Census, Frame, Gauges, Kind, Location, Memory, OutOfMemory, PinnedView,
     SourceLine, Trial,
@@ -28,6 +29,11 @@ pub struct Findings {
     pub leaks: Vec<Leak>,
     /// Growth under the tolerance, largest first.
     pub minor: Vec<Leak>,
+    /// Memory that builds up and is no leak, largest first.
+    pub held: Vec<Held>,
+    /// The largest leak, in bytes per iteration, that this run could have missed. It is `None` if
+    /// the run was too short, or memory went unmeasured.
+    pub could_hide: Option<u64>,
     /// The boundary model, fitted when something grows.
     pub tree: Option<TreeFit>,
     /// The classic model, fitted when something grows.
@@ -58,6 +64,18 @@ pub struct Findings {
     #[doc(hidden)]
     #[serde(skip)]
     pub sources: Vec<SourceLine>,
+}
+
+impl Findings {
+    /// The step of the largest growth: its holder's if that was found, or else the tree's.
+    pub fn likely_step(&self) -> Option<&str> {
+        let largest = self.leaks.iter().chain(&self.minor).next();
+        let found = largest
+            .filter(|leak| leak.confidence > Confidence::Low)
+            .and_then(|leak| leak.step.as_deref());
+        let predicted = self.tree.as_ref().and_then(|tree| tree.step.as_deref());
+        found.or(predicted).or_else(|| largest?.step.as_deref())
+    }
 }
 
 /// The growth of one kind of memory that one keeper causes.
@@ -144,6 +162,26 @@ impl Leak {
             rank: None,
             ranks: Vec::new(),
         }
+    }
+}
+
+/// Memory that builds up and is no leak. It has all the fields of a [`Leak`], whose rate and total
+/// are those of its largest rise.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Held {
+    /// Why it is no leak.
+    pub pattern: Pattern,
+    /// What holds it, and how much.
+    #[serde(flatten)]
+    pub growth: Leak,
+}
+
+impl Deref for Held {
+    type Target = Leak;
+
+    fn deref(&self) -> &Leak {
+        &self.growth
     }
 }
 

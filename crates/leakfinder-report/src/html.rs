@@ -22,9 +22,12 @@ const MAX_IMPORTANCES: usize = 8;
 /// The page holds its own style and script and loads nothing. It follows the reader's choice of
 /// light or dark.
 pub fn html(findings: &Findings) -> String {
-    let (problems, smaller) = Problem::largest(findings);
+    let (mut problems, smaller) = Problem::largest(findings);
+    let (held, smaller_held) = Problem::largest_held(findings);
+    problems.extend(held);
     let summaries = [
         sections::smaller_leaks(&smaller),
+        sections::smaller_held(&smaller_held),
         sections::out_of_memory(findings),
         sections::ranks(findings),
     ];
@@ -37,8 +40,8 @@ pub fn html(findings: &Findings) -> String {
     let page = Page {
         findings,
         verdict: status::verdict(findings.verdict),
-        run: status::run(findings),
-        facts: if problems.is_empty() { status::facts(findings) } else { Vec::new() },
+        run: status::run(findings) + &status::held(findings).unwrap_or_default(),
+        facts: if findings.leaks.is_empty() { status::facts(findings) } else { Vec::new() },
         problems,
         summaries: summaries.into_iter().flatten().collect(),
         charts: charts::all(findings),

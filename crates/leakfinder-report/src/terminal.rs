@@ -34,6 +34,9 @@ pub fn terminal(findings: &Findings, colour: Colour) -> String {
     }
     blocks.extend(section(sections::smaller_leaks(&smaller)));
     blocks.extend(section(sections::out_of_memory(findings)));
+    let (held, smaller_held) = Problem::largest_held(findings);
+    blocks.extend(held.iter().map(|held| diagnostic::diagnostic(held, colour)));
+    blocks.extend(section(sections::smaller_held(&smaller_held)));
     blocks.extend(section(sections::ranks(findings)));
     blocks.extend(section(sections::bisection(findings)));
     if findings.verdict != Verdict::NoLeak {
@@ -64,11 +67,13 @@ pub fn census(census: &Census) -> String {
 fn verdict_line(findings: &Findings, advice: &str, colour: Colour) -> String {
     let (hue, link) = match findings.verdict {
         Verdict::Leak => (AnsiColor::BrightRed, "found in"),
-        Verdict::NoLeak => (AnsiColor::BrightGreen, "in"),
+        Verdict::NoLeak if findings.held.is_empty() => (AnsiColor::BrightGreen, "in"),
+        Verdict::NoLeak => (AnsiColor::Yellow, "in"),
         Verdict::Inconclusive => (AnsiColor::Yellow, "after"),
     };
+    let run = status::run(findings) + &status::held(findings).unwrap_or_default();
     let verdict = colour.paint(hue.on_default().bold(), status::verdict(findings.verdict));
-    format!("{verdict} {link} {}{}\n", printable(&status::run(findings)), printable(advice))
+    format!("{verdict} {link} {}{}\n", printable(&run), printable(advice))
 }
 
 fn section(section: &Section, colour: Colour) -> String {

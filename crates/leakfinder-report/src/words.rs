@@ -40,6 +40,12 @@ pub fn findings(recording: &Recording) -> Findings {
         ended: evidence.ending.is_some(),
         leaks: leaks(&diagnosis.leaks),
         minor: leaks(&diagnosis.minor),
+        held: diagnosis
+            .held
+            .iter()
+            .map(|(keeper, pattern)| leak::held(recording, keeper, *pattern))
+            .collect(),
+        could_hide: diagnosis.could_hide.map(|rate| rate.ceil() as u64),
         tree: diagnosis.tree.as_ref().map(|fit| trees::boundary(recording, fit)),
         classic: diagnosis.classic.as_ref().map(|fit| trees::classic(recording, fit)),
         bisection: search.map(|(search, proof)| bisection::finding(recording, search, proof)),

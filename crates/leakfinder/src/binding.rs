@@ -86,7 +86,6 @@ fn allocation_failed(failure: &mut Failure<'_>) {
 
 impl Binding {
     pub(crate) fn new(options: Options, on_low_memory: Option<LowMemoryCallback>) -> Arc<Self> {
-        population::join();
         on_failure(allocation_failed);
         let handle = Handle::new(options, on_low_memory);
         let binding = Arc::new(Self {
@@ -116,6 +115,7 @@ impl Binding {
             }
             None if !self.bound.swap(true, Relaxed) => {
                 BOUND.fetch_add(1, Relaxed);
+                population::join();
                 population::take_stray_checkpoint();
                 HAS_RUN_A_LOOP.set(true);
                 let bind = |cell: &RefCell<Option<_>>| {
@@ -149,9 +149,11 @@ impl Binding {
 
     /// Ends the count of a retired finder, once it has done its last work.
     pub(crate) fn leave(&self) {
-        if population::is_alone() {
+        if self.bound.load(Relaxed) {
+            population::leave();
+        }
+        if population::is_empty() {
             reserve::release();
         }
-        population::leave();
     }
 }

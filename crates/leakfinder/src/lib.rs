@@ -69,11 +69,11 @@ pub use builder::Builder;
 pub use finder::{LeakFinder, assert_no_leak};
 #[cfg(feature = "layer")]
 pub use layer::SpanLayer;
-pub use leakfinder_analysis::{Confidence, Verdict};
+pub use leakfinder_analysis::{Confidence, Pattern, Verdict};
 pub use leakfinder_macros::steps;
 pub use leakfinder_probe::Allocator;
 pub use leakfinder_recording::{Kind, Location, Memory, Place};
-pub use leakfinder_report::{Findings, Leak};
+pub use leakfinder_report::{Findings, Held, Leak};
 pub use notice::LowMemory;
 pub use report::{Census, Report};
 pub use watch::Watch;

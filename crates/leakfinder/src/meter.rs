@@ -6,6 +6,7 @@ mod history_size;
 mod mappings;
 mod rooms;
 mod sampler;
+mod spare;
 mod steps;
 
 use std::time::Instant;
@@ -19,6 +20,7 @@ use self::counters::Counters;
 use self::devices::Devices;
 pub(crate) use self::rooms::Rooms;
 use self::sampler::{Reading, Sampler};
+use self::spare::Spare;
 pub(crate) use self::steps::Builtin;
 use self::steps::Steps;
 use crate::caller::Caller;
@@ -34,6 +36,7 @@ pub(crate) struct Meter {
     pub(crate) rooms: Rooms,
     counters: Counters,
     devices: Devices,
+    spare: Spare,
     sampler: Sampler,
     fields: Vec<String>,
     coverage: Coverage,
@@ -71,6 +74,7 @@ impl Meter {
             rooms: Rooms::find(),
             counters,
             devices: Devices::new(!this_thread_only),
+            spare: Spare::default(),
             sampler: Sampler::new(now),
             fields: Vec::new(),
             coverage: Coverage { ledger: allocator_installed(), births: true, ..coverage },
@@ -156,11 +160,17 @@ impl Meter {
         let iteration = self.iterations;
         self.iterations += 1;
         self.note_company();
+        self.spare.find_new();
         self.ledger.end_iteration(|origin, memory, reading| {
             if let step @ Some(_) = self.steps.of(origin) {
                 self.sampler.note(Reading::Ledger(Account { memory, step }, reading));
             }
         });
+        if !self.spare.is_idle() {
+            let step_of = |block: &_| self.steps.of(self.ledger.birth(block)?.0);
+            let note = |account, change| self.sampler.note(Reading::Spare(account, change));
+            self.spare.read(iteration, step_of, note);
+        }
         let earlier = std::mem::replace(&mut self.level, self.ledger.level());
         let is_sharp = self.level - earlier >= self.rooms.sharp_rise();
         if is_sharp && self.level > self.high {

@@ -82,14 +82,17 @@ impl Monitor {
         let mut is_due = is_wanted
             || self.is_urgent()
             || self.low_memory.as_ref().is_some_and(|(due, _)| iteration >= *due)
-            || (is_sharp && is_surging(recording));
+            || (is_sharp && is_surging(recording))
+            || self.screen.has_built_up();
         if self.is_look(iteration) {
             let affordable = self.budget.allows(now);
             let is_stale = iteration > self.judged_at + self.judged_at / 4;
-            let is_awaited = self.warnings.is_owed || self.options.verbose;
+            let is_awaited =
+                self.warnings.owed_at.is_some_and(|due| iteration >= due) || self.options.verbose;
             is_due |= self.screen.look(recording, affordable);
             let is_rising = self.screen.is_any_rising() || !self.growing.is_empty();
             is_due |= is_rising && (affordable || is_awaited || is_stale);
+            is_due |= is_stale && self.screen.is_total_rising();
         }
         let growing = is_due.then(|| self.judge(recording));
         if !self.is_urgent() {
@@ -101,7 +104,7 @@ impl Monitor {
     pub(crate) fn judge(&mut self, recording: &Recording) -> Vec<Growth> {
         self.judged_at = recording.sampled_iterations();
         self.growing = growth(recording);
-        self.screen.judged(recording);
+        self.screen.judged(recording, &self.growing);
         self.growing.clone()
     }
 
@@ -123,7 +126,7 @@ impl Monitor {
         let (iteration, mut events) = (recording.sampled_iterations(), Vec::new());
         if self.is_look(iteration) {
             self.looked_at = iteration;
-            events.extend(self.warnings.take_back(iteration));
+            events.extend(self.warnings.take_back(recording, false));
             if self.options.verbose {
                 events.extend(self.progress(recording));
             }
@@ -140,6 +143,11 @@ impl Monitor {
             .map(Notice::Event)
             .chain(low.map(|(_, low)| Notice::LowMemory(low)))
             .collect()
+    }
+
+    /// Takes back the warnings that still stand in a run without a leak.
+    pub(crate) fn clear(&mut self, recording: &Recording) -> impl Iterator<Item = Notice> {
+        self.warnings.take_back(recording, true).map(Notice::Event)
     }
 
     /// The low-memory callback may fall due between two looks.

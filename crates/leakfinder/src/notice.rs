@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use leakfinder_analysis::Usage;
+use leakfinder_analysis::{Sequel, Usage};
 use leakfinder_recording::{Flow, Memory, Note, Place};
 use leakfinder_report::{Colour, Findings, Leak, live, terminal};
 use tracing::Level;
@@ -44,7 +44,7 @@ pub(crate) enum Notice {
 
 pub(crate) enum Event {
     Leak { iteration: u64, leak: Box<Leak>, iterations_left: Option<u64> },
-    Stopped { iteration: u64, memory: Memory, step: Option<String> },
+    Stopped { iteration: u64, memory: Memory, step: Option<String>, sequel: Sequel },
     Progress { iteration: u64, usage: Usage, total: u64 },
     Step { iteration: u64, step: String, flow: Flow, live: i64 },
     Trouble(Note),
@@ -82,8 +82,8 @@ impl Event {
                     iterations_left
                 );
             }
-            Self::Stopped { iteration, memory, step } => {
-                let message = live::stopped(iteration, memory, step.as_deref());
+            Self::Stopped { iteration, memory, step, sequel } => {
+                let message = live::stopped(iteration, memory, step.as_deref(), sequel);
                 // A subscriber that took the warning, and takes nothing less, wants no stderr.
                 if tracing::event_enabled!(target: "leakfinder", Level::WARN) {
                     tracing::info!(target: "leakfinder", iteration, %memory, step, "{message}");

@@ -1,4 +1,4 @@
-//! How many finders the process has.
+//! How many finders of the process have begun a loop.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
@@ -21,6 +21,11 @@ pub(crate) fn join() {
 
 pub(crate) fn leave() {
     ALIVE.fetch_sub(1, Relaxed);
+}
+
+/// Whether no finder has, for one that has not yet begun its own.
+pub(crate) fn is_empty() -> bool {
+    ALIVE.load(Relaxed) == 0 || COUNTED_AFTER_FORKS.load(Relaxed) != forks()
 }
 
 #[inline]

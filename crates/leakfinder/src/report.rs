@@ -4,7 +4,7 @@ use std::fmt;
 
 use leakfinder_analysis::Verdict;
 use leakfinder_recording::{CensusLine, StepBytes};
-use leakfinder_report::{Colour, Findings, Leak};
+use leakfinder_report::{Colour, Findings, Held, Leak};
 
 /// What a finder found. It displays as a compiler-style message, in colour on a terminal.
 ///
@@ -73,12 +73,34 @@ impl Report {
         &self.findings.minor
     }
 
-    /// The step that the boundary tree predicts for the largest growth, if anything grows.
+    /// Memory that builds up and is no leak, largest first.
+    ///
+    /// ```
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # use leakfinder::{LeakFinder, Pattern, Verdict};
+    /// # fn main() {
+    /// let finder = LeakFinder::new();
+    /// for _epoch in 0..3 {
+    ///     let mut outputs = Vec::new();
+    ///     for _ in finder.watch(0..40) {
+    ///         outputs.push(vec![1_u8; 100_000]);
+    ///     }
+    /// }
+    /// let report = finder.finish();
+    /// assert_eq!((report.verdict(), report.held()[0].pattern), (Verdict::NoLeak, Pattern::Cycle));
+    /// # }
+    /// ```
+    pub fn held(&self) -> &[Held] {
+        &self.findings.held
+    }
+
+    /// The step of the largest growth, if anything grows: that of its holder, or where none was
+    /// found, the one that the boundary tree predicts.
     ///
     /// The [crate's page](crate) has an example.
     pub fn likely_step(&self) -> Option<&str> {
-        let predicted = self.findings.tree.as_ref().and_then(|tree| tree.step.as_deref());
-        predicted.or_else(|| self.leaks().iter().chain(self.minor()).next()?.step.as_deref())
+        self.findings.likely_step()
     }
 
     /// Everything in the report, typed. The module [`findings`](crate::findings) has its parts, and an example.

@@ -1,5 +1,8 @@
 //! The search for keepers: when to trace, when to take a snapshot, and when to give up.
 
+mod build_ups;
+mod joins;
+mod reservations;
 mod scanner;
 mod stores;
 mod symbols;
@@ -7,13 +10,19 @@ mod tracer;
 
 use std::time::{Duration, Instant};
 
-use leakfinder_analysis::{Growth, Pace, condense, failed_request, tensor_lines, unexplained};
+use leakfinder_analysis::{
+    Growth, Pace, condense, failed_request, tensor_lines, unexplained, unexplained_build_ups,
+};
 use leakfinder_probe::{Capture, EndlessCapture, Failure};
 use leakfinder_recording::{
-    CensusLine, Frame, Holding, Memory, Note, Recording, Snapshot, StepId, Stores,
+    CensusLine, Frame, Holding, Join, Kind, Memory, Note, Recording, Reservation, Snapshot, StepId,
+    Stores,
 };
 use rustc_hash::FxHashMap;
 
+use self::build_ups::BuildUps;
+use self::joins::JoinWatch;
+use self::reservations::Reservations;
 use self::scanner::Scanner;
 use self::stores::StoreWatch;
 pub(crate) use self::symbols::Symbols;
@@ -30,15 +39,25 @@ const EVENTS: u64 = 3;
 const MAX_TRIES: u32 = 4;
 /// Growth is looked at again when it has lasted twice as long, and from here on four times as long.
 const SETTLED: u64 = 128;
+/// Steady growth is scanned at each checkpoint of so many iterations.
+const JOINED: u64 = 5;
+/// Those scans are left out unless the host has so much left.
+const ROOM_FOR_JOINS: u64 = 64 << 20;
 
 pub(crate) struct Searcher {
     pub(crate) symbols: Symbols,
     tracer: Tracer,
     watches: Vec<StoreWatch>,
+    /// The latest, whose blocks are followed after it is over, and how many there have been.
+    join_watch: Option<JoinWatch>,
+    join_watches: u32,
+    build_ups: BuildUps,
+    reservations: Reservations,
     /// By account: the iteration at which it was last seen to grow when a snapshot was due.
     sought: FxHashMap<usize, u64>,
     due: Option<u64>,
     tries: u32,
+    had_answer: bool,
     snapshots: u32,
     /// Runs for as long as the finder does, if the user asked for a census.
     census_capture: Option<EndlessCapture>,
@@ -69,9 +88,14 @@ impl Searcher {
             symbols: Symbols::new(program),
             tracer: Tracer::new(this_thread_only),
             watches: Vec::new(),
+            join_watch: None,
+            join_watches: 0,
+            build_ups: BuildUps::default(),
+            reservations: Reservations::default(),
             sought: FxHashMap::default(),
             due: None,
             tries: 0,
+            had_answer: false,
             snapshots: 0,
             census_capture: census.then(EndlessCapture::start),
             // A loop may catch a failure in every iteration.
@@ -86,7 +110,7 @@ impl Searcher {
 
     /// Whether it has to see each step and iteration as it ends.
     pub(crate) fn is_attentive(&self) -> bool {
-        self.tracer.is_tracing() || !self.watches.is_empty()
+        self.tracer.is_tracing() || !self.watches.is_empty() || self.build_ups.is_waiting()
     }
 
     /// Whether growth is known whose keeper it is still looking for.
@@ -101,14 +125,80 @@ impl Searcher {
 
     pub(crate) fn shut_down(&mut self) {
         self.watches.clear();
-        self.census_capture = None;
+        (self.census_capture, self.join_watch) = (None, None);
+        self.build_ups = BuildUps::default();
         self.tracer.shut_down();
         (self.due, self.tries, self.has_given_up) = (None, 0, true);
     }
 
     #[inline]
-    pub(crate) fn step_ended(&mut self, step: StepId) {
+    pub(crate) fn step_ended(&mut self, meter: &mut Meter, step: StepId, ends_iteration: bool) {
         self.watches.iter_mut().for_each(|watch| watch.step_ended(step));
+        if let Some(watch) = self.join_watch.as_mut().filter(|watch| !watch.is_over(meter)) {
+            watch.step_ended(meter, step, ends_iteration);
+            meter.restart_clock();
+        }
+    }
+
+    /// Has the next iterations scanned at each checkpoint, unless that has been done for `growing`.
+    pub(crate) fn watch_joins(
+        &mut self,
+        recording: &Recording,
+        meter: &mut Meter,
+        growing: &[Growth],
+    ) {
+        let main = in_ledger(growing).next();
+        let is_known = |join: &Join| {
+            main.is_none_or(|g| g.memory == join.memory && g.step == Some(join.born_in))
+        };
+        let is_running = self.join_watch.as_ref().is_some_and(|watch| !watch.is_over(meter));
+        let is_needed =
+            !recording.evidence.joins.iter().any(is_known) && self.join_watches < MAX_TRIES;
+        if is_needed
+            && !is_running
+            && !self.has_given_up
+            && meter.rooms.left_on_host() > ROOM_FOR_JOINS
+        {
+            let gap = main.and_then(|growth| growth.trend.pace.gap()).unwrap_or(1);
+            let iterations = JOINED.max(2 * gap + 1);
+            self.tracer.search(meter.iterations, iterations);
+            self.join_watch = Some(JoinWatch::new(meter, iterations));
+            self.join_watches += 1;
+        }
+    }
+
+    /// What is still live of the iterations that were so scanned.
+    pub(crate) fn joins(&mut self, meter: &mut Meter) -> Vec<Join> {
+        self.join_watch.as_mut().map(|watch| watch.joins(meter)).unwrap_or_default()
+    }
+
+    /// Whether such scans are running.
+    pub(crate) fn is_watching_joins(&self, meter: &Meter) -> bool {
+        self.join_watch.as_ref().is_some_and(|watch| !watch.is_over(meter))
+    }
+
+    /// The reservations that are being filled, if they were read just now.
+    pub(crate) fn reservations(
+        &mut self,
+        meter: &mut Meter,
+        at_the_end: bool,
+    ) -> Option<Vec<Reservation>> {
+        self.reservations.read(meter, &mut self.symbols, at_the_end)
+    }
+
+    /// Traces the next rise of what builds up beside `growing`, if its holder is unknown.
+    pub(crate) fn await_build_up(&mut self, recording: &Recording, growing: &[Growth]) {
+        if !self.has_given_up && !self.build_ups.is_waiting() {
+            let (open, now) =
+                (unexplained_build_ups(recording, growing), recording.sampled_iterations());
+            let wait = self.build_ups.pick(&open, now);
+            wait.into_iter().for_each(|wait| self.tracer.follow_hunch(now, wait, true));
+        }
+    }
+
+    /// Whether that calls for a snapshot now.
+    pub(crate) fn is_build_up_due(&mut self, recording: &Recording) -> bool {
+        self.build_ups.is_due(recording, |since| self.tracer.traced_since(since))
     }
 
     /// Returns the writes that have been seen anew.
@@ -166,7 +256,11 @@ impl Searcher {
         // The fastest growth is the one that must not wait.
         match open.first().filter(|_| self.tries < MAX_TRIES && !self.has_given_up) {
             Some(growth) => {
-                let iterations = stretch(growth) << self.tries;
+                // An answer that has fallen away had not looked for long enough.
+                let is_setback = self.tries == 0 && std::mem::take(&mut self.had_answer);
+                let lasted =
+                    if is_setback { iteration.saturating_sub(growth.trend.onset) } else { 0 };
+                let iterations = (stretch(growth) << self.tries).max(lasted.min(SETTLED));
                 self.tries += 1;
                 self.tracer.search(meter.iterations, iterations);
                 self.due = Some(iteration + iterations);
@@ -174,7 +268,7 @@ impl Searcher {
             None => {
                 let onset = in_ledger(growing).map(|growth| growth.trend.onset).max().unwrap_or(0);
                 let lasted = iteration.saturating_sub(onset).max(STRETCH);
-                self.tries = 0;
+                (self.tries, self.had_answer) = (0, open.is_empty());
                 self.tracer.rest();
                 self.due = Some(iteration + if lasted < SETTLED { lasted } else { 3 * lasted });
             }
@@ -209,6 +303,11 @@ impl Searcher {
         let before_loop = meter.steps.before_loop();
         let mut condensed = condense(&scanner.scan, before_loop);
         if condensed.wants_sweep(|holding| failure.is_some() || matters(holding)) {
+            scanner.sweep();
+            condensed = condense(&scanner.scan, before_loop);
+        }
+        // Another thread may have moved a collection from under the sweep.
+        if condensed.snapshot.holders.iter().any(|holder| holder.kind == Kind::Unreachable) {
             scanner.sweep();
             condensed = condense(&scanner.scan, before_loop);
         }

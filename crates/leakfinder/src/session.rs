@@ -5,7 +5,7 @@ mod census;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use leakfinder_analysis::{FilledBy, Growth, unexplained};
+use leakfinder_analysis::{FilledBy, Growth, Verdict, unexplained};
 use leakfinder_probe::{Failure, Origin};
 use leakfinder_recording::{
     Census, Ending, Gap, Note, OutOfMemory, Recording, Run, Sample, StepId, file,
@@ -44,6 +44,8 @@ pub(crate) struct Session {
     /// Whether an allocation has failed in a step that had never ended, and so has no name yet.
     has_unnamed_failure: bool,
     has_told_of_death: bool,
+    was_new_high: bool,
+    was_watching_joins: bool,
     /// For judging the growth at the end of each epoch.
     epoch_budget: Budget,
     in_iteration: bool,
@@ -77,6 +79,8 @@ impl Session {
             is_attentive: true,
             has_unnamed_failure: false,
             has_told_of_death: false,
+            was_new_high: false,
+            was_watching_joins: false,
             epoch_budget: Budget::new(Duration::from_millis(20), 500),
             in_iteration: false,
             in_watch: false,
@@ -229,7 +233,7 @@ impl Session {
         let Some(meter) = &mut self.meter else { return };
         meter.end_step(step, ends_iteration);
         if self.is_attentive {
-            self.searcher.step_ended(step);
+            self.searcher.step_ended(meter, step, ends_iteration);
         }
         if meter.is_full() {
             self.make_room();
@@ -321,6 +325,15 @@ impl Session {
             self.notices.insert(0, Notice::Save);
         }
         let is_new_high = is_sharp && meter.is_at_its_high();
+        // A model that rises sharply twice in a row may not live to see a search.
+        if std::mem::replace(&mut self.was_new_high, is_new_high)
+            && is_new_high
+            && meter.iterations > 2
+        {
+            self.searcher.watch_joins(&self.recording, meter, &[]);
+        }
+        let is_watching_joins = self.searcher.is_watching_joins(meter);
+        let has_joins = std::mem::replace(&mut self.was_watching_joins, is_watching_joins);
         if let Some(iterations) =
             self.monitor.take_hunch().max(is_new_high.then_some(AFTER_A_SHARP_RISE))
         {
@@ -333,13 +346,40 @@ impl Session {
             meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
             if self.searcher.is_due(meter.iterations, &growing) {
                 self.snapshot(&growing);
-                self.meter
-                    .iter()
-                    .for_each(|meter| self.searcher.plan(&self.recording, meter, &growing));
+                if let Some(meter) = &mut self.meter {
+                    self.searcher.plan(&self.recording, meter, &growing);
+                    self.searcher.watch_joins(&self.recording, meter, &growing);
+                    self.was_watching_joins = self.searcher.is_watching_joins(meter);
+                }
             }
+            self.searcher.await_build_up(&self.recording, &growing);
             self.warn();
         }
+        if self.searcher.is_build_up_due(&self.recording) {
+            self.take_snapshot(&[]);
+        }
+        if has_joins {
+            self.read_joins();
+        }
+        self.read_reservations(false);
         self.notices.extend(self.monitor.tell(&self.recording));
+    }
+
+    /// What the loop has dropped by now leaves the earlier figures standing.
+    fn read_joins(&mut self) {
+        let joins = self.meter.as_mut().map(|meter| self.searcher.joins(meter));
+        if let Some(joins) = joins.filter(|joins| !joins.is_empty()) {
+            self.recording.evidence.joins = joins;
+        }
+    }
+
+    fn read_reservations(&mut self, at_the_end: bool) {
+        let read = self.meter.as_mut().and_then(|m| self.searcher.reservations(m, at_the_end));
+        if let Some(reservations) = read.filter(|read| !read.is_empty()) {
+            self.copy_tables();
+            self.recording.evidence.reservations = reservations;
+            self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
+        }
     }
 
     fn warn(&mut self) {
@@ -367,11 +407,19 @@ impl Session {
         if since > latest / 4 || (since > latest / 32 && is_open()) {
             self.snapshot(growing);
         }
+        self.read_reservations(true);
     }
 
     fn snapshot(&mut self, growing: &[Growth]) {
-        if let Some(meter) = self.meter.as_mut().filter(|_| self.searcher.has_traced(growing)) {
+        if self.searcher.has_traced(growing) {
+            self.take_snapshot(growing);
+        }
+    }
+
+    fn take_snapshot(&mut self, growing: &[Growth]) {
+        if let Some(meter) = &mut self.meter {
             let taken = self.searcher.snapshot(&self.recording, meter, growing, None);
+            self.read_joins();
             self.record(taken);
         }
     }
@@ -515,6 +563,10 @@ impl Session {
         self.shut_down();
         let symbol_nanos = self.searcher.symbols.time().as_nanos() as u64;
         self.recording.evidence.ending = Some(Ending { iterations: self.begun, symbol_nanos });
-        self.findings()
+        let findings = self.findings();
+        if findings.verdict == Verdict::NoLeak {
+            self.notices.extend(self.monitor.clear(&self.recording));
+        }
+        findings
     }
 }

@@ -1,6 +1,6 @@
 //! What one holder in one snapshot has of one growing account.
 
-use leakfinder_recording::{Holder, Snapshot};
+use leakfinder_recording::{Holder, Holding, Snapshot};
 
 use crate::growth::Growth;
 use crate::trend::Pace;
@@ -41,13 +41,33 @@ pub(super) struct Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    pub(super) fn of(snapshot: &Snapshot, holder: &'a Holder, growth: &Growth) -> Option<Self> {
+    /// `growing` is all the growth, of which `growth` is a part.
+    pub(super) fn of(
+        snapshot: &Snapshot,
+        holder: &'a Holder,
+        growth: &Growth,
+        growing: &[Growth],
+    ) -> Option<Self> {
         let trend = growth.trend;
-        let mut holdings = holder.holds.iter().filter(|_| snapshot.iteration > trend.onset);
-        let holding =
-            holdings.find(|h| h.memory == growth.memory && Some(h.step) == growth.step)?;
+        let is_of =
+            |growth: &Growth, h: &Holding| h.memory == growth.memory && Some(h.step) == growth.step;
+        let counts = |holding: &&Holding| match growth.is_spread {
+            true => {
+                holding.memory == growth.memory
+                    && !growing.iter().any(|g| !g.is_spread && is_of(g, holding))
+            }
+            false => is_of(growth, holding),
+        };
+        let holdings =
+            holder.holds.iter().filter(counts).filter(|_| snapshot.iteration > trend.onset);
+        let holding = holdings.clone().max_by_key(|holding| holding.buffer)?;
 
-        let bytes = holding.items.iter().map(|&bytes| bytes as f64).chain(std::iter::repeat(0.0));
+        // Growth that quickens was slower then, and is scaled to what it is now.
+        let bytes = snapshot.cohorts.iter().enumerate().map(|(index, cohort)| {
+            let bytes =
+                holdings.clone().filter_map(|h| h.items.get(index)).map(|&bytes| bytes as f64);
+            bytes.sum::<f64>() * trend.rate / trend.rate_in(cohort.first + cohort.count / 2)
+        });
         let cohorts = snapshot.cohorts.iter().zip(bytes);
         let mut cohorts: Vec<_> =
             cohorts.filter(|(c, _)| c.first + c.count > trend.onset).collect();
@@ -67,7 +87,7 @@ impl<'a> Claim<'a> {
         let since = snapshot.iteration.saturating_sub(trend.onset) as f64;
         let built_up = (trend.total as f64).min(2.0 * trend.rate * since).max(1.0);
         let buffer = match holding.gain {
-            Some(gain) => gain as f64 / trend.rate,
+            Some(gain) => gain as f64 / trend.rate_in(snapshot.iteration),
             None => {
                 Some(holding.buffer as f64 / built_up).filter(|&s| s < OLDER_BUFFER).unwrap_or(0.0)
             }

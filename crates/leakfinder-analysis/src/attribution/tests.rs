@@ -12,9 +12,10 @@ const GROWTH: Growth = Growth {
     account: 0,
     memory: Memory::Heap,
     step: Some(0),
-    trend: Trend { rate: 100.0, onset: 0, total: 800, pace: Pace::Every(1), noise: 0, settling: 0 },
+    trend: Trend::steady(100.0, 0, 800),
     is_large: false,
     is_surge: false,
+    is_spread: false,
 };
 
 /// The holder made on `line`, with these bytes of each of iterations 1 to 8.
@@ -26,6 +27,7 @@ fn holder(line: u32, items: [u64; 8]) -> Holder {
         step: Some(0),
         path: vec![Frame { function: None, at }],
         reserved: false,
+        container: None,
         holds: vec![Holding { memory: Memory::Heap, step: 0, items, buffer: 0, gain: None }],
         sites: Vec::new(),
         view: None,

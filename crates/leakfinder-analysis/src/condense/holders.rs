@@ -72,6 +72,7 @@ pub(super) fn born_with(graph: &Graph<'_>, block: usize, kind: Kind) -> Holder {
         step: Some(graph.blocks[block].step),
         path: graph.site(block).path.clone(),
         reserved: false,
+        container: graph.site(block).container,
         holds: Vec::new(),
         sites: Vec::new(),
         view: None,
@@ -104,7 +105,7 @@ fn identify(graph: &Graph<'_>, group: &Group, block: usize) -> Holder {
     };
     let mut holder = born_with(graph, block, kind);
     let views = tensors.iter().filter_map(|&tensor| view(graph, tensor));
-    holder.view = views.max_by_key(|v| v.storage_bytes).filter(|_| kind == Kind::GrowingCollection);
+    holder.view = views.max_by_key(|v| v.storage_bytes).filter(|_| kind != Kind::GraphChain);
     let roots = group.roots.iter().copied().filter(|&root| graph.kept_since(root).is_some());
     holder.joined = graph.iterations_among(roots).max(1) as u64;
     if group.shape != Shape::Orphans {

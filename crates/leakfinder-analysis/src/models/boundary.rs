@@ -1,4 +1,7 @@
 //! The boundary model: from a step's position, the iteration and the fields to the bytes kept.
+//!
+//! The ledger says how many bytes each iteration leaves, and the scans at checkpoints in which steps
+//! such bytes join older ones. The model knows nothing of holders, so it is a second witness.
 
 use leakfinder_recording::{Recording, Sample, StepId};
 use linfa::prelude::Predict;
@@ -7,7 +10,9 @@ use super::features::{delta, field_reader, probed};
 use super::fit::{Condition, Feature, Fit, Rule, Table, Test};
 use crate::cart::Node;
 use crate::growth::Growth;
+use crate::keeper::Keeper;
 use crate::order;
+use crate::trend::JUMP;
 
 const POSITION: usize = 0;
 const ITERATION: usize = 1;
@@ -16,16 +21,51 @@ const MAX_ROWS: usize = 8000;
 const MAX_STEPS: usize = 64;
 const MAX_FIELDS: usize = 8;
 
-/// A share of an account's growth, charged to the step that keeps it.
-pub(crate) struct Target {
-    pub(crate) growth: Growth,
-    pub(crate) share: f64,
+/// Where fewer of an account's bytes than this share were seen to join, nothing takes them in.
+const JOINED: f64 = 0.25;
+
+/// A share of an account's growth, and the step in which it was measured.
+struct Target {
+    growth: Growth,
+    share: f64,
     /// `None` leaves only a counter's raw change in each step.
-    pub(crate) step: Option<StepId>,
+    step: Option<StepId>,
 }
 
-/// Fits the targets of one memory, the first of which is the largest leak's.
-pub(crate) fn boundary(recording: &Recording, targets: &[Target]) -> Option<Fit> {
+/// Divides an account's growth as its joins were divided, or leaves it with the step of its birth.
+fn targets(recording: &Recording, growth: Growth) -> Vec<Target> {
+    let joins = recording.evidence.joins.iter();
+    let joins =
+        joins.filter(|join| join.memory == growth.memory && Some(join.born_in) == growth.step);
+    let all: f64 = joins.clone().map(|join| join.bytes as f64).sum();
+    let joins = joins.filter(|join| join.step.is_some());
+    let joined: f64 = joins.clone().map(|join| join.bytes as f64).sum();
+    if joined <= JOINED * all {
+        return vec![Target { growth, share: 1.0, step: growth.step }];
+    }
+    joins
+        .map(|join| Target { growth, share: join.bytes as f64 / joined, step: join.step })
+        .collect()
+}
+
+/// Fits the growth in the memory of the largest leak.
+pub(crate) fn boundary(recording: &Recording, largest: &Keeper, growing: &[Growth]) -> Option<Fit> {
+    let main = *largest.main();
+    let is_measured = recording.evidence.joins.iter().any(|join| join.memory == main.memory);
+    // Births alone would name the step that allocates, where a better answer is known.
+    if !is_measured && largest.step != main.step && main.step.is_some() {
+        return None;
+    }
+    let mut accounts = vec![main];
+    for growth in growing
+        .iter()
+        .filter(|g| g.memory == main.memory && g.step.is_some() == main.step.is_some())
+    {
+        accounts.extend(
+            accounts.iter().all(|known| known.account != growth.account).then_some(*growth),
+        );
+    }
+    let targets: &Vec<_> = &accounts.into_iter().flat_map(|g| targets(recording, g)).collect();
     let main = targets.first()?;
     let steps = positions(recording, targets);
     let table = table(recording, targets, &steps);
@@ -54,7 +94,7 @@ pub(crate) fn boundary(recording: &Recording, targets: &[Target]) -> Option<Fit>
     Some(model.describe(&table, best.map(|best| steps[best]), rule, &test))
 }
 
-/// The loop's steps in order, or as many as fit besides those that are charged.
+/// The loop's steps in order, or as many as fit besides those with growth.
 fn positions(recording: &Recording, targets: &[Target]) -> Vec<StepId> {
     let mut others = 0..MAX_STEPS;
     let mut steps = order::step_order(recording);
@@ -68,10 +108,7 @@ fn positions(recording: &Recording, targets: &[Target]) -> Vec<StepId> {
 fn table(recording: &Recording, targets: &[Target], steps: &[StepId]) -> Table {
     let main = &targets[0];
     let samples: Vec<_> = match main.step {
-        Some(_) if main.growth.step.is_some() => recording.samples.iter().collect(),
-        Some(_) => {
-            recording.samples.iter().filter(|s| s.level(main.growth.account).is_some()).collect()
-        }
+        Some(_) => recording.samples.iter().collect(),
         None => probed(recording, main.growth.memory).collect(),
     };
     let indices = 0..recording.fields.len().min(MAX_FIELDS);
@@ -83,16 +120,15 @@ fn table(recording: &Recording, targets: &[Target], steps: &[StepId]) -> Table {
     // Leaving samples out would lose rare events, so a row stands for all since the one before.
     let stride = (samples.len() * steps.len()).div_ceil(MAX_ROWS).max(1);
     let samples: Vec<_> = samples.into_iter().step_by(stride).collect();
-    let floors: Vec<_> =
-        targets.iter().map(|target| floors(&samples, target.growth.account)).collect();
+    let floors: Vec<_> = targets.iter().map(|target| floors(&samples, &target.growth)).collect();
     for (index, sample) in samples.iter().enumerate().skip(1) {
         let iterations = sample.first.saturating_sub(samples[index - 1].first).max(1) as f64;
         for (position, &step) in steps.iter().enumerate() {
-            let charged =
+            let measured =
                 targets.iter().zip(&floors).filter(|(target, _)| target.step == Some(step));
             let kept = match main.step {
                 Some(_) => {
-                    charged.map(|(t, f)| t.share * (f[index] - f[index - 1])).sum::<f64>()
+                    measured.map(|(t, f)| t.share * (f[index] - f[index - 1])).sum::<f64>()
                         / iterations
                 }
                 None => delta(sample, step, main.growth.memory),
@@ -106,14 +142,17 @@ fn table(recording: &Recording, targets: &[Target], steps: &[StepId]) -> Table {
 }
 
 /// The bytes that never came back, at each sample, so that a bounded step's noise is left out.
-fn floors(samples: &[&Sample], account: usize) -> Vec<f64> {
+fn floors(samples: &[&Sample], growth: &Growth) -> Vec<f64> {
     let mut lowest = f64::INFINITY;
     let floor = |sample: &&Sample| {
-        lowest = lowest.min(sample.level(account).map_or(0.0, |level| level.floor as f64));
+        lowest = lowest.min(sample.level(growth.account).map_or(0.0, |level| level.floor as f64));
         lowest
     };
     let mut floors: Vec<_> = samples.iter().rev().map(floor).collect();
     floors.reverse();
+    // The last tooth of a sawtooth has not been given back yet.
+    let most = floors.first().unwrap_or(&0.0) + JUMP * growth.trend.total as f64;
+    floors.iter_mut().for_each(|floor| *floor = floor.min(most));
     floors
 }
 

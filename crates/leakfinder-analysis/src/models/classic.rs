@@ -12,6 +12,8 @@ const MAX_STEPS: usize = 64;
 /// Below this held-out R², the most important feature is chance.
 const MIN_R2: f64 = 0.5;
 
+/// It abstains where the ledger has the growth: raw deltas show the step that allocates, and a high
+/// R² would only make that look right.
 pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<Fit> {
     if recording.sampled_iterations() < MIN_ITERATIONS {
         return None;
@@ -34,7 +36,7 @@ pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<Fit> {
     let model = table.fit()?;
     let importances = model.tree.feature_importances().into_iter().enumerate();
     let best = importances.max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0)));
-    let best = best.filter(|_| model.r2.is_some_and(|r2| r2 >= MIN_R2));
+    let best = best.filter(|_| growth.step.is_none() && model.r2.is_some_and(|r2| r2 >= MIN_R2));
     let test = |feature: usize, threshold| Test::AtMost(table.features[feature], threshold);
     Some(model.describe(&table, best.map(|(feature, _)| steps[feature]), None, &test))
 }

@@ -53,11 +53,13 @@ pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> 
     });
 
     let shape = (samples.len(), columns.len());
-    let features = Array2::from_shape_fn(shape, |(row, column)| columns[column].1[row]);
+    // linfa-trees takes values under 1e-5 apart as equal, so it is given their ranks.
+    let ranks: Vec<_> = columns.iter().map(|(_, column)| ranks(column)).collect();
+    let features = Array2::from_shape_fn(shape, |(row, column)| ranks[column][row]);
     let params = DecisionTree::params().max_depth(Some(1));
     let tree = params.fit(&Dataset::new(features, leaked.clone())).ok()?;
     let (feature, threshold, _) = Some(tree.root_node()).filter(|root| !root.is_leaf())?.split();
-    let (feature, column) = columns.get(feature)?;
+    let ((feature, values), column) = (columns.get(feature)?, &ranks[feature]);
 
     // The leaves' own labels depend on hash order in a tie, so the sides are scored here.
     let wrong = |above: bool| {
@@ -68,11 +70,22 @@ pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> 
             .count()
     };
     let above = wrong(true) < wrong(false);
-    let last_below = column.iter().copied().filter(|&value| value <= threshold).reduce(f64::max)?;
+    let last_below = values
+        .iter()
+        .zip(column)
+        .filter(|(_, rank)| **rank <= threshold)
+        .map(|(value, _)| *value)
+        .reduce(f64::max)?;
     (wrong(above) * 10 <= leaks.min(samples.len() - leaks)).then_some(match (feature, above) {
         (&Feature::Ran(step), true) => Condition::Ran(step),
         (&Feature::Ran(step), false) => Condition::Skipped(step),
         (&Feature::Field(field), true) => Condition::Above(field, last_below),
         (&Feature::Field(field), false) => Condition::AtMost(field, last_below),
     })
+}
+
+fn ranks(values: &[f64]) -> Vec<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    values.iter().map(|value| sorted.partition_point(|other| other < value) as f64).collect()
 }

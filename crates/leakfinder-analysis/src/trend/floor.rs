@@ -1,6 +1,8 @@
-//! An account's levels, reduced to the rises that were never given back.
+//! A series of levels, reduced to the rises that were never given back.
+//!
+//! The floor at an iteration is the lowest level from there to the end.
 
-use leakfinder_recording::{Level, Recording};
+use leakfinder_recording::Level;
 
 /// The first iterations build lazy state, and say nothing of the rest.
 pub(crate) const WARM_UP: u64 = 2;
@@ -24,8 +26,8 @@ pub(crate) struct Floor {
     pub(crate) rises: Vec<Rise>,
     /// One past the last iteration that was read.
     pub(crate) end: u64,
-    /// The most that was given back.
-    pub(crate) noise: f64,
+    /// Iterations, latest first, and the most that was given back from each on.
+    noise: Vec<(u64, f64)>,
     /// The longest time above the floor.
     pub(crate) settling: u64,
     /// The last iteration that added blocks for good.
@@ -35,16 +37,7 @@ pub(crate) struct Floor {
 }
 
 impl Floor {
-    pub(crate) fn of(recording: &Recording, account: usize) -> Self {
-        let counts_blocks = recording.accounts.get(account).is_some_and(|a| a.step.is_some());
-        // The ledger is always read, and an account of it is opened when it first holds something.
-        let unopened = counts_blocks.then(Level::default);
-        let samples = recording.samples.iter();
-        let readings = samples.filter_map(|s| Some((s.first, s.level(account).or(unopened)?)));
-        Self::from_readings(readings, counts_blocks)
-    }
-
-    pub(crate) fn from_readings(
+    pub(crate) fn new(
         readings: impl DoubleEndedIterator<Item = (u64, Level)>,
         counts_blocks: bool,
     ) -> Self {
@@ -68,9 +61,9 @@ impl Floor {
                 floor.rises.push(Rise { at: later, since: at, bytes: rise, blocks: more_blocks });
                 blocks = blocks.min(level.blocks);
             }
-            let given_back = level.high - level.last.min(bytes);
-            if given_back > 0 && at >= WARM_UP {
-                floor.noise = floor.noise.max(given_back as f64);
+            let given_back = (level.high - level.last.min(bytes)) as f64;
+            if given_back > 0.0 && at >= WARM_UP {
+                floor.noise.extend((given_back > floor.noise_since(0)).then_some((at, given_back)));
                 floor.settling = floor.settling.max(last_on_floor.saturating_sub(at));
             }
             if level.floor <= bytes {
@@ -80,6 +73,17 @@ impl Floor {
         }
         floor.rises.reverse();
         floor
+    }
+
+    /// The most that was given back of what was there in iteration `from` or later.
+    pub(crate) fn noise_since(&self, from: u64) -> f64 {
+        self.noise.iter().rfind(|noise| noise.0 >= from).map_or(0.0, |noise| noise.1)
+    }
+
+    /// Whether its first half rose more than twice as much as its second.
+    pub(crate) fn slows_down(&self) -> bool {
+        let rise = |from, to| self.between(from, to).iter().map(|rise| rise.bytes).sum::<f64>();
+        rise(0, self.end / 2) > 2.0 * rise(self.end / 2, self.end)
     }
 
     /// The rises from iteration `from` up to, but without, `to`.

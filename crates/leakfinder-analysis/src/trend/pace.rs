@@ -8,8 +8,10 @@ pub(crate) fn last_third(iterations: u64) -> u64 {
 /// Lasting growth in one account.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Trend {
-    /// Bytes per iteration.
+    /// Bytes per iteration, at the end.
     pub rate: f64,
+    /// By how much that rate rises in each iteration.
+    pub quickening: f64,
     /// The iteration at which it began.
     pub onset: u64,
     /// The bytes that have built up since.
@@ -20,6 +22,21 @@ pub struct Trend {
     pub noise: u64,
     /// The most iterations that it took to give something back.
     pub settling: u64,
+}
+
+impl Trend {
+    /// The rate in an earlier iteration. Its total tells for how long it has quickened.
+    pub(crate) fn rate_in(&self, iteration: u64) -> f64 {
+        let at_onset =
+            (self.rate.powi(2) - 2.0 * self.quickening * self.total as f64).max(0.0).sqrt();
+        let since = iteration.saturating_sub(self.onset) as f64 + 0.5;
+        (at_onset + self.quickening * since).min(self.rate)
+    }
+
+    /// Growth at an even rate, in every iteration.
+    pub(crate) const fn steady(rate: f64, onset: u64, total: u64) -> Self {
+        Self { rate, quickening: 0.0, onset, total, pace: Pace::Every(1), noise: 0, settling: 0 }
+    }
 }
 
 /// How growth is spread over the iterations.

@@ -16,7 +16,7 @@ fn random(seed: u64, i: u64) -> f64 {
 fn judge(iterations: u64, mut level: impl FnMut(u64) -> (u64, u64)) -> Course {
     let mut reading = |i| (i, Some(level(i)).map(|(a, b)| Level::new(a as i64, b as i64)).unwrap());
     let readings: Vec<_> = (0..iterations).map(&mut reading).collect();
-    course(&Floor::from_readings(readings.into_iter(), true))
+    course(&Series { all: Class::new(0, &readings, true), older: Vec::new() })
 }
 
 fn rising(course: Course) -> Trend {
@@ -126,13 +126,19 @@ fn random_look_alikes_raise_no_alarm() {
 
 #[test]
 fn a_periodic_leak_shows_beside_a_full_buffer_of_uneven_items() {
+    let leak = |i: u64| Level::new((i / 10 * 45_000) as i64, (i / 10) as i64);
     let found = count_rising(200, |seed| {
         let mut items = VecDeque::new();
-        judge(400, |i| {
-            items.push_front(16_000 + (48_000.0 * random(seed, i)) as u64);
+        let total = |i| {
+            items.push_front(16_000 + (48_000.0 * random(seed, i)) as i64);
             items.truncate(30);
-            (items.iter().sum::<u64>() + i / 10 * 45_000, items.len() as u64 + i / 10)
-        })
+            let bytes = leak(i).last + items.iter().sum::<i64>();
+            (i, Level::new(bytes, leak(i).blocks + items.len() as i64))
+        };
+        let all: Vec<_> = (0..400).map(total).collect();
+        // The buffer's items never get this old.
+        let old: Vec<_> = (0..400 - 32).map(|i| (i, leak(i))).collect();
+        course(&Series { all: Class::new(0, &all, true), older: vec![Class::new(32, &old, true)] })
     });
-    assert!(found >= 196, "{found} of 200");
+    assert_eq!(found, 200);
 }

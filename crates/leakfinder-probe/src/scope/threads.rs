@@ -54,9 +54,9 @@ impl Scope for Threads {
 
     #[inline]
     fn read(&self, memory: Memory, mut each: impl FnMut(Origin, Amount, Option<&Ages>)) {
-        for slot in self.slots() {
-            let is_timed = self.keeps_time && slot.accounts_in_use.load(Relaxed) == 1;
-            let base = slot.account(BASE).filter(|_| is_timed);
+        // A thread with a loop of its own has a finder of its own.
+        for slot in self.slots().filter(|slot| !slot.tag().is_in_loop()) {
+            let base = slot.account(BASE).filter(|_| self.keeps_time);
             let ages = base.and_then(|base| Some(&base.balances.get_or_make(memory)?.ages));
             each(Origin::Thread(ThreadId(slot.number())), slot.live(memory), ages);
         }
@@ -76,9 +76,9 @@ impl Drop for Threads {
     }
 }
 
-/// How many other threads have allocated a megabyte or more.
+/// How many other threads have allocated enough to fill a good part of their cache in `malloc`.
 pub fn busy_threads() -> u64 {
     let this = slot::home().map(Slot::number);
-    let is_busy = |slot: &Slot| slot.running.heap.allocated.load(Relaxed) >= 1 << 20;
+    let is_busy = |slot: &Slot| slot.running.heap.allocated.load(Relaxed) >= 1 << 16;
     Slot::all().filter(|slot| Some(slot.number()) != this && is_busy(slot)).count() as u64
 }

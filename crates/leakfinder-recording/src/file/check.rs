@@ -69,6 +69,9 @@ impl CheckedRecording {
 
     fn set_evidence(&mut self, evidence: Evidence) -> Checked {
         self.declared(evidence.stores.iter().flat_map(|stores| &stores.steps).copied())?;
+        self.declared(evidence.reservations.iter().map(|reservation| reservation.step))?;
+        let joins = evidence.joins.iter();
+        self.declared(joins.flat_map(|join| join.step.into_iter().chain([join.born_in])))?;
         self.recording.evidence = Evidence { ending: None, ..evidence };
         Ok(())
     }
@@ -117,8 +120,14 @@ impl CheckedRecording {
         self.declared(sample.flows.iter().map(|flow| flow.step))?;
         sample.levels.iter().flatten().try_for_each(ordered)?;
         let accounts = sample.aged.iter().map(|aged| aged.account);
+        let accounts = accounts.chain(sample.spare.iter().map(|spare| spare.0));
         within(accounts, self.recording.accounts.len(), "account")?;
-        sample.aged.iter().try_for_each(|aged| plausible(aged.bytes.unsigned_abs(), "level"))?;
+        let amounts = sample.aged.iter().flat_map(|aged| [aged.bytes, aged.blocks]);
+        let mut amounts = amounts.chain(sample.spare.iter().map(|spare| spare.1));
+        amounts.try_for_each(|amount| plausible(amount.unsigned_abs(), "level"))?;
+        if sample.aged.iter().any(|aged| !aged.age.is_power_of_two() || aged.age >= 1 << 30) {
+            return Err("an age is not a power of two under 2³⁰".into());
+        }
         self.make_room(&sample)?;
         self.recording.push(sample);
         Ok(())

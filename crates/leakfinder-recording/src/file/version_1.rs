@@ -73,7 +73,7 @@ impl Evidence {
         let newer = Cohort { first: first + older.count, count: observed - older.count };
         let holders = self.keepers.iter().map(|keeper| keeper.holder([older, newer]));
         let (cohorts, holders) = (vec![older, newer], holders.collect());
-        Some(Snapshot { number: 0, iteration, cohorts, holders, unresolved: None })
+        Some(Snapshot { iteration, cohorts, holders, number: 0, unresolved: None })
     }
 }
 
@@ -94,6 +94,7 @@ impl Keeper {
             step: self.step,
             path: self.path.clone(),
             reserved: self.reserved,
+            container: None,
             holds: self.holds.iter().map(holding).collect(),
             sites: self.sites.clone(),
             view: self.view,

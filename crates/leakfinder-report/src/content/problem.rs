@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leakfinder_analysis::Confidence;
+use leakfinder_analysis::{Confidence, Pattern};
 use leakfinder_recording::{Frame, Kind, Location};
 
 use super::excerpt::{Excerpt, Excerpts};
@@ -14,12 +14,15 @@ use crate::units::{bytes, count, percent, ranges};
 
 /// Further problems are only listed.
 const MAX_PROBLEMS: usize = 8;
+const MAX_HELD: usize = 3;
 const MAX_SITES: usize = 3;
 const MAX_CALLS: usize = 8;
 /// Lines that allocate a smaller share than this are not worth the reader's time.
 const MIN_SHARE: f64 = 0.1;
 
 pub(crate) struct Problem<'a> {
+    /// `leak` or `held`.
+    pub(crate) label: &'static str,
     pub(crate) title: String,
     /// The line to change, when no excerpt shows it.
     pub(crate) origin: Option<&'a Location>,
@@ -31,16 +34,7 @@ pub(crate) struct Problem<'a> {
 impl<'a> Problem<'a> {
     /// The largest problems, and the leaks that belong to none of those.
     pub(crate) fn largest(findings: &'a Findings) -> (Vec<Self>, Vec<&'a Leak>) {
-        let mut groups: Vec<(&Leak, Vec<&Leak>)> = Vec::new();
-        let mut rest = Vec::new();
-        for leak in &findings.leaks {
-            let has_room = groups.len() < MAX_PROBLEMS;
-            match groups.iter_mut().find(|(main, _)| main.problem == leak.problem) {
-                Some((_, group)) => group.push(leak),
-                None if has_room => groups.push((leak, vec![leak])),
-                None => rest.push(leak),
-            }
-        }
+        let (groups, rest) = by_problem(findings.leaks.iter(), MAX_PROBLEMS);
         // A projection sums all growth in its place, so it is told once.
         let mut projected = BTreeSet::new();
         let problems = groups.iter().map(|(main, group)| {
@@ -49,6 +43,31 @@ impl<'a> Problem<'a> {
             let untold = usage.filter(|usage| projected.insert(usage.place));
             problem.facts.extend(untold.filter_map(status::fullness).map(|text| ("limit", text)));
             problem
+        });
+        (problems.collect(), rest)
+    }
+
+    /// The same for what is held.
+    pub(crate) fn largest_held(findings: &'a Findings) -> (Vec<Self>, Vec<&'a Leak>) {
+        let (groups, rest) = by_problem(findings.held.iter().map(|held| &held.growth), MAX_HELD);
+        let problems = groups.iter().filter_map(|(main, group)| {
+            let pattern = findings.held.iter().find(|held| held.problem == main.problem)?.pattern;
+            let mut problem = Self::new(main, group, findings);
+            let course = match pattern {
+                Pattern::Cycle => "builds up and is given back",
+                Pattern::Bounded => "has built up, within its bound",
+                _ => "has built up and stays",
+            };
+            problem.label = "held";
+            problem.title = format!("{} {course}{}{}", amounts(group), step(main), between(main));
+            problem.facts.retain(|fact| fact.0 != "so far");
+            let rise = format!(
+                "by {} per iteration, from iteration {}",
+                bytes(main.bytes_per_iteration),
+                count(main.onset)
+            );
+            problem.facts.extend([("pattern", pattern.to_string()), ("rose", rise)]);
+            Some(problem)
         });
         (problems.collect(), rest)
     }
@@ -94,12 +113,33 @@ impl<'a> Problem<'a> {
         ];
         let facts = facts.into_iter().filter_map(|(label, text)| Some((label, text?)));
         Self {
+            label: "leak",
             title: format!("{}{}{}", growth(group), step(main), between(main)),
             origin: at.filter(|_| !cause_shown),
             excerpts,
             facts: facts.filter(|(_, text)| !text.is_empty()).collect(),
         }
     }
+}
+
+/// The largest entry of a problem, and all of them.
+type Group<'a> = (&'a Leak, Vec<&'a Leak>);
+
+/// The first `most` problems, and the entries that belong to none of those.
+fn by_problem<'a>(
+    leaks: impl Iterator<Item = &'a Leak>,
+    most: usize,
+) -> (Vec<Group<'a>>, Vec<&'a Leak>) {
+    let (mut groups, mut rest) = (Vec::<Group<'a>>::new(), Vec::new());
+    for leak in leaks {
+        let has_room = groups.len() < most;
+        match groups.iter_mut().find(|(main, _)| main.problem == leak.problem) {
+            Some((_, group)) => group.push(leak),
+            None if has_room => groups.push((leak, vec![leak])),
+            None => rest.push(leak),
+        }
+    }
+    (groups, rest)
 }
 
 /// A leak in one line: its memory, rate, step and line.
@@ -209,9 +249,12 @@ fn confidence(leak: &Leak) -> String {
     }
 }
 
-fn total(main: &Leak, group: &[&Leak]) -> String {
+fn amounts(group: &[&Leak]) -> String {
     let amounts =
         group.iter().map(|leak| format!("{} of {}", bytes(leak.total_bytes), leak.memory));
-    let amounts = amounts.collect::<Vec<_>>().join(" and ");
-    format!("{amounts} memory, since iteration {}", count(main.onset))
+    format!("{} memory", amounts.collect::<Vec<_>>().join(" and "))
+}
+
+fn total(main: &Leak, group: &[&Leak]) -> String {
+    format!("{}, since iteration {}", amounts(group), count(main.onset))
 }

@@ -41,6 +41,10 @@ pub(crate) fn smaller_leaks(leaks: &[&Leak]) -> Option<Section> {
     Section::new("Smaller leaks", [], [growth_table(leaks)])
 }
 
+pub(crate) fn smaller_held(held: &[&Leak]) -> Option<Section> {
+    Section::new("Also held", [], [growth_table(held)])
+}
+
 pub(crate) fn minor(findings: &Findings) -> Option<Section> {
     let minor: Vec<_> = findings.minor.iter().collect();
     Section::new("Minor growth, under the tolerance", [], [growth_table(&minor)])
@@ -68,10 +72,11 @@ fn growth_table(leaks: &[&Leak]) -> Table {
 }
 
 pub(crate) fn trees(findings: &Findings) -> Option<Section> {
-    let position = findings.tree.as_ref().and_then(|tree| tree.step.as_deref());
-    let title = format!("Likely position: {}", position.map_or("unknown".into(), quoted));
-    let fits = [("regression tree", &findings.tree), ("classic model", &findings.classic)];
-    let sentences = fits.into_iter().filter_map(|(name, fit)| Some(rule(name, fit.as_ref()?)));
+    let title =
+        format!("Likely position: {}", findings.likely_step().map_or("unknown".into(), quoted));
+    let classic = findings.classic.as_ref().filter(|fit| fit.step.is_some());
+    let fits = [("regression tree", findings.tree.as_ref()), ("classic model", classic)];
+    let sentences = fits.into_iter().filter_map(|(name, fit)| Some(rule(name, fit?)));
     Section::new(title, sentences, [])
 }
 

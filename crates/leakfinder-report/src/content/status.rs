@@ -3,6 +3,7 @@
 use leakfinder_analysis::{Usage, Verdict};
 use leakfinder_recording::Memory;
 
+use super::places::file_and_line;
 use crate::findings::Findings;
 use crate::text::{quoted, shortened};
 use crate::units::{bytes, counted, duration, percent, roughly};
@@ -13,6 +14,15 @@ pub(crate) fn verdict(verdict: Verdict) -> &'static str {
         Verdict::NoLeak => "no leak",
         Verdict::Inconclusive => "inconclusive",
     }
+}
+
+/// What follows the run in the headline, if memory is held: "; 600 MiB held, at src/train.rs:41".
+pub(crate) fn held(findings: &Findings) -> Option<String> {
+    let place =
+        findings.held.first()?.kept_at.as_ref().map(|at| format!(", at {}", file_and_line(at)));
+    let total = findings.held.iter().map(|held| held.total_bytes).fold(0, u64::saturating_add);
+    let place = place.filter(|_| findings.held.len() == 1).unwrap_or_default();
+    Some(format!("; {} held{place}", bytes(total)))
 }
 
 /// What was watched: "400 iterations of `train`, 2.1 s".
@@ -69,5 +79,8 @@ pub(crate) fn facts(findings: &Findings) -> Vec<(&'static str, String)> {
     let peak = peaks.max_by_key(|&(peak, _)| peak).map(|(peak, row)| {
         ("peak", format!("{} of {} memory, in step {}", bytes(peak), row.memory, quoted(&row.step)))
     });
-    reason.chain(usage).chain(peak).collect()
+    let could_hide = findings.could_hide.filter(|_| findings.verdict == Verdict::NoLeak);
+    let could_hide = could_hide
+        .map(|rate| ("could hide", format!("a leak of up to {} per iteration", bytes(rate))));
+    reason.chain(could_hide).chain(usage).chain(peak).collect()
 }

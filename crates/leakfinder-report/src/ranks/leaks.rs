@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::names::Process;
 use super::part::Part;
-use crate::findings::Leak;
+use crate::findings::{Held, Leak};
 
 /// A recording that grows this many times as fast as the median one is named.
 const OUTLIER_RATIO: u64 = 2;
@@ -16,6 +16,7 @@ const OUTLIER_RATIO: u64 = 2;
 pub(super) struct Merged {
     pub(super) major: Vec<Leak>,
     pub(super) minor: Vec<Leak>,
+    pub(super) held: Vec<Held>,
     pub(super) notes: Vec<String>,
 }
 
@@ -34,21 +35,31 @@ struct Group<'a> {
 }
 
 pub(super) fn merge(parts: &[Part]) -> Merged {
-    let major = group(parts, |part| &part.findings.leaks);
-    let minor = group(parts, |part| &part.findings.minor);
+    let major = group(parts, |part| part.findings.leaks.iter().collect());
+    let minor = group(parts, |part| part.findings.minor.iter().collect());
+    let held = group(parts, |part| part.findings.held.iter().map(|held| &held.growth).collect());
+    let mut problems_held = Problems::default();
+    let to_held = |group: &Group<'_>| {
+        let mut of_its_part = parts[group.fastest.part].findings.held.iter();
+        let pattern = of_its_part.find(|held| held.growth == *group.fastest.leak)?.pattern;
+        Some(Held { pattern, growth: group.to_leak(&mut problems_held) })
+    };
+    let mut held: Vec<_> = held.iter().filter_map(to_held).collect();
+    held.sort_by_key(|held| Reverse(held.total_bytes));
     let mut problems = Problems::default();
     Merged {
+        held,
         notes: major.iter().filter_map(Group::outlier_note).collect(),
         major: major.iter().map(|group| group.to_leak(&mut problems)).collect(),
         minor: minor.iter().map(|group| group.to_leak(&mut problems)).collect(),
     }
 }
 
-fn group<'a>(parts: &'a [Part], leaks_of: impl Fn(&Part) -> &[Leak]) -> Vec<Group<'a>> {
+fn group<'a>(parts: &'a [Part], leaks_of: impl Fn(&Part) -> Vec<&Leak>) -> Vec<Group<'a>> {
     let mut members = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         let member = |leak| Member { part: index, process: part.process, leak };
-        members.extend(leaks_of(part).iter().map(member));
+        members.extend(leaks_of(part).into_iter().map(member));
     }
     members.sort_by_key(|member| Reverse(member.leak.bytes_per_iteration));
 

@@ -21,7 +21,8 @@ pub(super) fn diagnostic(problem: &Problem<'_>, colour: Colour) -> String {
         .facts
         .iter()
         .map(|(label, text)| Level::NOTE.with_name(*label).message(printable(text)));
-    let title = Level::ERROR.with_name("leak").primary_title(printable(&problem.title));
+    let level = if problem.label == "leak" { Level::ERROR } else { Level::WARNING };
+    let title = level.with_name(problem.label).primary_title(printable(&problem.title));
     let group =
         title.elements(origin).elements(problem.excerpts.iter().flat_map(snippets)).elements(facts);
     let renderer = match colour {

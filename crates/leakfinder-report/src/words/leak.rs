@@ -1,10 +1,11 @@
 //! A keeper in words.
 
-use leakfinder_analysis::{Basis, Keeper};
+use leakfinder_analysis::{Basis, Keeper, Pattern};
 use leakfinder_recording::{Frame, Recording, StepId};
 
 use super::{advice, trees};
-use crate::findings::{AllocationSite, Checkpoint, Leak};
+use crate::findings::{AllocationSite, Checkpoint, Held, Leak};
+use crate::units::bytes;
 
 /// A keeper of `recording`, with its names, its cause and its fix.
 pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
@@ -47,7 +48,13 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         rank: recording.run.rank,
         ..Leak::new(keeper.memory, keeper.rate().round() as u64)
     };
-    Leak { cause: advice::cause(&leak), fix: advice::fix(&leak, keeper.main().is_large), ..leak }
+    Leak { cause: advice::cause(&leak, keeper), fix: advice::fix(&leak, keeper), ..leak }
+}
+
+pub(super) fn held(recording: &Recording, keeper: &Keeper, pattern: Pattern) -> Held {
+    let leak = leak(recording, keeper);
+    let (cause, fix) = advice::of_held(&leak, keeper, pattern);
+    Held { pattern, growth: Leak { cause, fix, ..leak } }
 }
 
 fn evidence(keeper: &Keeper) -> String {
@@ -58,6 +65,9 @@ fn evidence(keeper: &Keeper) -> String {
             if is_contested { ", but so does another holder" } else { "" }
         ),
         Basis::OneBuffer => "one buffer made here holds the growth".into(),
+        Basis::Reservation(size) => {
+            format!("the pages of this block of {} are being written to", bytes(size))
+        }
         Basis::NoPointer(joined) => {
             format!("a scan of the process found no pointer to what {joined} iterations left")
         }

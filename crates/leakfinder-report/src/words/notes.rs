@@ -1,6 +1,6 @@
 //! Notes, remarks and doubts in words.
 
-use leakfinder_analysis::{BoundState, Doubt, MIN_ITERATIONS, Remark, Seen, Unjudged};
+use leakfinder_analysis::{BoundState, Doubt, MIN_ITERATIONS, Remark, Seen};
 use leakfinder_recording::{Account, Bytes, Gap, Note, Recording};
 
 use crate::units::{bytes, counted};
@@ -86,14 +86,10 @@ fn account(recording: &Recording, account: Account) -> String {
 
 pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
     match *remark {
-        Remark::Unjudged { account: which, rate, why } => format!(
-            "{} grows by {} per iteration, but {}.",
+        Remark::OtherThread(which, rate) => format!(
+            "{} grows by {} per iteration, but only the loop's own thread is judged.",
             account(recording, which),
-            Bytes(rate),
-            match why {
-                Unjudged::OtherThread => "only the loop's own thread is judged",
-                Unjudged::OtherFinder => "another finder ran, so it may be its",
-            }
+            Bytes(rate)
         ),
         Remark::Stopped(which, at) => {
             format!("{} grew until iteration {at} and has been flat since.", account(recording, which))
@@ -172,6 +168,18 @@ pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
             account(recording, which),
             Bytes(rate),
             at.saturating_add(at / 2)
+        ),
+        Doubt::Unclear { account: which, rate } => format!(
+            "{} has risen by about {} per iteration, but too seldom or for too short a time to tell a \
+             leak from things that are built once; a run twice as long would settle it",
+            account(recording, which),
+            Bytes(rate)
+        ),
+        Doubt::Unassigned { account: which, rate } => format!(
+            "{} grows by {} per iteration, but another finder's loop ran, and may be the cause; run \
+             this loop alone, or judge only its own thread with `this_thread_only`",
+            account(recording, which),
+            Bytes(rate)
         ),
         Doubt::NoHolder { memory, rate } => format!(
             "{memory} memory rose by {} in each of the last iterations, but into no one holder, as \

@@ -13,7 +13,7 @@ pub(super) fn boundary(recording: &Recording, fit: &Fit) -> TreeFit {
 pub(super) fn classic(recording: &Recording, fit: &Fit) -> TreeFit {
     let rule = match fit.step.map(|step| &recording.steps[step].name) {
         Some(step) => format!("an iteration's growth varies most with the delta of `{step}`"),
-        None => "it abstains: the held-out error shows no signal".to_owned(),
+        None => "it abstains".to_owned(),
     };
     tree(recording, fit, rule)
 }

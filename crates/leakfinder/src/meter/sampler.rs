@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use leakfinder_probe::Amount;
 use leakfinder_recording::{Account, Aged, Flow, Gauges, Level, Room, Sample, StepId, Visit};
 use rustc_hash::FxHashMap;
 
@@ -18,6 +19,8 @@ pub(super) enum Reading {
     Flow(Flow),
     Field(usize, f64),
     Ledger(Account, leakfinder_probe::Reading),
+    /// A change in what the account's buffers have to spare.
+    Spare(Account, i64),
     IterationEnded(Option<Box<(Option<Gauges>, Vec<Room>)>>),
     /// The time since the last step was the finder's own.
     Resumed(Instant),
@@ -28,7 +31,8 @@ pub(super) struct Sampler {
     accounts: Vec<Account>,
     indices: FxHashMap<Account, usize>,
     /// The level of each age class of each account.
-    aged: FxHashMap<(usize, u32), i64>,
+    aged: FxHashMap<(usize, u32), Amount>,
+    spare: FxHashMap<usize, i64>,
     /// What has been sorted of the oldest iteration that waits.
     sample: Sample,
     /// By step: one more than the last iteration in which it ran.
@@ -45,6 +49,7 @@ impl Sampler {
             accounts: Vec::new(),
             indices: FxHashMap::default(),
             aged: FxHashMap::default(),
+            spare: FxHashMap::default(),
             sample: Sample { count: 1, ..Sample::default() },
             last_ran: Vec::new(),
             is_first_run: false,
@@ -83,6 +88,13 @@ impl Sampler {
                     fields[index] = Some(value).filter(|value| value.is_finite());
                 }
                 Reading::Ledger(account, reading) => self.add_level(account, reading),
+                Reading::Spare(account, change) => {
+                    let account = self.index_of(account);
+                    let bytes = self.spare.entry(account).or_default();
+                    *bytes += change;
+                    self.sample.spare.retain(|old| old.0 != account);
+                    self.sample.spare.push((account, *bytes));
+                }
                 Reading::Resumed(at) => self.step_start = at,
                 Reading::IterationEnded(context) => {
                     (self.sample.gauges, self.sample.rooms) =
@@ -103,12 +115,16 @@ impl Sampler {
         if self.is_first_run { sample.visits.push(visit) } else { sample.add_visit(visit) }
     }
 
-    /// Several threads may share an account, so their readings add up.
-    fn add_level(&mut self, account: Account, reading: leakfinder_probe::Reading) {
-        let account = *self.indices.entry(account).or_insert_with(|| {
+    fn index_of(&mut self, account: Account) -> usize {
+        *self.indices.entry(account).or_insert_with(|| {
             self.accounts.push(account);
             self.accounts.len() - 1
-        });
+        })
+    }
+
+    /// Several threads may share an account, so their readings add up.
+    fn add_level(&mut self, account: Account, reading: leakfinder_probe::Reading) {
+        let account = self.index_of(account);
         let Sample { levels, aged, .. } = &mut self.sample;
         match reading {
             leakfinder_probe::Reading::Live(amount) => {
@@ -117,10 +133,10 @@ impl Sampler {
                 *level = Level::new(level.last + amount.bytes, level.blocks + amount.blocks);
             }
             leakfinder_probe::Reading::Aged { age, change } => {
-                let bytes = self.aged.entry((account, age)).or_default();
-                *bytes += change;
+                let level = self.aged.entry((account, age)).or_default();
+                *level += change;
                 aged.retain(|old| (old.account, old.age) != (account, age));
-                aged.push(Aged { account, age, bytes: *bytes });
+                aged.push(Aged { account, age, bytes: level.bytes, blocks: level.blocks });
             }
         }
     }

@@ -1,17 +1,24 @@
 //! A cheap look at each account, so that a clean loop is seldom tested for growth.
 
-use leakfinder_analysis::{MIN_ITERATIONS, trend};
-use leakfinder_recording::Recording;
+use leakfinder_analysis::{FEWEST_HIGHS, Growth, LEAST_HELD, MIN_ITERATIONS, trend};
+use leakfinder_recording::{Aged, Recording};
 
 /// Steady growth is traced for at least so many iterations after each new high.
 const FOLLOW: u64 = 3;
 /// Rarer rises than this are not worth tracing on a hunch.
 const RAREST: u64 = 400;
 
+#[derive(Default)]
 pub(super) struct Screen {
     tolerance: u64,
     accounts: Vec<Levels>,
     hunch: Option<u64>,
+    /// The sum of the lows at the last look, and when growth was last judged.
+    total: i64,
+    total_when_judged: i64,
+    /// The most that an account has built up in one climb, and that when growth was last judged.
+    built_up: i64,
+    built_up_when_judged: i64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -23,33 +30,69 @@ struct Levels {
     /// The highest level, and the iteration at which it last rose by enough to be a leak.
     high: i64,
     rose_at: Option<u64>,
+    /// The highest level of each age class, and whether one is from since the last look.
+    aged_highs: [i64; 16],
+    has_aged: bool,
+    /// The last level, and the rises since it last fell, but for the first, and their bytes.
+    last: i64,
+    climb: (usize, i64),
     is_rising: bool,
+    /// Whether the growth as a whole has it, so that it gets a search.
+    is_sought: bool,
 }
 
 impl Screen {
     pub(super) fn new(tolerance: u64) -> Self {
-        Self { tolerance, accounts: Vec::new(), hunch: None }
+        Self { tolerance, ..Self::default() }
     }
 
     pub(super) fn sample_added(&mut self, recording: &Recording) {
         let Some(sample) = recording.samples.last() else { return };
-        self.accounts.resize(sample.levels.len(), Levels::default());
+        self.accounts.resize(recording.accounts.len(), Levels::default());
         let accounts = self.accounts.iter_mut().zip(&sample.levels).zip(&recording.accounts);
         for ((levels, level), account) in accounts {
             let Some(level) = level.map(|level| level.last) else { continue };
             levels.low = Some(levels.low.map_or(level, |low| low.min(level)));
+            // The first iteration builds what is built once.
+            let is_news = account.step.is_some() && sample.first > 0;
+            levels.climb = match level - std::mem::replace(&mut levels.last, level) {
+                0 => levels.climb,
+                rise if rise > 0 && is_news => (levels.climb.0 + 1, levels.climb.1 + rise),
+                _ => (0, 0),
+            };
+            if levels.climb.0 + 1 >= FEWEST_HIGHS {
+                self.built_up = self.built_up.max(levels.climb.1);
+            }
             let rise = level - levels.high;
             levels.high = levels.high.max(level);
-            // The first iteration builds what is built once, and known growth gets a search.
-            if rise > 0 && account.step.is_some() && sample.first > 0 && !levels.is_rising {
-                let gap = levels.rose_at.map(|at| sample.first - at);
-                if 2 * rise as u64 >= self.tolerance.saturating_mul(gap.unwrap_or(1).min(RAREST)) {
-                    levels.rose_at = Some(sample.first);
-                    let hunch = gap.filter(|&gap| gap <= RAREST).map(|gap| (2 * gap).max(FOLLOW));
+            if rise > 0 && is_news && !levels.is_sought {
+                let gap = sample.first - levels.rose_at.unwrap_or(0);
+                if 2 * rise as u64 >= self.tolerance.saturating_mul(gap.min(RAREST)) {
+                    // A first rise is worth following only if it comes too late to be warm-up.
+                    let is_worth_it =
+                        levels.rose_at.replace(sample.first).is_some() || gap > FOLLOW;
+                    let hunch = (is_worth_it && gap <= RAREST).then_some((2 * gap + 1).max(FOLLOW));
                     self.hunch = self.hunch.max(hunch);
                 }
             }
         }
+        for aged in &sample.aged {
+            let levels = &mut self.accounts[aged.account];
+            let high = &mut levels.aged_highs[(aged.age / Aged::YOUNGEST).ilog2() as usize % 16];
+            // A class that fills for the first time is only getting the blocks of the one before.
+            levels.has_aged |= aged.bytes > *high && *high > 0;
+            *high = aged.bytes.max(*high);
+        }
+    }
+
+    /// Whether more has built up in one climb than is worth a search, and twice as much as before.
+    pub(super) fn has_built_up(&self) -> bool {
+        self.built_up > (LEAST_HELD as i64 / 4).max(2 * self.built_up_when_judged)
+    }
+
+    /// Whether the accounts together have risen by more than the tolerance allows in a short while.
+    pub(super) fn is_total_rising(&self) -> bool {
+        self.total - self.total_when_judged > self.tolerance.saturating_mul(MIN_ITERATIONS) as i64
     }
 
     pub(super) fn take_hunch(&mut self) -> Option<u64> {
@@ -60,13 +103,16 @@ impl Screen {
     pub(super) fn look(&mut self, recording: &Recording, affordable: bool) -> bool {
         let is_early = recording.sampled_iterations() < 3 * MIN_ITERATIONS;
         let mut has_news = false;
+        self.total = 0;
         for (account, levels) in self.accounts.iter_mut().enumerate() {
             let Some(low) = levels.low.take() else { continue };
+            self.total += recording.accounts[account].step.map_or(0, |_| low);
             let rose = levels.previous_low.replace(low).is_none_or(|previous| low > previous);
             let is_record =
                 levels.highest_low < Some(low) && recording.accounts[account].step.is_some();
             levels.highest_low = levels.highest_low.max(Some(low));
-            if !levels.is_rising && rose && (affordable || is_early || is_record) {
+            let has_aged = std::mem::take(&mut levels.has_aged);
+            if !levels.is_rising && (has_aged || (rose && (affordable || is_early || is_record))) {
                 levels.is_rising = trend(recording, account).is_some();
                 has_news |= levels.is_rising;
             }
@@ -75,9 +121,12 @@ impl Screen {
     }
 
     /// Forgets the accounts that have stopped rising, so that they can be news again.
-    pub(super) fn judged(&mut self, recording: &Recording) {
+    pub(super) fn judged(&mut self, recording: &Recording, growing: &[Growth]) {
+        (self.total_when_judged, self.built_up_when_judged) = (self.total, self.built_up);
         for (account, levels) in self.accounts.iter_mut().enumerate() {
             levels.is_rising = levels.is_rising && trend(recording, account).is_some();
+            levels.is_sought =
+                growing.iter().any(|growth| growth.account == account || growth.is_spread);
         }
     }
 

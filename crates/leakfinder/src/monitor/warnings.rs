@@ -1,7 +1,7 @@
-//! Warns of each leak once, and takes the warning back if the growth stops.
+//! Warns of each leak once, and says so if the growth ends.
 
-use leakfinder_analysis::{Keeper, Usage};
-use leakfinder_recording::{Memory, Recording};
+use leakfinder_analysis::{Growth, Keeper, Sequel, Usage, sequel};
+use leakfinder_recording::{Kind, Memory, Recording};
 use leakfinder_report::Leak;
 
 use crate::notice::Event;
@@ -10,12 +10,16 @@ use crate::notice::Event;
 const SUSTAINED: u64 = 32;
 /// A warning waits this long at most for the keeper's line.
 const PATIENCE: u64 = 40;
+/// Most buffers have filled by then. Until then, growth of plain data waits if memory is plentiful.
+const FILLING: u64 = 512;
+/// Memory is plentiful if it lasts for so many iterations.
+const PLENTY: u64 = 20_000;
 
 #[derive(Default)]
 pub(super) struct Warnings {
     given: Vec<Given>,
-    /// Whether a leak is known whose warning still waits.
-    pub(super) is_owed: bool,
+    /// The iteration from which a leak that is known may be due its warning.
+    pub(super) owed_at: Option<u64>,
 }
 
 struct Given {
@@ -25,7 +29,10 @@ struct Given {
     has_line: bool,
     /// The most that it has built up.
     total: u64,
-    stopped_at: Option<u64>,
+    /// The growth when it was last seen, the iteration of that, and whether it is still seen.
+    growth: Growth,
+    seen_at: u64,
+    grows: bool,
     taken_back: bool,
 }
 
@@ -45,16 +52,19 @@ impl Warnings {
             let same = leaks.iter().filter(|(leak, _)| given.covers(recording, leak));
             let total = same.map(|(leak, _)| leak.total_bytes).max();
             // The all-clear speaks for the whole step, wherever its blocks are born now.
-            let grows = total.is_some() || leaks.iter().any(|(leak, _)| given.shares_step(leak));
-            given.stopped_at = (!grows).then(|| given.stopped_at.unwrap_or(iteration));
-            if !given.taken_back {
+            let seen = leaks
+                .iter()
+                .find(|(leak, _)| given.covers(recording, leak) || given.shares_step(leak));
+            given.grows = seen.is_some();
+            if let Some((_, keeper)) = seen.filter(|_| !given.taken_back) {
+                (given.growth, given.seen_at) = (*keeper.main(), iteration);
                 given.total = given.total.max(total.unwrap_or(0));
             }
             // The next tooth of a sawtooth is no news, but growth far beyond it is.
             total.is_none_or(|total| total / 2 <= given.total)
         });
 
-        self.is_owed = false;
+        self.owed_at = None;
         let (known, mut events) = (self.given.len(), Vec::new());
         for (leak, keeper) in leaks {
             let has_line = leak.kept_at.is_some();
@@ -66,11 +76,9 @@ impl Warnings {
             }
             let place = places.iter().find(|usage| usage.place == leak.memory.place());
             let iterations_left = place.and_then(|usage| usage.iterations_left);
-            let age = iteration.saturating_sub(leak.onset);
-            let can_wait =
-                !keeper.main().is_large && iterations_left.is_none_or(|left| left > 2 * PATIENCE);
-            if can_wait && (age < SUSTAINED || (searching && age < PATIENCE)) {
-                self.is_owed = true;
+            let due = leak.onset.saturating_add(wait(keeper, iterations_left, searching));
+            if iteration < due {
+                self.owed_at = Some(self.owed_at.map_or(due, |other| other.min(due)));
                 continue;
             }
             let given = Given {
@@ -79,7 +87,9 @@ impl Warnings {
                 step: leak.step.clone(),
                 has_line,
                 total: leak.total_bytes,
-                stopped_at: None,
+                growth: *keeper.main(),
+                seen_at: iteration,
+                grows: true,
                 taken_back: false,
             };
             match earlier {
@@ -91,15 +101,41 @@ impl Warnings {
         events
     }
 
-    /// The all-clear for growth that has stayed away for a good while.
-    pub(super) fn take_back(&mut self, iteration: u64) -> impl Iterator<Item = Event> {
+    /// Says what became of growth that has stayed away for a good while, as far as that is known.
+    /// When a run `is_cleared` at its end, no warning is left standing.
+    pub(super) fn take_back(
+        &mut self,
+        recording: &Recording,
+        is_cleared: bool,
+    ) -> impl Iterator<Item = Event> {
+        let iteration = recording.sampled_iterations();
         self.given.iter_mut().filter(|given| !given.taken_back).filter_map(move |given| {
-            let stopped_at = given.stopped_at?;
-            given.taken_back = iteration >= stopped_at + SUSTAINED.max(stopped_at / 4);
-            let event =
-                || Event::Stopped { iteration, memory: given.memory, step: given.step.clone() };
+            let is_away =
+                !given.grows && iteration >= given.seen_at + SUSTAINED.max(given.seen_at / 4);
+            let sequel =
+                (is_away || is_cleared).then(|| sequel(recording, &given.growth, given.seen_at))?;
+            given.taken_back = is_cleared || sequel != Sequel::Faded;
+            let event = || Event::Stopped {
+                iteration,
+                memory: given.memory,
+                step: given.step.clone(),
+                sequel,
+            };
             given.taken_back.then(event)
         })
+    }
+}
+
+/// For how many iterations growth must have lasted.
+fn wait(keeper: &Keeper, iterations_left: Option<u64>, searching: bool) -> u64 {
+    let is_plain =
+        matches!(keeper.kind, Kind::GrowingCollection | Kind::GrowingBuffer | Kind::Unknown);
+    match iterations_left {
+        _ if keeper.main().is_large => 0,
+        Some(left) if left <= 2 * PATIENCE => 0,
+        Some(left) if left > PLENTY && is_plain => FILLING,
+        _ if searching => PATIENCE,
+        _ => SUSTAINED,
     }
 }
 

@@ -89,7 +89,7 @@ impl Scanner {
     /// Looks through all the rest of the process for pointers to the blocks.
     pub(super) fn sweep(&mut self) {
         let Ok(sweep) = scan::sweep(&self.blocks, Instant::now() + SWEEP_TIME) else { return };
-        self.scan.blocks.iter_mut().zip(sweep.held).for_each(|(block, held)| block.rooted = held);
+        self.scan.blocks.iter_mut().zip(sweep.held).for_each(|(block, held)| block.rooted |= held);
         self.scan.swept = sweep.complete;
     }
 

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use leakfinder_probe::{Capture, Ledger, LiveBlock, StackId, allocator_installed, listed_blocks};
 use rustc_hash::FxHashMap;
@@ -19,8 +20,10 @@ const OPENING: u64 = 4;
 const URGENT: u64 = 2_000_000;
 /// What may be spent on growth that is certain.
 const SEARCH: u64 = 4_000_000;
-/// What may be spent on hunches in all, beside what a long run earns: one block in each iteration.
-const HUNCHES: u64 = 150_000;
+/// What may be spent on hunches in all, beside what a long run earns.
+const HUNCHES: u64 = 500_000;
+/// It earns a block in this time, which makes hunches cost a five-hundredth of it at most.
+const EARNS_A_BLOCK: Duration = Duration::from_micros(150);
 /// So many traced blocks stay listed afterwards, to be followed as they grow old.
 const FOLLOWED: usize = 30_000;
 /// After so many iterations of a stretch, what each stack has live is noted.
@@ -29,9 +32,9 @@ const SIZES_AFTER: [u64; 4] = [1, 2, 8, 32];
 pub(super) struct Tracer {
     this_thread_only: bool,
     capture: Option<Capture>,
-    /// What is left to spend, while nothing is traced, and the iteration up to which it is earned.
+    /// What is left to spend, while nothing is traced, and the time up to which it is earned.
     credit: u64,
-    earned_until: u64,
+    earned_until: Instant,
     /// The iterations of the running stretch: those that have ended, and where it is to end.
     stretch: Option<(Range<u64>, u64)>,
     /// The earlier stretches, as far as their blocks are still listed.
@@ -40,6 +43,7 @@ pub(super) struct Tracer {
     has_older: bool,
     /// By stack: when it was first seen with live blocks in the latest stretch, and their bytes.
     pub(super) earlier: FxHashMap<StackId, (u64, u64)>,
+    has_begun: bool,
     is_shut_down: bool,
 }
 
@@ -50,15 +54,16 @@ impl Tracer {
             this_thread_only,
             capture: None,
             credit: 0,
-            earned_until: 0,
+            earned_until: Instant::now(),
             stretch: None,
             traced: Vec::new(),
             has_older: true,
             earlier: FxHashMap::default(),
+            has_begun: false,
             is_shut_down: !allocator_installed(),
         };
         // Another finder may be tracing this thread, and the credit is the thread's.
-        if population::is_alone() {
+        if population::is_empty() {
             tracer.capture(BEFORE_LOOP);
         }
         tracer
@@ -78,13 +83,14 @@ impl Tracer {
     }
 
     pub(super) fn open(&mut self) {
-        self.capture = None;
+        (self.capture, self.has_begun, self.credit) = (None, true, HUNCHES);
         self.trace(0, OPENING, URGENT);
     }
 
     pub(super) fn follow_hunch(&mut self, now: u64, iterations: u64, is_urgent: bool) {
-        self.credit =
-            (self.credit + now - std::mem::replace(&mut self.earned_until, now)).min(HUNCHES);
+        let earned = self.earned_until.elapsed().div_duration_f64(EARNS_A_BLOCK) as u32;
+        self.earned_until += EARNS_A_BLOCK * earned;
+        self.credit = (self.credit + u64::from(earned)).min(URGENT);
         let credit = if is_urgent { URGENT } else { 0 };
         if self.is_tracing() || is_urgent || self.credit > HUNCHES / 8 {
             self.trace(now, iterations, credit);
@@ -197,7 +203,8 @@ impl Tracer {
 
     pub(super) fn shut_down(&mut self) {
         (self.capture, self.stretch) = (None, None);
-        if !std::mem::replace(&mut self.is_shut_down, true) && population::is_alone() {
+        let is_last = if self.has_begun { population::is_alone() } else { population::is_empty() };
+        if !std::mem::replace(&mut self.is_shut_down, true) && is_last {
             Capture::retain(|block| block.notable);
         }
     }

@@ -41,7 +41,7 @@ fn a_run_of_three_iterations_or_more_has_the_line_and_every_figure() {
             assert_near(leak.bytes_per_iteration, 40 << 20, 1);
             assert_near(leak.total_bytes, iterations * (40 << 20), 1);
             let forward = report.findings().steps.iter().find(|row| row.step == "forward");
-            assert_near(forward.unwrap().kept.unwrap() as u64, 40 << 20, 1);
+            assert_near(forward.unwrap().kept.unwrap(), 40 << 20, 1);
             assert_note(&report, "accumulation");
             assert!(!report.to_string().contains("MALLOC_ARENA"), "{report}");
         }

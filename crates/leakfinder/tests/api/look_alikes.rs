@@ -1,7 +1,9 @@
 //! Memory that grows for a while, or now and then, and is no leak.
 
-use std::collections::{HashMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::hint::black_box;
+use std::sync::Barrier;
 
 use leakfinder::{LeakFinder, Verdict, checkpoint};
 
@@ -17,12 +19,6 @@ fn assert_cleared<State: Default>(step: impl Fn(&mut State, usize)) {
         }
         assert_verdict(&finder.finish(), Verdict::NoLeak);
     });
-}
-
-/// A fixed number in `0..limit` that looks random.
-fn scattered(iteration: usize, limit: usize) -> usize {
-    let mixed = (iteration as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    ((mixed ^ (mixed >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 33) as usize % limit
 }
 
 #[test]
@@ -102,4 +98,45 @@ fn pages_of_an_old_allocation_becoming_resident() {
 #[test]
 fn a_list_of_losses() {
     assert_cleared(|losses: &mut Vec<f32>, i| losses.push(i as f32));
+}
+
+#[test]
+fn a_heap_of_the_longest_items_so_far() {
+    assert_cleared(|longest: &mut BinaryHeap<Reverse<(usize, Vec<u8>)>>, i| {
+        let length = scattered(i, 500_000);
+        longest.push(Reverse((length, block(length))));
+        if longest.len() > 100 {
+            longest.pop();
+        }
+    });
+}
+
+/// glibc counts each thread's cache of freed blocks as in use.
+#[test]
+fn a_pool_of_threads_that_free_all_they_allocate() {
+    isolated(|| {
+        let (finder, barrier) = (LeakFinder::new(), &Barrier::new(65));
+        let meet = || [barrier.wait(), barrier.wait()];
+        std::thread::scope(|scope| {
+            for thread in 0..64 {
+                scope.spawn(move || {
+                    for round in 0..100 {
+                        let seed = 8 * (100 * thread + round);
+                        black_box(
+                            [0, 1, 2, 3, 4, 5, 6, 7].map(|n| block(scattered(seed + n, 2400))),
+                        );
+                        meet();
+                    }
+                    barrier.wait();
+                });
+            }
+            for _ in finder.watch(0..100) {
+                meet();
+                checkpoint!("work");
+            }
+            let report = finder.finish();
+            barrier.wait();
+            assert_verdict(&report, Verdict::NoLeak);
+        });
+    });
 }

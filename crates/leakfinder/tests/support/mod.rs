@@ -3,11 +3,12 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::hint::black_box;
+use std::path::Path;
 use std::process::{self, Command};
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, fs, thread};
 
-use leakfinder::{Findings, Leak, Report, Verdict};
+use leakfinder::{Findings, Held, Leak, Location, Pattern, Report, Verdict};
 
 const IS_CHILD: &str = "ISOLATED_TEST";
 const MARK: &str = "<<isolated>>";
@@ -52,6 +53,12 @@ pub(crate) fn stderr_of(variables: &[(&str, &str)], body: impl FnOnce()) -> Stri
 /// A heap block that the optimiser cannot remove.
 pub(crate) fn block(bytes: usize) -> Vec<u8> {
     black_box(vec![1; bytes])
+}
+
+/// A fixed number in `0..limit` that looks random.
+pub(crate) fn scattered(index: usize, limit: usize) -> usize {
+    let mixed = (index as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ (mixed >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 33) as usize % limit
 }
 
 /// Leaks exactly `bytes`, with no collection whose own growth would add to them.
@@ -101,6 +108,34 @@ pub(crate) fn only_leak<'a>(report: &'a Report, step: &str) -> &'a Leak {
 
 pub(crate) fn kept_line(leak: &Leak) -> Option<u32> {
     leak.kept_at.as_ref().map(|at| at.line)
+}
+
+/// The text of a line of the tests' own source.
+pub(crate) fn text_of(at: &Location) -> String {
+    let root =
+        Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().find(|p| p.join(&at.file).exists());
+    let source = fs::read_to_string(root.unwrap().join(&at.file)).unwrap();
+    source.lines().nth(at.line as usize - 1).unwrap().to_owned()
+}
+
+/// Checks that the report has one leak for each of `lines`, largest first, given by a part of its text.
+#[track_caller]
+pub(crate) fn assert_blamed(report: &Report, lines: &[&str]) {
+    assert_verdict(report, Verdict::Leak);
+    assert_eq!(report.leaks().len(), lines.len(), "{report}");
+    for (leak, line) in report.leaks().iter().zip(lines) {
+        assert!(leak.kept_at.as_ref().is_some_and(|at| text_of(at).contains(line)), "{report}");
+    }
+}
+
+/// The one thing that a report without a leak says is held, by a line with this text in it.
+#[track_caller]
+pub(crate) fn only_held<'a>(report: &'a Report, pattern: Pattern, line: &str) -> &'a Held {
+    assert_verdict(report, Verdict::NoLeak);
+    let [held] = report.held() else { panic!("expected one entry in `held`:\n{report}") };
+    assert_eq!(held.pattern, pattern, "{report}");
+    assert!(held.kept_at.as_ref().is_some_and(|at| text_of(at).contains(line)), "{report}");
+    held
 }
 
 #[track_caller]

@@ -11,7 +11,7 @@ use crate::registry::{Address, HOST, LiveBlock};
 use crate::slot::{self, Slot};
 use crate::source::book;
 use crate::tag::Tag;
-use crate::{capture, large};
+use crate::{capture, large, spare};
 
 /// Larger blocks are fresh pages as a rule, and not worth clearing.
 const MAX_CLEARED: usize = 128 * 1024;
@@ -38,25 +38,37 @@ pub(super) unsafe fn admit(block: *mut u8, layout: Layout, filled: usize, event:
         slot.filter(|slot| is_captured(slot) || is_notable).map_or(tag, |slot| {
             // SAFETY: these bytes are the new block's, and the caller has not been given them yet.
             unsafe { clear(block, layout, filled) };
-            list(block, layout, tag, slot, is_notable)
+            let Some(listed) = list(block, layout, tag, slot, is_notable) else { return tag };
+            if event == Event::Regrown {
+                let _own = OwnMemory::enter();
+                // SAFETY: as above.
+                unsafe { spare::mark(block, &listed, filled) };
+            }
+            tag.listed()
         })
     };
     // SAFETY: passed on to the caller.
     unsafe { tag.give_to(block, size) };
 }
 
-/// Lists a block with the current stack, and returns the tag that it should carry.
+/// Lists a block with the current stack, unless the list is full.
 #[inline(never)]
-fn list(block: *mut u8, layout: Layout, tag: Tag, slot: &Slot, is_notable: bool) -> Tag {
+fn list(
+    block: *mut u8,
+    layout: Layout,
+    tag: Tag,
+    slot: &Slot,
+    is_notable: bool,
+) -> Option<LiveBlock> {
     if HOST.is_full() {
-        return tag;
+        return None;
     }
     let _own = OwnMemory::enter();
     let mut listed = LiveBlock::new(block.addr(), layout.size(), Memory::Heap, tag);
     listed.may_hold_pointers = novelty::may_hold_pointers(layout);
     listed.notable = is_notable;
     capture::take_stack(&mut listed, slot);
-    HOST.insert(listed).map_or(tag, |_| tag.listed())
+    HOST.insert(listed).ok().map(|_| listed)
 }
 
 #[inline]

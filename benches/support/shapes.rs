@@ -1,6 +1,7 @@
 //! Ways of using memory that look like leaks and are not.
 
-use std::collections::{HashMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::hint::black_box;
 
 use candle_core::Device;
@@ -27,6 +28,14 @@ pub(crate) const SHAPES: [Shape; 12] = [
     ("fragmentation", fragmentation),
     ("list of losses", list_of_losses),
     ("candle MLP", candle_mlp),
+];
+
+/// Those that only the generated loops have.
+pub(crate) const MORE_SHAPES: [Shape; 4] = [
+    ("random eviction", random_eviction),
+    ("longest so far", longest_so_far),
+    ("wandering queue", wandering_queue),
+    ("requests in flight", requests_in_flight),
 ];
 
 /// The seeded dimensions of a shape.
@@ -146,4 +155,43 @@ fn candle_mlp(mut sizes: Sizes) -> Step {
         Model::Mlp { rows: sizes.rng.random_range(4..48), width: sizes.rng.random_range(8..96) };
     let mut workload = Workload::new(model, false, &Device::Cpu).expect("the model is valid");
     Box::new(move |_| workload.step().expect("a step of a valid model succeeds"))
+}
+
+fn random_eviction(mut sizes: Sizes) -> Step {
+    let mut entries = Vec::new();
+    Box::new(move |_| {
+        if entries.len() == sizes.period {
+            entries.swap_remove(sizes.rng.random_range(0..sizes.period));
+        }
+        entries.push(sizes.block());
+    })
+}
+
+fn longest_so_far(mut sizes: Sizes) -> Step {
+    let mut longest = BinaryHeap::new();
+    Box::new(move |_| {
+        let block = sizes.block();
+        longest.push(Reverse((block.len(), block)));
+        if longest.len() > sizes.period {
+            longest.pop();
+        }
+    })
+}
+
+fn wandering_queue(mut sizes: Sizes) -> Step {
+    let (mut queue, mut length) = (VecDeque::new(), 8_usize);
+    Box::new(move |_| {
+        length = (length + sizes.rng.random_range(0..3)).saturating_sub(1).min(16);
+        queue.pop_front();
+        queue.resize_with(length, || sizes.block());
+    })
+}
+
+fn requests_in_flight(mut sizes: Sizes) -> Step {
+    let mut requests = HashMap::new();
+    Box::new(move |now| {
+        let ends = now + sizes.rng.random_range(1..=sizes.period);
+        requests.insert(now, (ends, sizes.block()));
+        requests.retain(|_, request| request.0 > now);
+    })
 }

@@ -1,0 +1,77 @@
+//! What moves a counter of the whole process, other than a leak.
+
+use leakfinder_recording::{Memory, Recording, Sample};
+
+use crate::levels::{last_gauges, resident_change, samples_since};
+use crate::trend::{Series, Trend, last_third};
+
+/// A counter wobbles by a few of the allocator's cached blocks.
+const COUNTER_NOISE: f64 = 8192.0;
+/// glibc counts a thread's cache of freed blocks as in use. It fills to about this at once, and
+/// then ever more slowly to seven blocks of each size up to 1,040 bytes.
+const THREAD_CACHE: [f64; 2] = [65_536.0, 240_128.0];
+/// The slowest growth that can be told from the finder's own in a counter.
+const COUNTER_RESOLUTION: f64 = 32.0;
+/// What a CUDA driver may spend on the host for each device block, with its events.
+const DRIVER_BYTES_PER_BLOCK: f64 = 4096.0;
+
+/// Whether a counter's growth is only the overhead of blocks that the ledger holds.
+pub(crate) fn is_side_effect(
+    recording: &Recording,
+    memory: Memory,
+    trend: &Trend,
+    series: &Series,
+) -> bool {
+    let is_steady = !series.all.bytes.slows_down();
+    trend.total as f64 <= overhead(recording, memory, trend.onset, trend.total as f64, is_steady)
+        || trend.rate < COUNTER_RESOLUTION
+}
+
+/// The fastest leak in a counter that would pass for such overhead.
+pub(crate) fn could_hide(recording: &Recording, memory: Memory) -> f64 {
+    let (end, from) = (recording.sampled_iterations(), last_third(recording.sampled_iterations()));
+    (overhead(recording, memory, from, 0.0, true) / (end - from).max(1) as f64)
+        .max(COUNTER_RESOLUTION)
+}
+
+/// How much of a rise by `total` since `onset` may be overhead.
+fn overhead(recording: &Recording, memory: Memory, onset: u64, total: f64, is_steady: bool) -> f64 {
+    let (heap, heap_blocks) = ledger_change(recording, onset, &|memory| memory == Memory::Heap);
+    let (device, device_blocks) = ledger_change(recording, onset, &|memory| !memory.is_host());
+    let of_blocks = match memory {
+        // Large blocks are rounded up to pages, and small ones to 16 bytes.
+        Memory::Heap | Memory::Native => {
+            let threads = last_gauges(recording).and_then(|(_, gauges)| gauges.busy_threads);
+            heap / 30.0
+                + 16.0 * heap_blocks
+                + DRIVER_BYTES_PER_BLOCK * device_blocks
+                + THREAD_CACHE[usize::from(!is_steady)] * threads.unwrap_or(0) as f64
+        }
+        Memory::Mapped if recording.evidence.coverage.allocator_maps => {
+            // Such allocators reserve far ahead, so only resident pages can confirm it.
+            let resident = resident_change(recording, onset).unwrap_or(total);
+            if resident - 1.5 * heap < total / 4.0 { total } else { heap / 2.0 }
+        }
+        Memory::Mapped => device / 16.0,
+        _ => device / 30.0 + 512.0 * device_blocks,
+    };
+    of_blocks + COUNTER_NOISE
+}
+
+/// By how many bytes and blocks the ledger's accounts have moved, up or down.
+fn ledger_change(recording: &Recording, since: u64, of: &dyn Fn(Memory) -> bool) -> (f64, f64) {
+    let samples = samples_since(recording, since);
+    let accounts = recording.accounts.iter().enumerate();
+    accounts.filter(|(_, account)| account.step.is_some() && of(account.memory)).fold(
+        (0.0, 0.0),
+        |(bytes, blocks), (index, _)| {
+            let level =
+                |sample: Option<&Sample>| sample.and_then(|s| s.level(index)).unwrap_or_default();
+            let (first, last) = (level(samples.first()), level(samples.last()));
+            (
+                bytes + last.last.abs_diff(first.floor) as f64,
+                blocks + last.blocks.abs_diff(first.blocks) as f64,
+            )
+        },
+    )
+}

@@ -1,0 +1,131 @@
+//! Memory that builds up and is no leak.
+
+use std::fmt;
+
+use leakfinder_recording::{Account, Holder, Kind, Memory, Recording, Reservation};
+use serde::Serialize;
+
+use crate::attribution::{self, is_same_holder};
+use crate::bounds;
+use crate::build_up::{BuildUp, build_ups};
+use crate::growth::Growth;
+use crate::keeper::{self, Basis, Confidence, Keeper};
+use crate::trend::Trend;
+
+/// Less than this is not worth a reader's time, or the cost of reading symbols.
+pub const LEAST_HELD: u64 = 1 << 20;
+
+/// Why memory that builds up is no leak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Pattern {
+    /// It is given back after each epoch or request.
+    Cycle,
+    /// It grew, stopped, and was never given back.
+    Stopped,
+    /// It is under a declared bound, or fills a reservation.
+    Bounded,
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cycle => "cycle",
+            Self::Stopped => "stopped",
+            Self::Bounded => "bounded",
+        })
+    }
+}
+
+/// What is held, largest first. What a leak's own holder built up earlier is added to that leak.
+pub(crate) fn held(
+    recording: &Recording,
+    growing: &[Growth],
+    leaks: &mut [Keeper],
+    bounded: Vec<Keeper>,
+) -> Vec<(Keeper, Pattern)> {
+    let mut build_ups = build_ups(recording, growing);
+    let is_spread = |memory| growing.iter().any(|g| g.is_spread && g.memory == memory);
+    build_ups.retain(|b| b.is_over && (b.is_cycle || !is_spread(b.growth.memory)));
+    let of = |growth: &Growth| build_ups.iter().find(|b| b.growth.account == growth.account);
+
+    let mut held = Vec::new();
+    for keeper in keeper::of_charges(recording, &attribution::of_build_ups(recording, &build_ups)) {
+        let Some(build_up) = of(keeper.main()) else { continue };
+        let is_its = |leak: &Keeper| {
+            let both = leak.holder.as_ref().zip(keeper.holder.as_ref());
+            leak.memory == keeper.memory && both.is_some_and(|(a, b)| is_same_holder(a, b))
+        };
+        let is_leaking = growing.iter().any(|growth| growth.account == keeper.main().account);
+        if let Some(leak) = leaks.iter_mut().find(|leak| is_its(leak)) {
+            leak.earlier += if build_up.is_cycle || is_leaking { 0 } else { keeper.total() };
+        } else if (keeper.holder.is_some() || (build_up.is_sure && !is_leaking))
+            && !bounded.iter().any(is_its)
+        {
+            let pattern = match build_up.is_cycle {
+                true => Pattern::Cycle,
+                false if bounds::covers(recording, &keeper) => Pattern::Bounded,
+                false => Pattern::Stopped,
+            };
+            held.push((keeper, pattern));
+        }
+    }
+    let reserved = recording.evidence.reservations.iter().filter_map(|r| filling(recording, r));
+    held.extend(reserved.map(|keeper| (keeper, Pattern::Bounded)));
+    held.retain(|(keeper, _)| keeper.total() >= LEAST_HELD);
+    held.extend(bounded.into_iter().map(|keeper| (keeper, Pattern::Bounded)));
+    held.retain(|(keeper, _)| keeper.rate() >= recording.run.tolerance as f64);
+    held.sort_by_key(|(keeper, _)| std::cmp::Reverse(keeper.total()));
+    keeper::number_problems(held.iter_mut().map(|held| &mut held.0).collect());
+    held
+}
+
+/// The build-ups that are worth a search, and whose holder no snapshot shows, largest first.
+pub fn unexplained_build_ups(recording: &Recording, growing: &[Growth]) -> Vec<BuildUp> {
+    let mut all = build_ups(recording, growing);
+    all.retain(|b| b.growth.trend.rate >= recording.run.tolerance as f64);
+    let total = all.iter().map(|b| b.growth.trend.total).fold(0, u64::saturating_add);
+    let is_open = |build_up: &BuildUp| {
+        let charges = attribution::of_build_ups(recording, std::slice::from_ref(build_up));
+        charges.iter().all(|charge| charge.found.is_none())
+    };
+    all.retain(|b| total >= LEAST_HELD && b.growth.trend.total >= LEAST_HELD / 4 && is_open(b));
+    all.sort_by_key(|b| std::cmp::Reverse(b.growth.trend.total));
+    all
+}
+
+/// A reservation whose pages came in over several readings.
+fn filling(recording: &Recording, reservation: &Reservation) -> Option<Keeper> {
+    let rises: Vec<_> =
+        reservation.written.windows(2).filter(|pair| pair[1].1 > pair[0].1).collect();
+    let ([(start, first), _], [_, (end, last)]) = (*rises.first()?, *rises.last()?) else {
+        return None;
+    };
+    let rate = last.saturating_sub(*first) as f64 / end.saturating_sub(*start).max(1) as f64;
+    let account = Account { memory: Memory::Heap, step: Some(reservation.step) };
+    let account = recording
+        .accounts
+        .iter()
+        .position(|&known| known == account)
+        .filter(|_| rises.len() > 1)?;
+    let growth = Growth::new(recording, account, Trend::steady(rate, *start, *last));
+    let holder = Holder {
+        kind: Kind::GrowingBuffer,
+        step: None,
+        path: reservation.path.clone(),
+        reserved: true,
+        container: None,
+        holds: Vec::new(),
+        sites: Vec::new(),
+        view: None,
+        joined: 0,
+    };
+    Some(Keeper {
+        kind: holder.kind,
+        holder: Some(holder),
+        confidence: Confidence::Medium,
+        basis: Basis::Reservation(reservation.size),
+        ..Keeper::unknown(Memory::Heap, vec![(growth, 1.0)])
+    })
+}

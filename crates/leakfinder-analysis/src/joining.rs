@@ -1,0 +1,68 @@
+//! Which blocks of the running iteration have become joined to what earlier ones left.
+
+use leakfinder_recording::scan::Edge;
+
+/// What a block is at one checkpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// It was born in the running iteration.
+    New,
+    /// It is older.
+    Old {
+        /// Whether a pointer in it has changed in this iteration. If not, a word in it that
+        /// points at a new block is a leftover.
+        has_changed: bool,
+        /// Whether an earlier iteration left it. Every graph points at the weights, which none did.
+        is_survivor: bool,
+    },
+}
+
+/// By block: the one through which it is joined, if it is new and joined.
+///
+/// That is an old block that has taken it in, or a new one that links back to a survivor.
+pub fn joined(blocks: &[Standing], edges: &[Edge]) -> Vec<Option<usize>> {
+    let mut pending = Vec::new();
+    let mut onward = vec![Vec::new(); blocks.len()];
+    for edge in edges {
+        match (blocks[edge.from], blocks[edge.to]) {
+            (Standing::New, Standing::New) => onward[edge.from].push(edge.to),
+            (Standing::Old { has_changed: true, .. }, Standing::New) => {
+                pending.push((edge.to, edge.from))
+            }
+            (Standing::New, Standing::Old { is_survivor: true, .. }) if !edge.interior => {
+                pending.push((edge.from, edge.from));
+            }
+            _ => {}
+        }
+    }
+    let mut through = vec![None; blocks.len()];
+    while let Some((block, joint)) = pending.pop() {
+        if through[block].is_none() {
+            through[block] = Some(joint);
+            pending.extend(onward[block].iter().map(|&next| (next, joint)));
+        }
+    }
+    through
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_push_and_a_link_join_and_weights_and_leftovers_do_not() {
+        let old = |has_changed, is_survivor| Standing::Old { has_changed, is_survivor };
+        let through = |other: Standing, from: usize, to: usize| {
+            let edge = |(from, to)| Edge { from, to, offset: 0, interior: false };
+            joined(&[other, Standing::New, Standing::New], &[(1, 2), (from, to)].map(edge))[2]
+        };
+        assert_eq!(
+            [through(old(true, false), 0, 1), through(old(false, true), 1, 0)],
+            [Some(0), Some(1)]
+        );
+        assert_eq!(
+            [through(old(false, true), 0, 1), through(old(true, false), 1, 0)],
+            [None, None]
+        );
+    }
+}

@@ -1,0 +1,250 @@
+//! Finds the rises of a floor that keep coming.
+//!
+//! Rises of different sizes have different causes, so they are taken in layers. In each, the
+//! stretch up to the end with the narrowest interval stands for the growth.
+
+use super::floor::{Floor, Rise};
+use super::interval::{Interval, JUMP, median, thins_out, total};
+use super::pace::{Pace, Trend, last_third};
+
+/// Growth is shown if its interval is no wider than this, which keeps it above a twentieth of the rate.
+const SHOWN: f64 = 3.0;
+/// Bytes that come without blocks may be a fixed set that drifts, and need a narrower one.
+const SHOWN_WITHOUT_BLOCKS: f64 = 1.0;
+/// An interval this narrow is that of clockwork, which a filling cache does not have.
+const REGULAR: f64 = 0.15;
+/// The fewest iterations over which growth is shown.
+const SHORTEST: u64 = 16;
+/// So many rises are no coincidence, in however small a part of the run.
+const MANY: usize = 12;
+/// Each halving of that part takes so many more rises, since there are more places for chance.
+const PER_HALVING: f64 = 3.5;
+/// Growth stands out if it is so many times what was given back, or has outlasted that so many times.
+const STANDS_OUT: f64 = 4.0;
+/// Without blocks it takes so many times as much.
+const STRICTER: f64 = 1.5;
+/// Rises at most so many usual gaps apart are one burst.
+const BURST: f64 = 4.0;
+/// Growth quickens if each third of it is this much faster than the one before.
+const QUICKER: f64 = 1.15;
+/// The pace is that of so many of the latest rises, since older samples are merged.
+const RECENT: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lasting {
+    pub(super) trend: Trend,
+    /// Whether the evidence is enough. If not, it is enough to withhold an all-clear.
+    pub(super) is_shown: bool,
+    pub(super) is_dense: bool,
+    pub(super) blocks_per_iteration: f64,
+    pub(super) longest_gap: u64,
+    spread: f64,
+}
+
+impl Lasting {
+    /// Of two answers for the same bytes: the surer, unless the other has seen much more growth.
+    pub(super) fn better(self, other: Self) -> Self {
+        let dwarfs = |a: &Self, b: &Self| {
+            a.trend.total / 2 > b.trend.total && a.spread < SHOWN_WITHOUT_BLOCKS
+        };
+        let is_other = match (self.is_shown, other.is_shown) {
+            (true, true) if dwarfs(&self, &other) => false,
+            (true, true) => dwarfs(&other, &self) || other.spread + REGULAR < self.spread,
+            (mine, its) => its && !mine,
+        };
+        if is_other { other } else { self }
+    }
+
+    /// Of two layers: the faster, with the bytes of both.
+    fn with(self, other: Self) -> Self {
+        if self.is_shown != other.is_shown {
+            return self.better(other);
+        }
+        let mut main = if self.trend.rate >= other.trend.rate { self } else { other };
+        main.trend.rate = self.trend.rate + other.trend.rate;
+        main.trend.total = self.trend.total.saturating_add(other.trend.total);
+        main
+    }
+}
+
+/// The growth that lasts until iteration `end`.
+pub(super) fn lasting(floor: &Floor, end: u64) -> Option<Lasting> {
+    // What rose lately may yet be given back, so the floor is also judged without it.
+    let unsettled = floor.settling + floor.settling / 4;
+    let settled = end.checked_sub(unsettled).filter(|_| unsettled > 0);
+    let up_to = |cut: u64| {
+        let mut rest = floor.between(0, cut).to_vec();
+        let layers = std::iter::from_fn(|| peel(&mut rest));
+        let test = |rises: Vec<Rise>| {
+            let was_faster = thins_out(&rises, 0, cut);
+            let of =
+                |rises| Layer { floor, rises, end: cut, unsettled: end - cut }.best(was_faster);
+            of(&rises).into_iter().chain(of(&bursts(&rises))).reduce(Lasting::better)
+        };
+        layers.filter_map(test).reduce(Lasting::with)
+    };
+    settled.into_iter().chain([end]).filter_map(up_to).reduce(Lasting::better)
+}
+
+/// Takes the usual part off each rise, and leaves the jumps.
+fn peel(rises: &mut Vec<Rise>) -> Option<Vec<Rise>> {
+    // A table that doubles rises by ever more, but after ever longer waits.
+    let first = rises.first().map(|first| first.at - first.since);
+    let waits = first.into_iter().chain(rises.windows(2).map(|pair| pair[1].at - pair[0].at));
+    let waits: Vec<_> = waits.map(|wait| wait.max(1) as f64).collect();
+    let usual_bytes = median(rises.iter().map(|rise| rise.bytes));
+    let usual_rate = median(rises.iter().zip(&waits).map(|(rise, wait)| rise.bytes / wait));
+    let mut layer = rises.clone();
+    for ((taken, left), wait) in layer.iter_mut().zip(&mut *rises).zip(waits) {
+        let usual = usual_bytes.max(usual_rate * wait);
+        taken.bytes = if left.bytes > JUMP * usual { usual } else { left.bytes };
+        left.bytes -= taken.bytes;
+    }
+    rises.retain(|rise| rise.bytes > 0.0);
+    (!layer.is_empty()).then_some(layer)
+}
+
+fn gaps(rises: &[Rise]) -> impl DoubleEndedIterator<Item = u64> {
+    rises.windows(2).map(|pair| pair[1].since - pair[0].since)
+}
+
+fn bursts(rises: &[Rise]) -> Vec<Rise> {
+    let near = BURST * median(gaps(rises).map(|gap| gap as f64));
+    let merge = |burst: &[Rise]| Rise {
+        at: burst[burst.len() - 1].at,
+        since: burst[0].since,
+        bytes: total(burst),
+        blocks: burst.iter().map(|rise| rise.blocks).sum(),
+    };
+    rises.chunk_by(|a, b| ((b.since - a.at) as f64) < near).map(merge).collect()
+}
+
+/// Rises of a like size.
+struct Layer<'a> {
+    floor: &'a Floor,
+    rises: &'a [Rise],
+    end: u64,
+    /// How many iterations after `end` are left out.
+    unsettled: u64,
+}
+
+impl Layer<'_> {
+    fn best(&self, was_faster: bool) -> Option<Lasting> {
+        let lengths = std::iter::successors(Some(self.rises.len()), |len| Some(len * 3 / 4));
+        let stretches =
+            lengths.take_while(|&len| len > 2).map(|len| &self.rises[self.rises.len() - len..]);
+        let tested = stretches.filter_map(|rises| Some((rises, self.test(rises, was_faster)?)));
+        let rank = |(_, (interval, is_shown)): &(_, (Interval, bool))| (!is_shown, interval.spread);
+        // A shorter stretch has to be clearly better, or chance would pick it.
+        let is_better = |a: (bool, f64), b: (bool, f64)| (a.0, 2.0 * a.1 + 1e-6) < b;
+        let best = tested
+            .reduce(|best, next| if is_better(rank(&next), rank(&best)) { next } else { best });
+        best.map(|(rises, (interval, is_shown))| self.describe(rises, interval, is_shown))
+    }
+
+    /// The interval of a stretch that looks like growth, and whether it shows that.
+    fn test(&self, rises: &[Rise], was_faster: bool) -> Option<(Interval, bool)> {
+        let (floor, interval) = (self.floor, Interval::of(rises)?);
+        let (start, last) = (rises[0].since, rises.last()?);
+        let span = self.end - start;
+        // Whatever came and went long before so long a stretch has no part in it.
+        let noise = floor.noise_since(if span > self.end / 2 { start } else { 0 });
+        let piles_up = self.piles_up(rises) && self.piles_up(&rises[rises.len() * 2 / 3..]);
+        let margin = if piles_up { STANDS_OUT } else { STANDS_OUT * STRICTER };
+        let stands_out = match self.unsettled {
+            0 => total(rises) > margin * noise,
+            unsettled => {
+                span as f64
+                    >= unsettled as f64 * if piles_up { margin } else { margin * STANDS_OUT }
+            }
+        };
+
+        // A dip of a full buffer in the same account can hide the last rises, but not their blocks.
+        let silence = |since: u64| self.end.saturating_sub(since) as f64;
+        let is_hidden = silence(floor.last_gain) <= interval.patience(last)
+            && interval.rate * silence(last.at) <= STANDS_OUT * noise;
+        let goes_on = silence(last.at) <= interval.patience(last) || is_hidden;
+        // After faster growth, the tail of a cache that is filling up looks like a slow leak.
+        let lately = rises.iter().filter(|rise| rise.at >= last_third(self.end)).count();
+        let is_brisk = piles_up && rises.len() >= MANY && lately >= MANY / 2;
+        let is_its_own = !was_faster || interval.spread < REGULAR || is_brisk;
+        if !stands_out || !goes_on || !is_its_own || thins_out(rises, start, last.at + 1) {
+            return None;
+        }
+
+        let needed = (1.0 + PER_HALVING * (self.end as f64 / span as f64).log2()).min(MANY as f64);
+        // A few ever rarer highs can line up by chance.
+        let enough = (rises.len() as f64 / MANY as f64).min(1.0);
+        let widest = if piles_up { SHOWN } else { SHOWN_WITHOUT_BLOCKS * enough };
+        let is_shown =
+            span >= SHORTEST && rises.len() >= needed as usize && interval.spread <= widest;
+        let is_suspect = piles_up && floor.counts_blocks && rises.len() > 3 && lately > 1;
+        (is_shown || is_suspect).then_some((interval, is_shown))
+    }
+
+    /// Whether most rises come with more blocks. Ever rarer highs only replace one.
+    fn piles_up(&self, rises: &[Rise]) -> bool {
+        let gains = rises.iter().filter(|rise| rise.blocks > 0.0).count();
+        self.floor.counts_blocks && 2 * gains >= rises.len()
+    }
+
+    fn describe(&self, rises: &[Rise], interval: Interval, is_shown: bool) -> Lasting {
+        let all = &self.rises[self.onset(rises)..];
+        let onset = if all[0].since <= 1 { 0 } else { all[0].since + 1 };
+        let (rate, quickening) = quickening(all).unwrap_or((interval.rate, 0.0));
+        let gap = gaps(rises).rev().take(RECENT).max().unwrap_or(1);
+        let doubles = |pair: &[Rise]| (pair[1].bytes / pair[0].bytes - 2.0).abs() < REGULAR;
+        let is_doubling = rises.windows(2).rev().take(2).all(doubles);
+        let (span, uncounted) = (
+            self.end - rises[0].since,
+            self.unsettled + if onset == 0 { all[0].since + 1 } else { 0 },
+        );
+        let early_rate = (rate - quickening * self.end as f64).max(0.0);
+        let uncounted =
+            if gap <= self.unsettled.max(1) { early_rate * uncounted as f64 } else { 0.0 };
+        Lasting {
+            trend: Trend {
+                rate,
+                quickening,
+                onset,
+                total: (total(all) + uncounted) as u64,
+                pace: if is_doubling { Pace::Doubling } else { Pace::Every(gap) },
+                noise: 0,
+                settling: 0,
+            },
+            is_shown,
+            is_dense: rises.len() >= MANY,
+            blocks_per_iteration: rises.iter().map(|rise| rise.blocks).sum::<f64>() / span as f64,
+            longest_gap: gap,
+            spread: interval.spread,
+        }
+    }
+
+    /// Follows rises of a like pace and size back from those of a stretch, and returns the first.
+    fn onset(&self, rises: &[Rise]) -> usize {
+        let gap = gaps(rises).max().unwrap_or(1);
+        let is_apart = |pair: &[Rise]| {
+            let ratio = pair[1].bytes / pair[0].bytes * (pair[0].at - pair[0].since) as f64
+                / (pair[1].at - pair[1].since) as f64;
+            pair[1].since - pair[0].at > 2 * gap
+                || (ratio > JUMP && rises[0].bytes > JUMP * pair[0].bytes)
+        };
+        let earlier = &self.rises[..=self.rises.len() - rises.len()];
+        earlier.windows(2).rposition(is_apart).map_or(0, |index| index + 1)
+    }
+}
+
+/// The rate at the end and its gain per iteration, if each third was faster than the one before.
+fn quickening(rises: &[Rise]) -> Option<(f64, f64)> {
+    let (start, span) = (rises[0].since, rises.last()?.at - rises[0].since);
+    let cut = |third: u64| rises.partition_point(|rise| rise.since < start + span * third / 3);
+    let third = |third| {
+        Interval::of(&rises[cut(third)..cut(third + 1)]).filter(|i| i.spread < 2.0 * REGULAR)
+    };
+    let [first, middle, last] = [third(0)?, third(1)?, third(2)?];
+    let is_quicker =
+        |a: Interval, b: Interval| b.rate > a.rate * QUICKER.max((a.spread + b.spread).exp());
+    let gain = 3.0 * (last.rate - middle.rate) / span as f64;
+    (is_quicker(first, middle) && is_quicker(middle, last))
+        .then(|| (last.rate + gain * span as f64 / 6.0, gain))
+}

@@ -1,0 +1,157 @@
+//! Reads accounts as series: all their bytes, and those over each age.
+
+use std::collections::BTreeMap;
+
+use leakfinder_recording::{Aged, Level, Recording, Sample};
+
+use super::floor::Floor;
+use super::lasting::Lasting;
+use super::pace::{Pace, Trend};
+
+/// The floors of one account, or of the sum of several.
+#[derive(Debug)]
+pub(crate) struct Series {
+    pub(crate) all: Class,
+    /// Youngest first. One that is too old to have seen half of the run's births is left out.
+    pub(crate) older: Vec<Class>,
+}
+
+/// The blocks over an age. Its iterations are those of their birth.
+#[derive(Debug)]
+pub(crate) struct Class {
+    pub(crate) age: u64,
+    pub(crate) bytes: Floor,
+    pub(crate) blocks: Floor,
+}
+
+/// The sum of some accounts after each sample in which they were read, less what their buffers
+/// have to spare: a vector doubles now and then, but is filled evenly.
+pub(crate) fn in_use(recording: &Recording, accounts: &[usize]) -> Vec<(u64, Level)> {
+    let is_counter = accounts.iter().any(|&account| recording.accounts[account].step.is_none());
+    let mut spare = BTreeMap::new();
+    let readings = recording.samples.iter().filter_map(|sample| {
+        let before = spare.values().copied().fold(0, i64::saturating_add);
+        spare
+            .extend(sample.spare.iter().copied().filter(|(account, _)| accounts.contains(account)));
+        let after = spare.values().copied().fold(0, i64::saturating_add);
+        let before = if sample.count == 1 { after } else { before };
+
+        let levels = accounts.iter().filter_map(|&account| sample.level(account));
+        let sum = levels
+            .map(<[i64; 4]>::from)
+            .reduce(|a, b| [0, 1, 2, 3].map(|i| a[i].saturating_add(b[i])));
+        // The ledger is always read, and an account of it is opened when it first holds something.
+        let [floor, high, last, blocks] = sum.or((!is_counter).then_some([0; 4]))?;
+        let last = last.saturating_sub(after);
+        let floor = floor.saturating_sub(before.min(after)).min(last);
+        let high = high.saturating_sub(before.max(after)).max(last);
+        Some((sample.first, Level { floor, high, last, blocks }))
+    });
+    readings.collect()
+}
+
+/// The readings of age classes, each with its sample.
+type Readings<'a> = Vec<(&'a Sample, &'a Aged)>;
+
+fn all_aged(recording: &Recording) -> impl Iterator<Item = (&Sample, &Aged)> {
+    recording.samples.iter().flat_map(|sample| sample.aged.iter().map(move |aged| (sample, aged)))
+}
+
+impl Series {
+    /// The sum of `accounts`, which are in order.
+    pub(crate) fn of(recording: &Recording, accounts: &[usize]) -> Self {
+        let aged = all_aged(recording).filter(|(_, a)| accounts.binary_search(&a.account).is_ok());
+        Self::new(recording, accounts, aged.collect())
+    }
+
+    /// Each account by itself.
+    pub(crate) fn of_each(recording: &Recording) -> impl Iterator<Item = Self> {
+        let mut by_account = vec![Readings::new(); recording.accounts.len()];
+        all_aged(recording).for_each(|reading| by_account[reading.1.account].push(reading));
+        by_account.into_iter().enumerate().map(|(index, aged)| Self::new(recording, &[index], aged))
+    }
+
+    fn new(recording: &Recording, accounts: &[usize], aged: Readings<'_>) -> Self {
+        let end = recording.sampled_iterations();
+        let counts_blocks = accounts.iter().all(|&index| recording.accounts[index].step.is_some());
+        let mut latest = BTreeMap::new();
+        let mut classes: BTreeMap<u32, Vec<(u64, Level)>> = BTreeMap::new();
+        for (sample, aged) in aged.into_iter().filter(|(_, aged)| u64::from(aged.age) <= end / 2) {
+            let readings = classes.entry(aged.age).or_default();
+            let old = latest
+                .insert((aged.account, aged.age), *aged)
+                .map_or((0, 0), |a| (a.bytes, a.blocks));
+            let before = readings.last().map_or(Level::default(), |reading| reading.1);
+            let bytes = before.last.saturating_add(aged.bytes - old.0);
+            let now = Level::new(bytes, before.blocks.saturating_add(aged.blocks - old.1));
+            // Only changes are recorded, so it stood still until the reading before.
+            let at = born_by(aged.age, sample.end());
+            let since = at.saturating_sub(Aged::period(aged.age).max(sample.count));
+            readings.pop_if(|reading| reading.0 >= at);
+            let is_gap = readings.last().is_none_or(|reading| reading.0 < since);
+            readings.extend((is_gap && since < at).then_some((since, before)));
+            readings.push((at, now));
+        }
+        let class = |(age, mut readings): (u32, Vec<(u64, Level)>)| {
+            let last = readings.last().copied().filter(|last| last.0 < born_by(age, end));
+            readings.extend(last.map(|(_, level)| (born_by(age, end), level)));
+            Class::new(age.into(), &readings, true)
+        };
+        let mut older: Vec<_> = classes.into_iter().map(class).collect();
+        // A class that no block has reached is empty, which is evidence too.
+        let next = older.last().map_or(Aged::YOUNGEST, |class| 2 * class.age as u32);
+        if recording.evidence.coverage.births && counts_blocks && u64::from(next) <= end / 2 {
+            older.extend(
+                is_timed(recording, accounts).then(|| class((next, vec![(0, Level::default())]))),
+            );
+        }
+        Self { all: Class::new(0, &in_use(recording, accounts), counts_blocks), older }
+    }
+
+    /// A class has no noise of its own, but whoever measures the account will meet the total's.
+    pub(super) fn with_noise(&self, trend: Trend) -> Trend {
+        let floor = &self.all.bytes;
+        Trend { noise: floor.noise_since(0) as u64, settling: floor.settling, ..trend }
+    }
+}
+
+/// Other threads' blocks get no age while another finder keeps their time.
+fn is_timed(recording: &Recording, accounts: &[usize]) -> bool {
+    let steps = accounts.iter().filter_map(|&account| recording.accounts[account].step);
+    recording.evidence.coverage.overlapped_until.is_none()
+        || steps.map(|step| recording.steps[step].role).all(|role| role.is_in_loop())
+}
+
+/// The latest iteration whose blocks a class had when it was last read before `end`.
+fn born_by(age: u32, end: u64) -> u64 {
+    (end - end % Aged::period(age)).saturating_sub(u64::from(age) + 1)
+}
+
+impl Floor {
+    /// That of all the bytes that an account has in use.
+    pub(crate) fn of(recording: &Recording, account: usize) -> Self {
+        let counts_blocks = recording.accounts[account].step.is_some();
+        Self::new(in_use(recording, &[account]).into_iter(), counts_blocks)
+    }
+}
+
+impl Class {
+    pub(super) fn new(age: u64, readings: &[(u64, Level)], counts_blocks: bool) -> Self {
+        let counts = readings.iter().map(|&(at, level)| (at, Level::new(level.blocks, 0)));
+        Self {
+            age,
+            bytes: Floor::new(readings.iter().copied(), counts_blocks),
+            blocks: Floor::new(counts, false),
+        }
+    }
+
+    /// Corrects what was found in it for its coarse readings, and for the iterations too young for it.
+    pub(super) fn in_iterations(&self, mut found: Lasting) -> Lasting {
+        let (period, trend) = (Aged::period(self.age as u32), &mut found.trend);
+        if trend.pace.gap().is_some_and(|gap| gap <= period) {
+            trend.pace = Pace::Every((found.blocks_per_iteration.recip() as u64).clamp(1, period));
+        }
+        trend.total = trend.total.saturating_add((trend.rate * self.age as f64) as u64);
+        found
+    }
+}

@@ -1,0 +1,43 @@
+//! What was seen by watching some blocks over time.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Frame, Location, Memory, StepId};
+
+/// The steps that were seen to write to a collection which was made ahead of its items.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stores {
+    /// The [`Holder::path`] of the collection.
+    pub holder: Vec<Frame>,
+    /// The step of each write.
+    pub steps: Vec<StepId>,
+    /// The nearest lines that ran before and after the latest.
+    pub between: Option<[Location; 2]>,
+}
+
+/// Bytes of the iterations that were scanned at each checkpoint, by the step in which they became
+/// joined to what earlier iterations left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Join {
+    /// The kind of memory.
+    pub memory: Memory,
+    /// The step in which they were born.
+    pub born_in: StepId,
+    /// The step in which they were joined, if they ever were.
+    pub step: Option<StepId>,
+    /// How many are still live.
+    pub bytes: u64,
+}
+
+/// A large block that was allocated ahead, and whose pages are being written to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    /// The user's calls that lead to it, innermost first.
+    pub path: Vec<Frame>,
+    /// The step in which it was made.
+    pub step: StepId,
+    /// Its size.
+    pub size: u64,
+    /// Counts of iterations, and how many of its bytes were in memory then.
+    pub written: Vec<(u64, u64)>,
+}

@@ -1,0 +1,61 @@
+//! Follows how much of each account's regrown buffers has never been written.
+
+use leakfinder_probe::{LiveBlock, Marked};
+use leakfinder_recording::{Account, Memory, StepId};
+
+/// Beyond so many buffers, the smallest count as full.
+const MAX_BUFFERS: usize = 32;
+/// A buffer is looked at so many times in as many iterations as the run has had.
+const LOOKS: u64 = 128;
+
+#[derive(Default)]
+pub(super) struct Spare {
+    seen: u64,
+    /// Each with the step of its birth, and what the samples have been told that it has to spare.
+    buffers: Vec<(StepId, Marked, usize)>,
+    new: Vec<Marked>,
+    next_look: u64,
+}
+
+impl Spare {
+    /// Comes before the ledger is read, so that no buffer counts here and not there.
+    #[inline]
+    pub(super) fn find_new(&mut self) {
+        self.new = Marked::since(&mut self.seen);
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.new.is_empty() && self.buffers.is_empty()
+    }
+
+    /// Tells `each` by how much an account's spare bytes have changed.
+    #[inline(never)]
+    pub(super) fn read(
+        &mut self,
+        iteration: u64,
+        mut step_of: impl FnMut(&LiveBlock) -> Option<StepId>,
+        mut each: impl FnMut(Account, i64),
+    ) {
+        let is_due = iteration >= self.next_look || !self.new.is_empty();
+        let new = self.new.drain(..).filter(|marked| marked.block.is_live());
+        self.buffers.extend(new.filter_map(|marked| Some((step_of(&marked.block)?, marked, 0))));
+        if is_due {
+            self.next_look = iteration + 1 + iteration / LOOKS;
+            self.buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.1.block.size));
+        }
+        let mut room = 0..MAX_BUFFERS;
+        self.buffers.retain_mut(|(step, marked, told)| {
+            if is_due {
+                marked.look();
+            }
+            let spare =
+                if marked.block.is_live() && room.next().is_some() { marked.spare() } else { 0 };
+            if spare != *told {
+                let change = spare as i64 - std::mem::replace(told, spare) as i64;
+                each(Account { memory: Memory::Heap, step: Some(*step) }, change);
+            }
+            spare > 0
+        });
+    }
+}
