@@ -44,6 +44,8 @@ pub(crate) struct Found<'a> {
     pub(crate) snapshot: &'a Snapshot,
     /// Whether another holder would explain it too.
     pub(crate) is_contested: bool,
+    /// Whether it was not seen to need more room, and is blamed for want of another.
+    pub(crate) is_static: bool,
 }
 
 impl Charge<'_> {
@@ -59,7 +61,9 @@ type Shares<'a> = Vec<(Found<'a>, f64)>;
 pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
     let latest = &recording.snapshots[recording.snapshots.len().saturating_sub(1)..];
     let charges = charges(latest, growing).into_iter();
-    let open = charges.filter(|c| c.found.is_none_or(|f| f.is_contested || !is_located(f.holder)));
+    let is_open =
+        |found: Found<'_>| found.is_contested || found.is_static || !is_located(found.holder);
+    let open = charges.filter(|charge| charge.found.is_none_or(is_open));
     open.flat_map(|charge| charge.parts).map(|part| part.0).filter(|g| g.step.is_some()).collect()
 }
 
@@ -89,8 +93,9 @@ pub(crate) fn of_build_ups<'a>(recording: &'a Recording, build_ups: &[BuildUp]) 
     let shares = |growth: &Growth, _: &[&Holder]| {
         let build_up = build_ups.iter().filter(|build_up| build_up.growth == *growth);
         let holders = build_up.flat_map(|build_up| intake::holders(&recording.snapshots, build_up));
-        let found =
-            |(snapshot, holder, share)| (Found { holder, snapshot, is_contested: false }, share);
+        let found = |(snapshot, holder, share)| {
+            (Found { holder, snapshot, is_contested: false, is_static: false }, share)
+        };
         holders.map(found).collect()
     };
     charge_all(&build_ups.iter().map(|build_up| build_up.growth).collect::<Vec<_>>(), shares)
@@ -173,17 +178,26 @@ fn best_shares<'a>(
     known: &[&Holder],
 ) -> Shares<'a> {
     let worth = |shares: &Shares<'_>| {
-        let weight = |holder: &Holder| match holder.path.is_empty() {
-            _ if !is_located(holder) => 0.1,
+        let weight = |found: &Found<'_>| match found.holder.path.is_empty() {
+            _ if !is_located(found.holder) => 0.1,
+            _ if found.is_static => 0.3,
             true => 0.6,
             false => 1.0,
         };
-        shares.iter().map(|(found, share)| share * weight(found.holder)).sum::<f64>()
+        shares.iter().map(|(found, share)| share * weight(found)).sum::<f64>()
     };
     let (mut best, mut released): (Shares<'a>, Vec<&Holder>) = (Vec::new(), Vec::new());
     for (index, snapshot) in snapshots.iter().map(AsRef::as_ref).enumerate().rev() {
         let claim = |holder| Claim::of(snapshot, holder, growth, growing);
         let mut claims: Vec<_> = snapshot.holders.iter().filter_map(claim).collect();
+        for claim in &mut claims {
+            let is_it = |h: &Holder| {
+                is_same_holder(h, claim.holder) && h.regrown_in == claim.holder.regrown_in
+            };
+            let mut later = snapshots[index..].iter().map(AsRef::as_ref);
+            let last = later.rfind(|later| later.holders.iter().any(is_it)).unwrap_or(snapshot);
+            claim.kept_its_size(snapshot, growth, last.iteration);
+        }
         for claim in claims.iter_mut().filter(|claim| claim.tenure == Tenure::Long) {
             let mut earlier = snapshots[..index].iter().map(AsRef::as_ref);
             if earlier.any(|earlier| {
@@ -199,7 +213,12 @@ fn best_shares<'a>(
             let brief = claims.iter().filter(|claim| claim.tenure == Tenure::Brief);
             released.extend(brief.map(|claim| claim.holder).filter(|holder| is_located(holder)));
         }
-        let shares = divide(snapshot, claims, growth, known);
+        // A collection that was filled earlier, or drained, has room for a leak without growing.
+        let (unchanged, grown) = claims.into_iter().partition(|claim| claim.is_static);
+        let mut shares = divide(snapshot, grown, growth, known);
+        if shares.is_empty() {
+            shares = divide(snapshot, unchanged, growth, known);
+        }
         if worth(&shares) > worth(&best) + 0.01 {
             best = shares;
         }
@@ -262,7 +281,12 @@ fn divide<'a>(
             Tenure::Brief => queues.len() > 1,
             tenure => refused.iter().any(|r| r.tenure <= tenure && r.share <= 1.0 + SLACK),
         };
-        Found { holder: claim.holder, snapshot, is_contested: has_rival }
+        Found {
+            holder: claim.holder,
+            snapshot,
+            is_contested: has_rival,
+            is_static: claim.is_static,
+        }
     };
     let scale = if all >= enough { 1.0 / all } else { 1.0 };
     let served = served.into_iter().filter(|(_, share)| *share > 0.0);

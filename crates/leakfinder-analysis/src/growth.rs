@@ -1,12 +1,13 @@
 //! Which rising accounts are the loop's own growth, and which have another explanation.
 
+mod turnover;
+
 use leakfinder_recording::{Account, Memory, Recording, StepId, StepRole};
 
-use crate::counters;
-use crate::levels::samples_since;
 use crate::remark::{Doubt, Remark};
-use crate::surge;
+
 use crate::trend::{self, Course, Series, Trend, last_third};
+use crate::{counters, surge};
 
 /// Growth that stopped within the last one part in so many of the run may only have paused.
 const JUST_NOW: u64 = 10;
@@ -67,8 +68,10 @@ pub(crate) fn assess(recording: &Recording) -> Assessment {
         }
         last_rises.push(series.all.bytes.rises.last().map_or(0, |rise| rise.at));
     }
-    drop_turnover(recording, &mut result);
     for memory in recording.memories() {
+        let replaced = turnover::take(recording, memory, &mut result.growing);
+        result.could_hide += replaced.iter().map(|growth| growth.trend.rate).sum::<f64>();
+        result.remarks.extend((!replaced.is_empty()).then_some(Remark::Turnover(memory)));
         let spread = spread(recording, memory, &result.growing, &last_rises);
         result.growing.extend(spread);
     }
@@ -99,7 +102,8 @@ impl Assessment {
             let overhead = account
                 .step
                 .map_or_else(|| counters::could_hide(recording, account.memory), |_| 0.0);
-            self.could_hide += if is_known { 0.0 } else { trend::could_hide(series).max(overhead) };
+            self.could_hide +=
+                if is_known { 0.0 } else { trend::could_hide(&series.all.bytes).max(overhead) };
         }
         let Some(growth) = growth else { return };
         let rate = growth.trend.rate;
@@ -172,44 +176,5 @@ fn disowned(recording: &Recording, account: Account, onset: u64) -> Option<Unjud
         // An overlap that ended long ago cannot explain growth that goes on.
         let recent = onset.max(last_third(recording.sampled_iterations()));
         overlap.filter(|&until| until >= recent).map(|_| Unjudged::OtherFinder)
-    }
-}
-
-/// A buffer filled before the loop passes from one account to another as its items are replaced.
-/// A data set that is being used up falls too, but not by just what a leak gains.
-fn drop_turnover(recording: &Recording, result: &mut Assessment) {
-    let samples = samples_since(recording, last_third(recording.sampled_iterations()));
-    let [first, middle, last] = [0, samples.len() / 2, samples.len().saturating_sub(1)];
-    let change = |account: usize, from: usize, to: usize| {
-        let level = |index: usize| samples.get(index).and_then(|sample| sample.level(account));
-        level(to).zip(level(from)).map_or(0.0, |(to, from)| to.last as f64 - from.last as f64)
-    };
-    for memory in recording.memories() {
-        let falls = |&index: &usize| {
-            recording.accounts[index].memory == memory
-                && recording.accounts[index].step.is_some()
-                && change(index, first, middle) < 0.0
-                && change(index, middle, last) < 0.0
-        };
-        let each_fall: Vec<_> =
-            (0..recording.accounts.len()).filter(falls).map(|i| -change(i, first, last)).collect();
-        let rise = |growth: &Growth| {
-            let in_ledger = growth.memory == memory && growth.step.is_some();
-            if in_ledger { change(growth.account, first, last) } else { 0.0 }
-        };
-        // A sawtooth beside it may seem to fall too, so each is also tried alone.
-        let matches = |rise: f64| {
-            let mut falls = each_fall.iter().copied().chain([each_fall.iter().sum()]);
-            falls.any(|fall| fall > 0.0 && (rise - fall).abs() <= 0.1 * fall)
-        };
-        let before = result.growing.len();
-        if matches(result.growing.iter().map(rise).sum()) {
-            result.growing.retain(|growth| rise(growth) == 0.0);
-        } else if let Some(index) = result.growing.iter().position(|growth| matches(rise(growth))) {
-            result.growing.remove(index);
-        }
-        if result.growing.len() < before {
-            result.remarks.push(Remark::Turnover(memory));
-        }
     }
 }

@@ -115,6 +115,7 @@ fn filling(recording: &Recording, reservation: &Reservation) -> Option<Keeper> {
         step: None,
         path: reservation.path.clone(),
         reserved: true,
+        regrown_in: None,
         container: None,
         holds: Vec::new(),
         sites: Vec::new(),

@@ -182,7 +182,7 @@ impl Keeper {
     fn adopt(
         &mut self,
         recording: &Recording,
-        Found { holder, snapshot, is_contested }: Found<'_>,
+        Found { holder, snapshot, is_contested, is_static }: Found<'_>,
     ) {
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
         self.stored_between = stores::lines(recording, holder);
@@ -199,7 +199,7 @@ impl Keeper {
             _ => Basis::Joins { joined, traced, is_contested },
         };
         let is_thin = matches!(self.basis, Basis::Joins { .. }) && joined < CONVINCING;
-        let is_unsure = is_thin || is_contested || self.may_be_accumulation;
+        let is_unsure = is_thin || is_contested || is_static || self.may_be_accumulation;
         self.confidence = if is_unsure { Confidence::Medium } else { Confidence::High };
     }
 

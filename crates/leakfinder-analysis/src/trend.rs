@@ -98,18 +98,15 @@ fn stopped(floor: &Floor) -> Option<Course> {
     Some(Course::Stopped(found.trend, last_rise))
 }
 
-/// The fastest leak that the series have room for, if it lasted through the last third or longer.
-pub(crate) fn could_hide(series: &Series) -> f64 {
-    let in_floor = |floor: &Floor| {
-        let over = |from: u64| {
-            let rises = floor.between(from, floor.end).iter().map(|rise| rise.bytes);
-            // The next rise may have been just about to come.
-            let next = rises.clone().fold(0.0, f64::max);
-            (rises.sum::<f64>() + next + floor.noise_since(from)) / (floor.end - from).max(1) as f64
-        };
-        over(last_third(floor.end)).max(over(floor.end / 3))
+/// The fastest leak that a floor has room for, if it lasted through the last third or longer.
+///
+/// Age classes cannot narrow that: a buffer that is replaced by a larger one never gets old.
+pub(crate) fn could_hide(floor: &Floor) -> f64 {
+    let over = |from: u64| {
+        let rises = floor.between(from, floor.end).iter().map(|rise| rise.bytes);
+        // The next rise may have been just about to come.
+        let next = rises.clone().fold(0.0, f64::max);
+        (rises.sum::<f64>() + next + floor.noise_since(from)) / (floor.end - from).max(1) as f64
     };
-    // An older class has not yet seen most of the last third.
-    let classes = series.older.iter().filter(|class| class.age <= series.all.bytes.end / 4);
-    classes.map(|class| in_floor(&class.bytes)).fold(in_floor(&series.all.bytes), f64::min)
+    over(last_third(floor.end)).max(over(floor.end / 3))
 }

@@ -39,6 +39,9 @@ pub struct Block {
     /// The iteration in which it was born, if that was being traced.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub birth: Option<u64>,
+    /// The same, if it was not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untraced_birth: Option<u64>,
     /// An index into [`Scan::stacks`].
     pub stack: usize,
     /// Its strong count, if it begins as an `Arc` or `Rc` does.

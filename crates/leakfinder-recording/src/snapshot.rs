@@ -43,6 +43,9 @@ pub struct Holder {
     pub path: Vec<Frame>,
     /// Whether it was made ahead of its items, so that another line stores them.
     pub reserved: bool,
+    /// The iteration in which its buffer last moved to a larger one, if it is of that sort.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub regrown_in: Option<u64>,
     /// What it is, if its stack shows that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<Container>,

@@ -221,18 +221,21 @@ impl Searcher {
     }
 
     /// Whether `growing` calls for a snapshot, or else for tracing. [`Self::plan`] must follow.
-    pub(crate) fn is_due(&mut self, iteration: u64, growing: &[Growth]) -> bool {
+    pub(crate) fn is_due(&mut self, recording: &Recording, growing: &[Growth]) -> bool {
+        let iteration = recording.sampled_iterations();
         let is_new = |growth: &Growth| {
             self.sought.get(&growth.account).is_none_or(|&sought| growth.trend.onset > sought)
         };
         let is_due = self.due.is_some_and(|due| iteration >= due);
-        if in_ledger(growing).any(is_new) {
+        let has_lost_its_answer = || self.had_answer && !unexplained(recording, growing).is_empty();
+        if in_ledger(growing).any(is_new) || has_lost_its_answer() {
             self.tries = 0;
         } else if !is_due {
             return false;
         }
         self.due = None;
-        in_ledger(growing).for_each(|growth| _ = self.sought.insert(growth.account, iteration));
+        // Growth that has gone is news when it comes back.
+        self.sought = in_ledger(growing).map(|growth| (growth.account, iteration)).collect();
         let is_wanted = !self.has_given_up && in_ledger(growing).next().is_some();
         self.tries *= u32::from(is_wanted);
         is_wanted

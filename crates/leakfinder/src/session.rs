@@ -344,7 +344,7 @@ impl Session {
             self.monitor.judge_if_due(&self.recording, meter.now, is_wanted, is_sharp)
         {
             meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
-            if self.searcher.is_due(meter.iterations, &growing) {
+            if self.searcher.is_due(&self.recording, &growing) {
                 self.snapshot(&growing);
                 if let Some(meter) = &mut self.meter {
                     self.searcher.plan(&self.recording, meter, &growing);

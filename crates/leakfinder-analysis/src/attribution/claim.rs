@@ -12,6 +12,11 @@ const LATE_START: f64 = 0.125;
 /// A regrown buffer that is this many times the growth was there before it.
 const OLDER_BUFFER: f64 = 8.0;
 
+/// A collection that takes in a leak is regrown before the leak has lasted so many times as long.
+const REGROWN_WITHIN: u64 = 4;
+/// Its first buffer may have room for so many items.
+const FIRST_ROOM: u64 = 8;
+
 /// For how long a holder keeps its items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tenure {
@@ -38,6 +43,8 @@ pub(super) struct Claim<'a> {
     pub(super) held: f64,
     /// What the growth of its own buffer explains.
     pub(super) buffer: f64,
+    /// Whether it has needed no more room for most of the growth, as a full cache needs none.
+    pub(super) is_static: bool,
 }
 
 impl<'a> Claim<'a> {
@@ -75,14 +82,17 @@ impl<'a> Claim<'a> {
         if cohorts.len() > 2 && cohorts[0].0.first == 0 && trend.pace.is_steady() {
             cohorts.remove(0);
         }
+        // The newest items may still be on their way to it.
+        let lately = trend.onset.midpoint(snapshot.iteration);
+        let newest = cohorts.iter().rposition(|(c, bytes)| *bytes > 0.0 && c.first > lately);
+        cohorts.truncate(newest.filter(|_| trend.pace.is_steady()).map_or(usize::MAX, |i| i + 1));
         let cohorts: Vec<_> = cohorts.iter().map(|(c, bytes)| (c.count as f64, *bytes)).collect();
         let gap = match trend.pace {
             Pace::Every(gap) if !trend.pace.is_steady() => 2.0 * gap as f64,
             _ => 0.0,
         };
-        let middle = middle(&cohorts);
-        let (older, newer) =
-            if gap > 0.0 { (&cohorts[..], &[][..]) } else { cohorts.split_at(middle) };
+        let (older, newer) = cohorts.split_at(middle(&cohorts));
+        let older = if gap > 0.0 { &cohorts } else { older };
 
         let since = snapshot.iteration.saturating_sub(trend.onset) as f64;
         let built_up = (trend.total as f64).min(2.0 * trend.rate * since).max(1.0);
@@ -99,7 +109,19 @@ impl<'a> Claim<'a> {
             lately: mean(newer).max(mean(&newer[newer.len() * 3 / 4..])) / trend.rate,
             held: mean(&cohorts) / trend.rate,
             buffer,
+            is_static: false,
         })
+    }
+
+    /// Takes note that the holder still had the same buffer in iteration `until`.
+    pub(super) fn kept_its_size(&mut self, snapshot: &Snapshot, growth: &Growth, until: u64) {
+        let since_onset = |iteration: u64| iteration.saturating_sub(growth.trend.onset);
+        let traced: u64 = snapshot.cohorts.iter().map(|cohort| cohort.count).sum();
+        let gap = growth.trend.pace.gap().unwrap_or(1).min(traced / self.holder.joined.max(1));
+        let grace = FIRST_ROOM.saturating_mul(gap.max(1));
+        self.is_static = self.holder.regrown_in.is_some_and(|regrown| {
+            since_onset(until).saturating_sub(grace) / REGROWN_WITHIN > since_onset(regrown)
+        });
     }
 }
 

@@ -27,6 +27,7 @@ fn holder(line: u32, items: [u64; 8]) -> Holder {
         step: Some(0),
         path: vec![Frame { function: None, at }],
         reserved: false,
+        regrown_in: None,
         container: None,
         holds: vec![Holding { memory: Memory::Heap, step: 0, items, buffer: 0, gain: None }],
         sites: Vec::new(),
@@ -83,6 +84,16 @@ fn a_backlog_is_blamed_when_nothing_holds_older_bytes() {
     let (backlog, window) = ([0, 0, 0, 0, 0, 0, 400, 400], [0, 0, 0, 0, 0, 0, 0, 90]);
     assert_eq!(blamed(&[snapshot([holder(1, window), holder(2, backlog)])]), [(2, 100)]);
     assert_eq!(blamed(&[snapshot([holder(1, window)])]), [(0, 100)]);
+}
+
+#[test]
+fn a_cache_that_needs_no_more_room_is_blamed_only_for_want_of_another() {
+    let regrown =
+        |line, iteration| Holder { regrown_in: Some(iteration), ..holder(line, [100; 8]) };
+    let late =
+        |holders: Vec<_>| [Arc::new(Snapshot { iteration: 400, ..(*snapshot(holders)).clone() })];
+    assert_eq!(blamed(&late(vec![regrown(1, 30), regrown(2, 256)])), [(2, 100)]);
+    assert!(charges(&late(vec![regrown(1, 30)]), &[GROWTH])[0].found.unwrap().is_static);
 }
 
 #[test]

@@ -6,6 +6,9 @@ use std::hash::Hash;
 use leakfinder_recording::scan::{Block, Edge, Scan, Site};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// A line whose blocks point at fewer items of a sort may have only stale words.
+const FEWEST_LIKES: usize = 3;
+
 /// What a block is to candle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
@@ -93,10 +96,24 @@ impl<'a> Graph<'a> {
         let kind = |edge: &Edge| (self.place(edge.from), self.blocks[edge.to].stack);
         let mut likes: FxHashMap<_, usize> = FxHashMap::default();
         self.edges.iter().for_each(|edge| *likes.entry(kind(edge)).or_default() += 1);
+        let mut oldest = FxHashMap::default();
+        self.incoming.iter().for_each(|edge| _ = oldest.entry(kind(edge)).or_insert(edge.to));
         let mut kept = Vec::new();
         for edges in self.incoming.chunk_by(|a, b| a.to == b.to) {
             let (target, exact) = (edges[0].to, edges.iter().any(|edge| !edge.interior));
             let edges = edges.iter().copied().filter(|edge| !(exact && edge.interior));
+            // A collection that has handed an item on may still have its address in a spare slot.
+            // The one that took it has older ones of its sort.
+            let is_holder = |edge: &Edge| {
+                self.roles[edge.from] == Role::Other && likes[&kind(edge)] >= FEWEST_LIKES
+            };
+            let mut holders: Vec<_> =
+                edges.clone().filter(is_holder).map(|e| (oldest[&kind(&e)], kind(&e))).collect();
+            holders.sort_unstable();
+            holders.dedup();
+            let owners = self.blocks[target].strong.unwrap_or(1).max(1) as usize;
+            let latest = holders.get(owners - 1).map_or(usize::MAX, |holder| holder.0);
+            let edges = edges.filter(|edge| !is_holder(edge) || oldest[&kind(edge)] <= latest);
             let collected = edges.clone().filter(|edge| is_collection[edge.from]);
             match self.blocks[target].strong.map(u64::from) {
                 Some(strong) if collected.clone().count() as u64 >= strong => {
@@ -157,6 +174,12 @@ impl<'a> Graph<'a> {
     /// The iteration in which a block was born, if it has outlived it.
     pub(super) fn kept_since(&self, block: usize) -> Option<u64> {
         self.blocks[block].birth.filter(|&birth| birth < self.scan.iteration)
+    }
+
+    /// The iteration in which a collection moved to this block.
+    pub(super) fn regrown_in(&self, block: usize) -> Option<u64> {
+        let Block { birth, untraced_birth, .. } = self.blocks[block];
+        birth.or(untraced_birth).filter(|_| self.site(block).regrown)
     }
 
     /// Whether an edge leads to a block of another iteration.

@@ -72,6 +72,7 @@ pub(super) fn born_with(graph: &Graph<'_>, block: usize, kind: Kind) -> Holder {
         step: Some(graph.blocks[block].step),
         path: graph.site(block).path.clone(),
         reserved: false,
+        regrown_in: graph.regrown_in(block),
         container: graph.site(block).container,
         holds: Vec::new(),
         sites: Vec::new(),
@@ -104,6 +105,8 @@ fn identify(graph: &Graph<'_>, group: &Group, block: usize) -> Holder {
         _ => Kind::GrowingCollection,
     };
     let mut holder = born_with(graph, block, kind);
+    let regrown = group.holders.iter().map(|&holder| graph.regrown_in(holder));
+    holder.regrown_in = regrown.collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().max());
     let views = tensors.iter().filter_map(|&tensor| view(graph, tensor));
     holder.view = views.max_by_key(|v| v.storage_bytes).filter(|_| kind != Kind::GraphChain);
     let roots = group.roots.iter().copied().filter(|&root| graph.kept_since(root).is_some());

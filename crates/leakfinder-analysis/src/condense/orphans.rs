@@ -17,11 +17,12 @@ pub(super) fn add(graph: &Graph<'_>, groups: &mut Vec<Group>) {
         let held = graph.reach(roots.iter().copied(), |edge| is_loose(edge.to) || is_shared(edge));
         // A queue's older segment predates the scan, but holds items like those of the newer.
         let stack = graph.blocks[roots[0]].stack;
-        let takes_the_like = |group: &&mut Group| {
-            group.shape == Shape::Collection
-                && group.roots.iter().any(|&r| graph.blocks[r].stack == stack)
+        let oldest_like = |group: &Group| {
+            let like = group.roots.iter().copied().find(|&r| graph.blocks[r].stack == stack);
+            like.filter(|_| group.shape == Shape::Collection)
         };
-        if let Some(group) = groups.iter_mut().find(takes_the_like) {
+        let takers = groups.iter_mut().filter_map(|group| Some((oldest_like(group)?, group)));
+        if let Some((_, group)) = takers.min_by_key(|taker| taker.0) {
             group.roots.extend(roots);
             group.roots.sort_unstable();
             group.held.extend(held);

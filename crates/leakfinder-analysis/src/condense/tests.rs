@@ -30,6 +30,7 @@ impl Heap {
             size,
             step: line,
             birth,
+            untraced_birth: None,
             stack,
             strong,
             product,

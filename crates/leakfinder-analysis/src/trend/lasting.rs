@@ -81,7 +81,12 @@ pub(super) fn lasting(floor: &Floor, end: u64) -> Option<Lasting> {
                 |rises| Layer { floor, rises, end: cut, unsettled: end - cut }.best(was_faster);
             of(&rises).into_iter().chain(of(&bursts(&rises))).reduce(Lasting::better)
         };
-        layers.filter_map(test).reduce(Lasting::with)
+        let in_layers = layers.filter_map(test).reduce(Lasting::with);
+        // A bounded neighbour leaves small rises among the large ones, but none above its noise.
+        let noise = floor.noise_since(0);
+        let above_noise = floor.between(0, cut).iter().filter(|rise| rise.bytes > noise);
+        let above_noise = (noise > 0.0).then(|| test(above_noise.copied().collect())).flatten();
+        in_layers.into_iter().chain(above_noise).reduce(Lasting::better)
     };
     settled.into_iter().chain([end]).filter_map(up_to).reduce(Lasting::better)
 }
@@ -162,7 +167,8 @@ impl Layer<'_> {
         // A dip of a full buffer in the same account can hide the last rises, but not their blocks.
         let silence = |since: u64| self.end.saturating_sub(since) as f64;
         let is_hidden = silence(floor.last_gain) <= interval.patience(last)
-            && interval.rate * silence(last.at) <= STANDS_OUT * noise;
+            && interval.rate * silence(last.at) <= STANDS_OUT * noise
+            && silence(last.at) <= span as f64 / STANDS_OUT;
         let goes_on = silence(last.at) <= interval.patience(last) || is_hidden;
         // After faster growth, the tail of a cache that is filling up looks like a slow leak.
         let lately = rises.iter().filter(|rise| rise.at >= last_third(self.end)).count();

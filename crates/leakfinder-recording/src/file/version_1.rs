@@ -94,6 +94,7 @@ impl Keeper {
             step: self.step,
             path: self.path.clone(),
             reserved: self.reserved,
+            regrown_in: None,
             container: None,
             holds: self.holds.iter().map(holding).collect(),
             sites: self.sites.clone(),

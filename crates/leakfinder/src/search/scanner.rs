@@ -60,11 +60,13 @@ impl Scanner {
         };
         let described = blocks.iter().zip(links.heads).map(|(live, head)| {
             let (step, birth) = meter.birth(live).unwrap_or_default();
+            let is_traced = birth.is_some_and(|birth| live.captured && selection.is_traced(birth));
             Block {
                 memory: live.memory,
                 size: live.size as u64,
                 step,
-                birth: birth.filter(|&birth| live.captured && selection.is_traced(birth)),
+                birth: birth.filter(|_| is_traced),
+                untraced_birth: birth.filter(|_| !is_traced),
                 stack: stack_of(live.stack),
                 strong: head.strong,
                 product: head.product,
