@@ -4,6 +4,7 @@
 //! the budget, and the holders whose items reach furthest back are served first.
 
 mod claim;
+mod history;
 mod intake;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ use crate::build_up::BuildUp;
 use crate::growth::Growth;
 use crate::trend::Pace;
 use claim::{Claim, Tenure};
+pub(crate) use history::is_same_holder;
 
 /// Batches vary, so holders that were seen to take this share of an account explain all of it.
 const EXPLAINED: f64 = 0.7;
@@ -69,15 +71,24 @@ pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
 
 /// For how many iterations a bounded holder was seen to keep what is born in growing accounts.
 pub fn turnover(recording: &Recording, growing: &[Growth]) -> u64 {
-    let of_snapshot = |snapshot: &Snapshot| {
-        let claims = |growth| {
-            snapshot.holders.iter().filter_map(move |h| Claim::of(snapshot, h, growth, growing))
-        };
-        let brief = growing.iter().flat_map(claims).filter(|claim| claim.tenure == Tenure::Brief);
-        let first = brief.filter_map(|claim| oldest(snapshot, claim.holder)).min()?;
-        Some(snapshot.iteration.saturating_sub(first))
-    };
-    recording.snapshots.iter().filter_map(|snapshot| of_snapshot(snapshot)).min().unwrap_or(0)
+    let keepers = charges(&recording.snapshots, growing);
+    let is_keeper =
+        |holder| keepers.iter().flat_map(|c| c.found).any(|f| is_same_holder(f.holder, holder));
+    let mut longest = 0;
+    for (index, snapshot) in recording.snapshots.iter().enumerate() {
+        for growth in growing {
+            for mut claim in
+                snapshot.holders.iter().filter_map(|h| Claim::of(snapshot, h, growth, growing))
+            {
+                history::review(&mut claim, growth, &recording.snapshots, index);
+                let is_bounded = claim.tenure == Tenure::Brief && !is_keeper(claim.holder);
+                let oldest = history::oldest(snapshot, claim.holder).filter(|_| is_bounded);
+                longest =
+                    longest.max(oldest.map_or(0, |first| snapshot.iteration.saturating_sub(first)));
+            }
+        }
+    }
+    longest
 }
 
 /// Fastest first.
@@ -155,17 +166,6 @@ fn collection_of<'a>(charges: &[Charge<'a>], growth: &Growth, left: f64) -> Opti
     charges.iter().find(fits).filter(|_| growth.memory == Memory::Heap)?.found
 }
 
-/// Whether both were made by one line in one step.
-pub(crate) fn is_same_holder(a: &Holder, b: &Holder) -> bool {
-    let same_line = match (a.path.first(), b.path.first()) {
-        (Some(a), Some(b)) => {
-            a.at.as_ref().zip(b.at.as_ref()).map_or(a == b, |(a, b)| a.same_line(b))
-        }
-        (a, b) => a.is_none() && b.is_none(),
-    };
-    same_line && a.step == b.step && a.reserved == b.reserved
-}
-
 fn is_located(holder: &Holder) -> bool {
     holder.step.is_some() || holder.reserved
 }
@@ -191,21 +191,7 @@ fn best_shares<'a>(
         let claim = |holder| Claim::of(snapshot, holder, growth, growing);
         let mut claims: Vec<_> = snapshot.holders.iter().filter_map(claim).collect();
         for claim in &mut claims {
-            let is_it = |h: &Holder| {
-                is_same_holder(h, claim.holder) && h.regrown_in == claim.holder.regrown_in
-            };
-            let mut later = snapshots[index..].iter().map(AsRef::as_ref);
-            let last = later.rfind(|later| later.holders.iter().any(is_it)).unwrap_or(snapshot);
-            claim.kept_its_size(snapshot, growth, last.iteration);
-        }
-        for claim in claims.iter_mut().filter(|claim| claim.tenure == Tenure::Long) {
-            let mut earlier = snapshots[..index].iter().map(AsRef::as_ref);
-            if earlier.any(|earlier| {
-                oldest(earlier, claim.holder)
-                    .is_some_and(|then| Some(then) < oldest(snapshot, claim.holder))
-            }) {
-                claim.tenure = Tenure::Brief;
-            }
+            history::review(claim, growth, snapshots, index);
         }
         // A holder that has since been seen without its old items was not their keeper.
         claims.retain(|claim| !released.iter().any(|later| is_same_holder(later, claim.holder)));
@@ -227,14 +213,6 @@ fn best_shares<'a>(
         }
     }
     best
-}
-
-/// The first iteration of which a holder has items in a snapshot.
-fn oldest(snapshot: &Snapshot, holder: &Holder) -> Option<u64> {
-    let holdings =
-        snapshot.holders.iter().filter(|h| is_same_holder(h, holder)).flat_map(|h| &h.holds);
-    let first = holdings.filter_map(|holding| holding.items.iter().position(|&bytes| bytes > 0));
-    Some(snapshot.cohorts[first.min()?].first)
 }
 
 /// Serves the claims of one snapshot. `known` holders keep the growth of other accounts.
@@ -269,7 +247,11 @@ fn divide<'a>(
     // A queue with a slow consumer lets its oldest items go, and still leaks.
     let left = 1.0 - taken(&served);
     let is_queue = |claim: &&Claim<'_>| {
-        claim.tenure == Tenure::Brief && left > 1.0 - enough && claim.lately >= enough * left
+        let needs_room = !claim.is_static && !claim.holder.reserved;
+        claim.tenure == Tenure::Brief
+            && needs_room
+            && left > 1.0 - enough
+            && claim.lately >= enough * left
     };
     let mut queues: Vec<_> = claims.iter().filter(is_queue).collect();
     queues.sort_by(|a, b| (a.held / left).ln().abs().total_cmp(&(b.held / left).ln().abs()));

@@ -118,8 +118,9 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
         .retain(|remark| !matches!(*remark, Remark::Stopped(account, _) if is_held(account)));
     remarks.append(&mut assessment.remarks);
     remarks.append(&mut bounds);
-    let tree =
-        keepers.first().and_then(|main| models::boundary(recording, main, &leaking(&keepers)));
+    let tree = keepers.first().and_then(|first| {
+        models::boundary(recording, *first.main(), first.step, &leaking(&keepers))
+    });
     let classic = keepers.first().and_then(|keeper| models::classic(recording, keeper.main()));
     let usage = usage::usage(recording, &leaking(&keepers));
 

@@ -19,21 +19,29 @@ pub enum Standing {
 
 /// By block: the one through which it is joined, if it is new and joined.
 ///
-/// That is an old block that has taken it in, or a new one that links back to a survivor.
+/// That is an old block that has taken it in, or a new one that leads back to a survivor.
 pub fn joined(blocks: &[Standing], edges: &[Edge]) -> Vec<Option<usize>> {
-    let mut pending = Vec::new();
-    let mut onward = vec![Vec::new(); blocks.len()];
+    let (mut pending, mut links) = (Vec::new(), Vec::new());
+    let [mut onward, mut back] = [(); 2].map(|()| vec![Vec::new(); blocks.len()]);
     for edge in edges {
         match (blocks[edge.from], blocks[edge.to]) {
-            (Standing::New, Standing::New) => onward[edge.from].push(edge.to),
+            (Standing::New, Standing::New) => {
+                onward[edge.from].push(edge.to);
+                back[edge.to].extend((!edge.interior).then_some(edge.from));
+            }
             (Standing::Old { has_changed: true, .. }, Standing::New) => {
                 pending.push((edge.to, edge.from))
             }
             (Standing::New, Standing::Old { is_survivor: true, .. }) if !edge.interior => {
-                pending.push((edge.from, edge.from));
+                links.push(edge.from);
             }
             _ => {}
         }
+    }
+    // In `old * 0.99 + new`, the product is the link, and the sum joins `new` to it.
+    while let Some(link) = links.pop() {
+        pending.push((link, link));
+        links.append(&mut back[link]);
     }
     let mut through = vec![None; blocks.len()];
     while let Some((block, joint)) = pending.pop() {
@@ -64,5 +72,13 @@ mod tests {
             [through(old(false, true), 0, 1), through(old(true, false), 1, 0)],
             [None, None]
         );
+        let edges = [(1, 0), (2, 1), (2, 3)].map(|(from, to)| Edge {
+            from,
+            to,
+            offset: 0,
+            interior: false,
+        });
+        let sum = joined(&[old(false, true), Standing::New, Standing::New, Standing::New], &edges);
+        assert!(sum[3].is_some());
     }
 }

@@ -62,7 +62,7 @@ pub(crate) fn surges(recording: &Recording) -> Vec<(usize, Trend)> {
 fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Trend> {
     let account = recording.accounts[index];
     let first = samples.first()?.first;
-    let starts_empty = first == 0 && recording.steps[account.step?].role.is_in_loop();
+    let starts_empty = recording.steps[account.step?].role.is_in_loop() && first == 0;
     let levels = samples.iter().map(|sample| sample.level(index).unwrap_or_default());
     let levels: Vec<_> = starts_empty.then(Level::default).into_iter().chain(levels).collect();
     // The iteration at whose end the level of this index was read.

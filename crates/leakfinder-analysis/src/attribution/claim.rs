@@ -1,6 +1,8 @@
 //! What one holder in one snapshot has of one growing account.
 
-use leakfinder_recording::{Holder, Holding, Snapshot};
+use std::ops::Range;
+
+use leakfinder_recording::{Cohort, Holder, Holding, Snapshot};
 
 use crate::growth::Growth;
 use crate::trend::Pace;
@@ -76,8 +78,12 @@ impl<'a> Claim<'a> {
             bytes.sum::<f64>() * trend.rate / trend.rate_in(cohort.first + cohort.count / 2)
         });
         let cohorts = snapshot.cohorts.iter().zip(bytes);
-        let mut cohorts: Vec<_> =
-            cohorts.filter(|(c, _)| c.first + c.count > trend.onset).collect();
+        // Noise hides the start of a leak. A holder that still needs more room has its items since.
+        let still_grows = holder.regrown_in > Some(trend.onset);
+        let is_before = |(c, bytes): &(&Cohort, f64)| {
+            c.first + c.count <= trend.onset && !(still_grows && *bytes > 0.0)
+        };
+        let mut cohorts: Vec<_> = cohorts.skip_while(is_before).collect();
         // The first iteration also builds what all the others share.
         if cohorts.len() > 2 && cohorts[0].0.first == 0 && trend.pace.is_steady() {
             cohorts.remove(0);
@@ -113,15 +119,19 @@ impl<'a> Claim<'a> {
         })
     }
 
-    /// Takes note that the holder still had the same buffer in iteration `until`.
-    pub(super) fn kept_its_size(&mut self, snapshot: &Snapshot, growth: &Growth, until: u64) {
+    /// Takes note that the holder had one and the same buffer in these iterations.
+    pub(super) fn kept_its_size(
+        &mut self,
+        snapshot: &Snapshot,
+        growth: &Growth,
+        during: Range<u64>,
+    ) {
         let since_onset = |iteration: u64| iteration.saturating_sub(growth.trend.onset);
         let traced: u64 = snapshot.cohorts.iter().map(|cohort| cohort.count).sum();
         let gap = growth.trend.pace.gap().unwrap_or(1).min(traced / self.holder.joined.max(1));
         let grace = FIRST_ROOM.saturating_mul(gap.max(1));
-        self.is_static = self.holder.regrown_in.is_some_and(|regrown| {
-            since_onset(until).saturating_sub(grace) / REGROWN_WITHIN > since_onset(regrown)
-        });
+        let lasted = since_onset(during.end).saturating_sub(grace);
+        self.is_static = lasted / REGROWN_WITHIN > since_onset(during.start);
     }
 }
 

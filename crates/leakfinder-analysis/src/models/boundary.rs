@@ -10,7 +10,7 @@ use super::features::{delta, field_reader, probed};
 use super::fit::{Condition, Feature, Fit, Rule, Table, Test};
 use crate::cart::Node;
 use crate::growth::Growth;
-use crate::keeper::Keeper;
+
 use crate::order;
 use crate::trend::JUMP;
 
@@ -48,12 +48,16 @@ fn targets(recording: &Recording, growth: Growth) -> Vec<Target> {
         .collect()
 }
 
-/// Fits the growth in the memory of the largest leak.
-pub(crate) fn boundary(recording: &Recording, largest: &Keeper, growing: &[Growth]) -> Option<Fit> {
-    let main = *largest.main();
+/// Fits the growth in the memory of the largest leak, which is `main` and is kept in `kept_in`.
+pub(crate) fn boundary(
+    recording: &Recording,
+    main: Growth,
+    kept_in: Option<StepId>,
+    growing: &[Growth],
+) -> Option<Fit> {
     let is_measured = recording.evidence.joins.iter().any(|join| join.memory == main.memory);
     // Births alone would name the step that allocates, where a better answer is known.
-    if !is_measured && largest.step != main.step && main.step.is_some() {
+    if !is_measured && kept_in != main.step && main.step.is_some() {
         return None;
     }
     let mut accounts = vec![main];

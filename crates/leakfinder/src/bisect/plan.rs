@@ -42,6 +42,14 @@ impl Plan {
                 None => growing.push(*part),
             }
         }
+        for growth in &mut growing {
+            // A trend sees a vector fill evenly, but a trial sees only its capacity.
+            let spare = recording.samples.iter().flat_map(|sample| &sample.spare);
+            let most = spare.filter(|spare| spare.0 == growth.account).map(|spare| spare.1).max();
+            if most.is_some_and(|most| most as u64 >= growth.trend.total / 4) {
+                growth.trend.pace = Pace::Doubling;
+            }
+        }
         let total: f64 = growing.iter().map(|growth| growth.trend.rate).sum();
         let tolerance = recording.run.tolerance as f64;
         // The keeper's own buffer, or a trickle beside the leak, would only lengthen each trial.

@@ -1,0 +1,78 @@
+//! A buffer filled before the loop passes from one account to another as its items are replaced.
+//!
+//! A data set that is being used up falls too, but not by just what a leak gains.
+
+use leakfinder_recording::{Level, Memory, Recording};
+
+use super::Growth;
+use crate::levels::samples_since;
+use crate::trend::last_third;
+
+/// A recent rise is a fall's counterpart if it misses that by this share at most.
+const ALIKE: f64 = 0.1;
+/// Over a whole run, other items of the same account come and go.
+const ROUGHLY_ALIKE: f64 = 0.25;
+
+/// Takes such growth of one memory out of `growing`, and returns it.
+pub(super) fn take(
+    recording: &Recording,
+    memory: Memory,
+    growing: &mut Vec<Growth>,
+) -> Vec<Growth> {
+    let accounts = recording.accounts.iter().enumerate();
+    let in_ledger = accounts.filter(|(_, a)| a.memory == memory && a.step.is_some());
+    let accounts: Vec<_> = in_ledger.map(|(index, _)| index).collect();
+    let recent = last_third(recording.sampled_iterations());
+    let lately = |account| changes(recording, account, recent, bytes);
+    let falls = accounts.iter().filter(|&&account| only_falls(recording, account, recent));
+    let falls = falls.map(|&account| lately(account)).filter(|[a, b]| *a < 0.0 && *b < 0.0);
+    let falls: Vec<_> = falls.map(|[a, b]| -a - b).collect();
+    // A data set may be falling beside it, so each is also tried alone.
+    let matches = |rise: f64| {
+        let mut falls = falls.iter().copied().chain([falls.iter().sum()]);
+        falls.any(|fall| fall > 0.0 && (rise - fall).abs() <= ALIKE * fall)
+    };
+    let is_here = |growth: &Growth| accounts.contains(&growth.account);
+    let rise = |growth: &Growth| lately(growth.account).iter().sum();
+    if matches(growing.iter().filter(|growth| is_here(growth)).map(rise).sum()) {
+        return growing.extract_if(.., |growth| is_here(growth)).collect();
+    }
+    let is_replacement = |growth: &Growth| {
+        matches(rise(growth)) || accounts.iter().any(|&old| mirrors(recording, growth.account, old))
+    };
+    let index = growing.iter().position(|growth| is_here(growth) && is_replacement(growth));
+    index.map(|index| growing.remove(index)).into_iter().collect()
+}
+
+/// Whether one account has gained the bytes and blocks that another has lost, in each half of the
+/// run. The last few items of a random replacement are too little to show in its last third.
+fn mirrors(recording: &Recording, new: usize, old: usize) -> bool {
+    [bytes, |level: Level| level.blocks].into_iter().all(|measure| {
+        let [rise, fall] = [new, old].map(|account| changes(recording, account, 0, measure));
+        let slack = -ROUGHLY_ALIKE * (fall[0] + fall[1]);
+        (0..2).all(|half| (rise[half] + fall[half]).abs() < slack)
+    })
+}
+
+/// A sawtooth may be lower at each of three readings too, but it rises between them.
+fn only_falls(recording: &Recording, account: usize, since: u64) -> bool {
+    let levels = samples_since(recording, since).iter().filter_map(|sample| sample.level(account));
+    let levels: Vec<_> = levels.map(|level| level.last as f64).collect();
+    let moved: f64 = levels.windows(2).map(|pair| (pair[1] - pair[0]).abs()).sum();
+    levels.first().zip(levels.last()).is_some_and(|(first, last)| moved <= 2.0 * (first - last))
+}
+
+fn bytes(level: Level) -> i64 {
+    level.last
+}
+
+/// How an account has moved in each half of the time since an iteration.
+fn changes(recording: &Recording, account: usize, since: u64, of: fn(Level) -> i64) -> [f64; 2] {
+    let level = |iteration| {
+        let sample = samples_since(recording, iteration).first().or(recording.samples.last());
+        sample.and_then(|sample| sample.level(account)).map_or(0.0, |level| of(level) as f64)
+    };
+    let end = recording.sampled_iterations();
+    let [first, middle, last] = [since, since.midpoint(end), end].map(level);
+    [middle - first, last - middle]
+}
