@@ -2,13 +2,14 @@
 //!
 //! Among the program's blocks they would shift its temporaries about, which slows a quick loop more
 //! than the finder's work does. It also lets the finder work when the program has run out of
-//! memory. What does not fit here goes to the program's allocator after all.
+//! memory. What does not fit here goes to the program's allocator after all, and a part is held
+//! back for when that refuses too.
 
 use std::alloc::Layout;
 use std::cell::OnceCell;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use dlmalloc::Dlmalloc;
 
@@ -19,18 +20,39 @@ use crate::os::{self, Mapping};
 const MAX_SIZE: usize = 8 << 20;
 /// Under a limit on address space, it takes no more than one part in so many.
 const SHARE_OF_LIMIT: u64 = 32;
+/// One part in so many is held back.
+const HELD_BACK: usize = 4;
 const PAGE: usize = 4096;
 
 static START: AtomicUsize = AtomicUsize::new(0);
 static SIZE: AtomicUsize = AtomicUsize::new(0);
 static HANDED_OUT: AtomicUsize = AtomicUsize::new(0);
 static IN_USE: AtomicUsize = AtomicUsize::new(0);
+static RAN_SHORT: AtomicBool = AtomicBool::new(false);
 /// `None` in a forked child that found it half changed.
 static HEAP: Lock<Option<Dlmalloc<Pages>>> =
     Lock::new(Some(Dlmalloc::new_with_allocator(Pages(OnceCell::new()))));
 
 /// A block of `layout`, if there is room.
 pub(crate) fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+    // The first block maps it.
+    (SIZE.load(Relaxed) == 0 || layout.size() <= room()).then(|| take(layout))?
+}
+
+/// A block from what was held back. No one block gets more than half of the rest.
+pub(crate) fn allocate_as_last_resort(layout: Layout) -> Option<NonNull<u8>> {
+    let rest = SIZE.load(Relaxed).saturating_sub(IN_USE.load(Relaxed));
+    let block = (layout.size() <= rest / 2).then(|| take(layout))??;
+    RAN_SHORT.store(true, Relaxed);
+    Some(block)
+}
+
+/// Whether that has been needed since this was last asked.
+pub(crate) fn ran_short() -> bool {
+    RAN_SHORT.load(Relaxed) && RAN_SHORT.swap(false, Relaxed)
+}
+
+fn take(layout: Layout) -> Option<NonNull<u8>> {
     // On some systems a mutex allocates when it is first locked, which would lead back here.
     if !cfg!(target_os = "linux") {
         return None;
@@ -49,7 +71,7 @@ pub(crate) fn contains(address: usize) -> bool {
 }
 
 /// # Safety
-/// [`allocate`] gave `block` for `layout`, and nobody uses it any more.
+/// The arena gave `block` for `layout`, and nobody uses it any more.
 pub(crate) unsafe fn free(block: *mut u8, layout: Layout) {
     if let Some(heap) = HEAP.lock().as_mut() {
         IN_USE.store(IN_USE.load(Relaxed) - layout.size(), Relaxed);
@@ -64,7 +86,8 @@ pub(crate) fn extent() -> usize {
 }
 
 pub(crate) fn room() -> usize {
-    SIZE.load(Relaxed).saturating_sub(IN_USE.load(Relaxed))
+    let size = SIZE.load(Relaxed);
+    (size - size / HELD_BACK).saturating_sub(IN_USE.load(Relaxed))
 }
 
 /// # Safety

@@ -108,16 +108,7 @@ pub(crate) fn covers(slot: &Slot) -> bool {
 
 /// Lets the owner of `slot` take the quick path again, and returns `false` if a capture forbids it.
 pub(crate) fn open_gate(slot: &Slot) -> bool {
-    if covers(slot) {
-        return false;
-    }
-    slot.gate.open();
-    // A capture that began meanwhile may have shut it just before.
-    let is_open = !covers(slot);
-    if !is_open {
-        slot.gate.shut();
-    }
-    is_open
+    slot.gate.open_unless(|| covers(slot))
 }
 
 /// Gives a block the current stack, at the expense of any capture. It must run under [`OwnMemory`].

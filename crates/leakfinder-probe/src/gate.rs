@@ -1,8 +1,8 @@
 //! Keeps a thread off the allocator's quick path, so that path need not ask about captures.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use crate::atomic::AtomicUsize;
 use crate::novelty::{NOTABLE_SIZE, SMALLEST_COLLECTION};
 
 /// The weight from which a block has to be looked at: none at all while it is shut, as at first.
@@ -24,8 +24,19 @@ impl Gate {
         self.admits(0)
     }
 
-    pub(crate) fn open(&self) {
+    /// Opens it unless that `is_forbidden`, and returns whether it did. Whoever forbids it must do
+    /// so first, and then [`shut`](Self::shut) it.
+    pub(crate) fn open_unless(&self, is_forbidden: impl Fn() -> bool) -> bool {
+        if is_forbidden() {
+            return false;
+        }
         self.0.store(NOTABLE_SIZE, SeqCst);
+        // It may have been forbidden and shut just before.
+        let is_open = !is_forbidden();
+        if !is_open {
+            self.shut();
+        }
+        is_open
     }
 
     /// Makes an open gate stop the smallest collections too, or only notable ones again.

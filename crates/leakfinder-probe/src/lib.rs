@@ -9,6 +9,7 @@ mod account;
 mod ages;
 mod amount;
 mod arena;
+mod atomic;
 mod capture;
 mod failure;
 mod fork;
@@ -39,11 +40,13 @@ pub use failure::{Failure, on_failure};
 pub use fork::forks;
 pub use ledger::{Ledger, Reading, ledger_tables, live};
 pub use novelty::RESERVATION;
-pub use own::{OwnMemory, allocator_installed, own_in_allocator, own_memory, own_room};
+pub use own::{
+    OwnMemory, allocator_installed, own_in_allocator, own_memory, own_memory_ran_short, own_room,
+};
 pub use registry::{Address, LiveBlock, listed_blocks};
 pub use scope::{Forecast, MAX_STEPS, Origin, ThreadId, busy_threads};
 pub use source::cuda;
 pub use source::heap::{Allocator, rust_uses_malloc};
 pub use spare::{Marked, resident_bytes};
-pub use stack::StackId;
+pub use stack::{StackId, stacks_are_full};
 pub use tripwire::{Bracket, Tripwire};

@@ -69,6 +69,11 @@ pub fn own_room() -> u64 {
     arena::room() as u64
 }
 
+/// Whether the finder has had to live on its last reserve since this was last asked.
+pub fn own_memory_ran_short() -> bool {
+    arena::ran_short()
+}
+
 /// Whether [`Allocator`](crate::Allocator) is the global allocator.
 #[inline]
 pub fn allocator_installed() -> bool {

@@ -129,6 +129,11 @@ impl Trie {
     }
 }
 
+/// Whether so many stacks are known that new ones are left out.
+pub fn stacks_are_full() -> bool {
+    NEXT_ID.load(Relaxed) as usize > MAX_NODES
+}
+
 /// The caller's stack, and how many frames had to be unwound. It must run under [`OwnMemory`].
 #[inline(never)]
 pub(crate) fn current() -> (Option<StackId>, usize) {

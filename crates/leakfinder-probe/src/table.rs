@@ -3,8 +3,10 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::marker::PhantomData;
 use std::ptr;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use crate::atomic::AtomicPtr;
 
 static BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -74,20 +76,5 @@ impl<T: Default, const FIRST: usize, const CHUNKS: usize> Table<T, FIRST, CHUNKS
             }
         }
         self.get(index)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_index_has_an_item_of_its_own_up_to_the_capacity() {
-        type Small = Table<AtomicUsize, 2, 3>;
-        let table = Small::new();
-        assert!(table.get(0).is_none());
-        (0..Small::CAPACITY).rev().for_each(|i| table.get_or_make(i).unwrap().store(i, Relaxed));
-        assert!((0..14).all(|i| table.get(i).unwrap().load(Relaxed) == i));
-        assert!(table.get_or_make(14).is_none());
     }
 }

@@ -10,6 +10,12 @@ pub enum Note {
     NoStatm(String),
     /// The C library gives no totals of `malloc`.
     NoMallocTotals,
+    /// More and more files were mapped for reading.
+    MappedFiles,
+    /// The table of stacks is full, so new ones have no line.
+    TooManyStacks,
+    /// The finder's own memory ran short, and it gave up looking for lines.
+    ShortOfMemory,
     /// Steps beyond this many were pooled.
     TooManySteps(usize),
     /// Fields beyond this many were left out.
@@ -44,6 +50,8 @@ pub enum Note {
 pub enum Gap {
     /// The allocator is not installed, and no counter can stand in for it.
     NoAllocator,
+    /// `/proc` gave this error, so mappings went unmeasured.
+    NoMappings(String),
     /// The program uses CUDA, and the feature `cuda` is off.
     NoCudaFeature,
     /// The program uses CUDA, past the hook and without pool counters.

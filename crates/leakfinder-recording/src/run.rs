@@ -14,6 +14,9 @@ pub struct Run {
     pub program: String,
     /// The process id.
     pub pid: u32,
+    /// Tells apart processes with one id, as in containers. All finders of a process share it.
+    #[serde(default)]
+    pub process: u32,
     /// The rank that a launcher gave the process.
     pub rank: Option<u32>,
     /// When the finder was made, in seconds since the Unix epoch.

@@ -289,6 +289,8 @@ pub struct RankVerdict {
     pub rank: Option<u32>,
     /// Its process id.
     pub pid: u32,
+    /// Its place, from 1, among processes with the same rank, or with no rank and the same id.
+    pub twin: Option<u32>,
     /// Its verdict.
     pub verdict: Verdict,
     /// How many iterations it ran.

@@ -38,8 +38,10 @@ const MAX_NOTES_OF_OTHERS: usize = 5;
 /// assert_eq!(merged.leaks[0].rank, Some(1));
 /// ```
 pub fn merge_ranks(recordings: impl IntoIterator<Item = (Run, Findings)>) -> Findings {
-    let mut parts: Vec<Part> = (recordings.into_iter())
-        .map(|(run, findings)| Part { process: Process::of(&run), pid: run.pid, findings })
+    let recordings: Vec<_> = recordings.into_iter().collect();
+    let named = Process::of_all(&recordings.iter().map(|(run, _)| run).collect::<Vec<_>>());
+    let mut parts: Vec<Part> = (named.into_iter().zip(recordings))
+        .map(|(process, (run, findings))| Part { process, pid: run.pid, findings })
         .collect();
     parts.sort_by_key(|part| part.process);
     // `min_by_key` takes the first among equals, which is the lowest rank.
@@ -67,6 +69,13 @@ pub fn merge_ranks(recordings: impl IntoIterator<Item = (Run, Findings)>) -> Fin
     merged.notes = verdict_notes(&parts);
     merged.notes.extend(leaks.notes);
     merged.notes.extend(fate_notes(&parts));
+    if parts.iter().any(|part| part.process.twin.is_some()) {
+        merged.notes.push(
+            "Several processes have the same rank or id, and are numbered from #1 in the order of \
+             their start. `Builder::rank` gives each its own."
+                .into(),
+        );
+    }
     merged.notes.push(format!(
         "Of {} recordings, the tables and plots show one of {}.",
         parts.len(),
@@ -90,7 +99,13 @@ fn gravity(findings: &Findings) -> impl Ord + use<> {
 
 fn rank_verdict(part: &Part) -> RankVerdict {
     let Findings { verdict, iterations, .. } = part.findings;
-    RankVerdict { rank: part.process.rank(), pid: part.pid, verdict, iterations }
+    RankVerdict {
+        rank: part.process.rank(),
+        pid: part.pid,
+        twin: part.process.twin,
+        verdict,
+        iterations,
+    }
 }
 
 /// The distinct processes of which a recording passes `test`.

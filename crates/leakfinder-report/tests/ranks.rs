@@ -2,7 +2,7 @@
 
 use leakfinder_analysis::Verdict;
 use leakfinder_recording::{Memory, Run};
-use leakfinder_report::{Findings, Leak, merge_ranks};
+use leakfinder_report::{Colour, Findings, Leak, merge_ranks, terminal};
 
 fn leak(memory: Memory, step: &str, rate: u64, problem: usize) -> Leak {
     let mut leak = Leak::new(memory, rate);
@@ -66,6 +66,21 @@ fn finders_of_one_process_do_not_differ_from_each_other() {
     assert_eq!((merged.leaks.len(), merged.leaks[0].rank), (1, None));
     assert!(merged.ranks.iter().all(|one| (one.rank, one.pid) == (None, 42)));
     assert_eq!(merged.notes, ["Of 3 recordings, the tables and plots show one of process 42."]);
+}
+
+#[test]
+fn processes_with_one_rank_or_one_id_are_told_apart() {
+    for (shared, name) in [(Some(0), "rank 0"), (None, "process 1")] {
+        let merged = merge_ranks((0..3).map(|process| {
+            let leaks = (process == 1).then(|| leak(Memory::Heap, "log", 9000, 0));
+            let run = Run { rank: shared, pid: 1, process, ..Run::default() };
+            (run, rank(0, leaks.into_iter().collect()).1)
+        }));
+        let note = format!("A leak shows on {name} #2 only, and none on {name} #1 and {name} #3.");
+        assert_eq!(merged.notes[0], note);
+        assert!(merged.ranks.iter().filter_map(|one| one.twin).eq(1..=3));
+        assert!(terminal(&merged, Colour::Plain).contains(&format!("  leak: {name} #2")));
+    }
 }
 
 #[test]

@@ -175,6 +175,19 @@ impl Builder {
         self
     }
 
+    /// Names this process in the recording and in a merged report, in place of the rank that a
+    /// launcher's environment gives. It is for programs that start their own workers.
+    ///
+    /// ```
+    /// let worker = 3;
+    /// let finder = leakfinder::LeakFinder::builder().rank(worker).build();
+    /// # drop(finder);
+    /// ```
+    pub fn rank(mut self, rank: u32) -> Self {
+        self.options.rank = Some(rank);
+        self
+    }
+
     /// Calls `callback` once, on the loop's thread and between two iterations, when memory is
     /// projected to run out within so many iterations.
     ///

@@ -11,7 +11,7 @@ mod steps;
 
 use std::time::Instant;
 
-use leakfinder_probe::{Amount, Ledger, LiveBlock, Origin, allocator_installed};
+use leakfinder_probe::{Amount, Ledger, LiveBlock, Origin, allocator_installed, stacks_are_full};
 use leakfinder_recording::{
     Account, Coverage, Device, Gap, Memory, Note, Recording, Sample, Step, StepId,
 };
@@ -89,8 +89,11 @@ impl Meter {
     pub(crate) fn tables(&mut self) -> Tables<'_> {
         self.notes.extend(self.steps.take_note());
         self.notes.extend(self.ledger.has_guessed().then_some(Note::StepsGuessed));
-        let unmeasured: Option<Gap> =
-            self.coverage.unmeasured.clone().or_else(|| self.devices.gap());
+        self.notes.extend(stacks_are_full().then_some(Note::TooManyStacks));
+        self.notes.extend(self.counters.note());
+        let unmeasured: Option<Gap> = (self.coverage.unmeasured.clone())
+            .or_else(|| self.devices.gap())
+            .or_else(|| self.counters.gap());
         Tables {
             steps: self.steps.table(),
             accounts: self.sampler.accounts(),
@@ -124,6 +127,7 @@ impl Meter {
     /// Has the counters read around each step, as is worth it once one of them grows.
     pub(crate) fn read_counters_by_step(&mut self, wanted: bool) {
         self.counters.wants_steps = wanted;
+        self.rooms.do_without_reserve(wanted);
     }
 
     #[inline(never)]

@@ -82,14 +82,13 @@ impl Monitor {
         let mut is_due = is_wanted
             || self.is_urgent()
             || self.low_memory.as_ref().is_some_and(|(due, _)| iteration >= *due)
-            || (is_sharp && is_surging(recording))
-            || self.screen.has_built_up();
+            || (is_sharp && is_surging(recording));
         if self.is_look(iteration) {
             let affordable = self.budget.allows(now);
             let is_stale = iteration > self.judged_at + self.judged_at / 4;
             let is_awaited =
                 self.warnings.owed_at.is_some_and(|due| iteration >= due) || self.options.verbose;
-            is_due |= self.screen.look(recording, affordable);
+            is_due |= self.screen.look(recording, affordable) | self.screen.has_built_up();
             let is_rising = self.screen.is_any_rising() || !self.growing.is_empty();
             is_due |= is_rising && (affordable || is_awaited || is_stale);
             is_due |= is_stale && self.screen.is_total_rising();

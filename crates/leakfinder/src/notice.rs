@@ -1,6 +1,10 @@
 //! What a finder says while the loop runs: as a tracing event, or on stderr if nobody listens.
 
+use std::cell::Cell;
+use std::fmt;
 use std::io::Write;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_analysis::{Sequel, Usage};
 use leakfinder_recording::{Flow, Memory, Note, Place};
@@ -54,15 +58,39 @@ pub(crate) fn wants_steps() -> bool {
     tracing::event_enabled!(target: "leakfinder::steps", Level::DEBUG)
 }
 
-/// Emits a tracing event, or writes its message to stderr unless a subscriber has enabled it.
+/// Whether a subscriber wrote the latest warning of a leak.
+static WARNING_WAS_HEARD: AtomicBool = AtomicBool::new(false);
+
+/// A message that knows whether it was written. That an event is enabled does not say so: a layer
+/// without a filter enables every event, and may ignore it.
+struct Message {
+    text: String,
+    was_heard: Cell<bool>,
+}
+
+impl Message {
+    fn new(text: String) -> Self {
+        Self { text, was_heard: Cell::new(false) }
+    }
+}
+
+impl fmt::Display for Message {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.was_heard.set(true);
+        f.write_str(&self.text)
+    }
+}
+
+/// Emits a tracing event, and writes its message to stderr if no subscriber took it. Gives whether
+/// one did.
 macro_rules! tell {
     ($level:expr, $message:expr $(, $($field:tt)+)?) => {{
-        let message = $message;
-        if tracing::event_enabled!(target: "leakfinder", $level) {
-            tracing::event!(target: "leakfinder", $level, { $($($field)+)? }, "{message}");
-        } else {
-            say(&message);
+        let message = Message::new($message);
+        tracing::event!(target: "leakfinder", $level, { $($($field)+)? }, "{message}");
+        if !message.was_heard.get() {
+            say(&message.text);
         }
+        message.was_heard.get()
     }};
 }
 
@@ -70,25 +98,23 @@ impl Event {
     pub(crate) fn emit(self) {
         match self {
             Self::Leak { iteration, leak, iterations_left } => {
-                tell!(
-                    Level::WARN,
-                    live::warning(&leak, iterations_left),
+                let was_heard = tell!( Level::WARN, live::warning(&leak, iterations_left),
                     iteration,
                     memory = %leak.memory,
                     bytes_per_iteration = leak.bytes_per_iteration,
                     step = leak.step,
                     kind = %leak.kind,
                     kept_at = leak.kept_at.as_ref().map(tracing::field::display),
-                    iterations_left
-                );
+                    iterations_left );
+                WARNING_WAS_HEARD.store(was_heard, Relaxed);
             }
             Self::Stopped { iteration, memory, step, sequel } => {
-                let message = live::stopped(iteration, memory, step.as_deref(), sequel);
+                let message =
+                    Message::new(live::stopped(iteration, memory, step.as_deref(), sequel));
+                tracing::info!(target: "leakfinder", iteration, %memory, step, "{message}");
                 // A subscriber that took the warning, and takes nothing less, wants no stderr.
-                if tracing::event_enabled!(target: "leakfinder", Level::WARN) {
-                    tracing::info!(target: "leakfinder", iteration, %memory, step, "{message}");
-                } else {
-                    say(&message);
+                if !message.was_heard.get() && !WARNING_WAS_HEARD.load(Relaxed) {
+                    say(&message.text);
                 }
             }
             Self::Progress { iteration, usage, total } => {
@@ -112,7 +138,7 @@ impl Event {
                 peak = flow.peak,
                 live,
             ),
-            Self::Trouble(note) => tell!(Level::WARN, live::trouble(&note)),
+            Self::Trouble(note) => _ = tell!(Level::WARN, live::trouble(&note)),
         }
     }
 }
@@ -120,19 +146,35 @@ impl Event {
 /// The final findings as events, for a subscriber that wants them.
 pub(crate) fn emit_findings(findings: &Findings) {
     let (verdict, iterations) = (findings.verdict, findings.iterations);
-    tracing::info!(target: "leakfinder::findings", %verdict, iterations, reason = findings.reason);
-    let all = findings.leaks.iter().map(|leak| (leak, false));
-    for (leak, minor) in all.chain(findings.minor.iter().map(|leak| (leak, true))) {
-        tracing::info!(
-            target: "leakfinder::findings",
-            minor,
-            memory = %leak.memory,
-            bytes_per_iteration = leak.bytes_per_iteration,
-            step = leak.step,
-            kind = %leak.kind,
-            kept_at = leak.kept_at.as_ref().map(tracing::field::display),
-            fix = leak.fix,
-        );
+    tracing::info!(
+        target: "leakfinder::findings",
+        %verdict,
+        iterations,
+        reason = findings.reason,
+        could_hide = findings.could_hide,
+    );
+    let leaks = findings.leaks.iter().map(|leak| (leak, false, None));
+    let minor = findings.minor.iter().map(|leak| (leak, true, None));
+    let held = findings.held.iter().map(|held| (&held.growth, false, Some(held.pattern)));
+    for (leak, minor, held) in leaks.chain(minor).chain(held) {
+        // Subscribers count the events of the first target as leaks.
+        macro_rules! emit {
+            ($target:literal) => {
+                tracing::info!(
+                    target: $target,
+                    minor,
+                    pattern = held.map(tracing::field::display),
+                    memory = %leak.memory,
+                    bytes_per_iteration = leak.bytes_per_iteration,
+                    total_bytes = leak.total_bytes,
+                    step = leak.step,
+                    kind = %leak.kind,
+                    kept_at = leak.kept_at.as_ref().map(tracing::field::display),
+                    fix = leak.fix,
+                )
+            };
+        }
+        if held.is_some() { emit!("leakfinder::held") } else { emit!("leakfinder::findings") }
     }
 }
 
@@ -146,5 +188,13 @@ pub(crate) fn report_to_stderr(findings: &Findings) {
 
 /// Unlike `eprintln!`, this does not panic when stderr is closed.
 fn to_stderr(text: &str) {
-    _ = std::io::stderr().write_all(format!("{}\n", text.trim_end()).as_bytes());
+    let line = format!("{}\n", text.trim_end());
+    // In a forked child, a thread of the parent may hold the lock of stderr for good.
+    #[cfg(unix)]
+    if leakfinder_probe::forks() > 0 {
+        let unlocked = std::os::fd::AsFd::as_fd(&std::io::stderr()).try_clone_to_owned();
+        _ = unlocked.and_then(|stderr| std::fs::File::from(stderr).write_all(line.as_bytes()));
+        return;
+    }
+    _ = std::io::stderr().write_all(line.as_bytes());
 }

@@ -18,6 +18,7 @@ pub(crate) struct Options {
     pub(crate) this_thread_only: bool,
     pub(crate) low_memory_within: Option<u64>,
     pub(crate) warn: bool,
+    pub(crate) rank: Option<u32>,
 }
 
 impl Default for Options {
@@ -34,6 +35,7 @@ impl Default for Options {
             this_thread_only: false,
             low_memory_within: None,
             warn: true,
+            rank: None,
         }
     }
 }

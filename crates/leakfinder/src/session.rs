@@ -2,11 +2,12 @@
 
 mod census;
 
-use std::sync::Arc;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use leakfinder_analysis::{FilledBy, Growth, Verdict, unexplained};
-use leakfinder_probe::{Failure, Origin};
+use leakfinder_probe::{Failure, Origin, own_memory_ran_short};
 use leakfinder_recording::{
     Census, Ending, Gap, Note, OutOfMemory, Recording, Run, Sample, StepId, file,
 };
@@ -25,6 +26,10 @@ use crate::search::{Searcher, Taken};
 const SAVED_AT_ONCE: u64 = 32;
 /// After a sharp rise, so many iterations are traced: enough to show a holder by the third.
 const AFTER_A_SHARP_RISE: u64 = 4;
+
+/// A random number, small enough for any reader of JSON.
+static PROCESS: LazyLock<u32> =
+    LazyLock::new(|| RandomState::new().hash_one(SystemTime::now()) as u32);
 
 pub(crate) struct Session {
     options: Options,
@@ -60,7 +65,8 @@ impl Session {
         let run = Run {
             program: program.to_string_lossy().into_owned(),
             pid: std::process::id(),
-            rank: file::rank_from_env(),
+            rank: options.rank.or_else(file::rank_from_env),
+            process: *PROCESS,
             started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             tolerance: options.tolerance,
             bounds: options.bounds.clone(),
@@ -265,6 +271,10 @@ impl Session {
     /// The work between two iterations that a quiet loop needs only now and then.
     #[cold]
     fn attend(&mut self, remaining: Remaining, is_sharp: bool) {
+        if own_memory_ran_short() {
+            self.searcher.shut_down();
+            self.note(Note::ShortOfMemory);
+        }
         let trial_sample = self.catch_up();
         if !self.is_cutting() {
             self.look(is_sharp);

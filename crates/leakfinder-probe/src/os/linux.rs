@@ -5,6 +5,7 @@ mod counters;
 mod limits;
 mod mapping;
 mod mappings;
+mod proc_text;
 mod process;
 mod reader;
 mod stack;

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use leakfinder_recording::Room;
 
-use super::types::{AddressSpace, Binary, Malloc, Resident, THREAD_NAME_LEN};
+use super::types::{AddressSpace, Binary, Malloc, Resident, SharedMappings, THREAD_NAME_LEN};
 
 fn unsupported<T>() -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "this needs Linux"))
@@ -34,7 +34,7 @@ pub fn resident() -> io::Result<Resident> {
 }
 
 /// Always fails.
-pub fn shared_mappings() -> io::Result<u64> {
+pub fn shared_mappings() -> io::Result<SharedMappings> {
     unsupported()
 }
 
@@ -164,9 +164,9 @@ pub(crate) fn thread_name() -> [u8; THREAD_NAME_LEN] {
 /// Does nothing, since no total of `malloc` is read.
 pub fn fill_thread_cache() {}
 
-/// Unknown here.
-pub fn main_stack() -> Option<u64> {
-    None
+/// Always fails.
+pub fn main_stack() -> io::Result<u64> {
+    unsupported()
 }
 
 pub(crate) fn is_in_c_library(_: usize) -> bool {

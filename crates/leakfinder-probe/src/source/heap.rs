@@ -137,22 +137,27 @@ impl<A: GlobalAlloc> Allocator<A> {
     fn allocate_slowly(&self, layout: Layout, contents: Contents) -> *mut u8 {
         fork::watch();
         let filled = if contents == Contents::Zeroes { layout.size() } else { 0 };
-        let in_arena = OwnMemory::is_entered().then(|| padded(layout)).and_then(arena::allocate);
-        // SAFETY: either block is new, and has room for a tag.
-        unsafe {
-            if let Some(block) = in_arena.map(NonNull::as_ptr) {
+        let in_arena = |allocate: fn(Layout) -> Option<NonNull<u8>>| {
+            let block = OwnMemory::is_entered().then(|| allocate(padded(layout)))??.as_ptr();
+            // SAFETY: the block is new, and has room for a tag.
+            unsafe {
                 block.write_bytes(0, filled);
                 Tag::OWN.give_to(block, layout.size());
-                return block;
             }
-            let ask = || self.ask_inner(layout, contents);
-            let block = Some(ask()).filter(|block| !block.is_null());
-            let block = block.unwrap_or_else(|| after_failure(layout.size(), &ask));
-            if !block.is_null() {
-                listing::admit(block, layout, filled, Event::Fresh);
-            }
-            block
+            Some(block)
+        };
+        if let Some(block) = in_arena(arena::allocate) {
+            return block;
         }
+        let ask = || self.ask_inner(layout, contents);
+        let block = Some(ask()).filter(|block| !block.is_null());
+        let block = block.unwrap_or_else(|| after_failure(layout.size(), &ask));
+        if block.is_null() {
+            return in_arena(arena::allocate_as_last_resort).unwrap_or(block);
+        }
+        // SAFETY: as above.
+        unsafe { listing::admit(block, layout, filled, Event::Fresh) };
+        block
     }
 
     #[inline]
@@ -207,7 +212,7 @@ impl<A: GlobalAlloc> Allocator<A> {
         // SAFETY: as in `realloc`.
         unsafe {
             if arena::contains(block.addr()) {
-                return self.move_from_arena(block, layout, new_layout);
+                return self.move_by_copy(block, layout, new_layout);
             }
             let tag = Tag::of(block, layout.size());
             // Unlisted first: once it has moved, another thread may be given its address.
@@ -219,6 +224,9 @@ impl<A: GlobalAlloc> Allocator<A> {
             };
             let moved = Some(resize()).filter(|moved| !moved.is_null());
             let moved = moved.unwrap_or_else(|| after_failure(new_size, &resize));
+            if moved.is_null() && OwnMemory::is_entered() {
+                return self.move_by_copy(block, layout, new_layout);
+            }
             if !moved.is_null() {
                 book::count_death(Memory::Heap, tag, layout.size());
                 let outlived_its_step = slot::active().is_some_and(|s| s.tag() != tag.unlisted());
@@ -233,12 +241,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     /// As for [`GlobalAlloc::realloc`].
     #[cold]
     #[inline(never)]
-    unsafe fn move_from_arena(
-        &self,
-        block: *mut u8,
-        layout: Layout,
-        new_layout: Layout,
-    ) -> *mut u8 {
+    unsafe fn move_by_copy(&self, block: *mut u8, layout: Layout, new_layout: Layout) -> *mut u8 {
         let moved = self.allocate_slowly(new_layout, Contents::Any);
         if !moved.is_null() {
             // SAFETY: both blocks are live and large enough, and the caller gives up the old one.

@@ -7,13 +7,16 @@ use std::{env, fs, io};
 use super::format::EXTENSION;
 use crate::Run;
 
-/// As set by torchrun, Open MPI, MPICH and Slurm. An outer launcher's comes after an inner one's.
-const RANK_VARIABLES: [&str; 4] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"];
+/// As set by torchrun, Open MPI, MPICH, PMIx, Cray's PALS and Slurm. An outer launcher's comes
+/// after an inner one's.
+const RANK_VARIABLES: [&str; 6] =
+    ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID"];
 const MAX_PROGRAM_CHARS: usize = 64;
 
 /// The rank that a launcher gave this process.
 ///
-/// It is the first number among `RANK`, `OMPI_COMM_WORLD_RANK`, `PMI_RANK` and `SLURM_PROCID`.
+/// It is the first number among `RANK`, `OMPI_COMM_WORLD_RANK`, `PMI_RANK`, `PMIX_RANK`,
+/// `PALS_RANKID` and `SLURM_PROCID`.
 pub fn rank_from_env() -> Option<u32> {
     RANK_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok())
 }

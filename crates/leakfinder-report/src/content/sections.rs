@@ -221,14 +221,19 @@ pub(crate) fn ranks(findings: &Findings) -> Option<Section> {
         let iterations = |rank: &RankVerdict| rank.iterations;
         let (fewest, most) = (alike().map(iterations).min()?, alike().map(iterations).max()?);
         let from = if fewest < most { format!("{} to ", count(fewest)) } else { String::new() };
-        let ranks: Vec<_> = alike().filter_map(|one| one.rank).collect();
-        let pids: Vec<_> = alike().filter(|one| one.rank.is_none()).map(|one| one.pid).collect();
+        let single = || alike().filter(|one| one.twin.is_none());
+        let ranks: Vec<_> = single().filter_map(|one| one.rank).collect();
+        let pids: Vec<_> = single().filter(|one| one.rank.is_none()).map(|one| one.pid).collect();
+        let twins = alike().filter_map(|one| match (one.rank, one.twin?) {
+            (Some(rank), twin) => Some(format!("rank {rank} #{twin} (process {})", one.pid)),
+            (None, twin) => Some(format!("process {} #{twin}", one.pid)),
+        });
         let names = [("rank", "ranks", ranks), ("process", "processes", pids)].into_iter();
         let names =
             names.filter(|(.., numbers)| !numbers.is_empty()).map(|(one, many, numbers)| {
                 format!("{} {}", if numbers.len() == 1 { one } else { many }, ranges(&numbers))
             });
-        let names = names.collect::<Vec<_>>().join(" and ");
+        let names = names.chain(twins).collect::<Vec<_>>().join(" and ");
         let (verdict, most) = (status::verdict(verdict), counted(most, "iteration"));
         Some(format!("{verdict}: {names} ({from}{most})"))
     });

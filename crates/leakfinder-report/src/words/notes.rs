@@ -13,7 +13,17 @@ pub(crate) fn note(note: &Note) -> String {
         Note::NoMallocTotals => {
             "This C library gives no malloc totals, so `mapped` includes `native`.".into()
         }
-        Note::TooManySteps(most) => {
+        Note::MappedFiles => "More and more files are mapped for reading. The kernel can drop their \
+            pages, so they do not count as memory, but each takes address space and one of the \
+            process's `vm.max_map_count` mappings."
+    .into(),
+Note::TooManyStacks => "The program allocates from more distinct stacks than the finder keeps, \
+            so memory from the later ones has a step and no line."
+    .into(),
+Note::ShortOfMemory => "The finder's own memory ran short, so it stopped looking for lines. \
+            Rates and steps are still measured."
+    .into(),
+Note::TooManySteps(most) => {
             format!("There are more than {most} distinct steps. The rest are pooled as `other steps`.")
         }
         Note::TooManyFields(most) => {
@@ -51,6 +61,12 @@ pub(super) fn gap(gap: &Gap) -> String {
     match gap {
         Gap::NoAllocator => {
             "the heap went unmeasured; install `leakfinder::Allocator` as the global allocator"
+        }
+        Gap::NoMappings(error) => {
+            return format!(
+                "/proc cannot be read ({error}), so a leak of mappings would go unseen; judge \
+                 only the heap with `this_thread_only`"
+            );
         }
         Gap::NoCudaFeature => {
             "the program uses CUDA, but device allocations went unmeasured; build leakfinder with \

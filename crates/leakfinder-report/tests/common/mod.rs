@@ -190,6 +190,7 @@ pub(crate) fn full() -> Findings {
     findings.census = Some(Census { iteration: 380, lines, other: live("setup", 512 * MIB) });
     findings.bisection = Some(bisection());
     let rank = |rank| RankVerdict {
+        twin: None,
         rank: Some(rank),
         pid: 900 + rank,
         verdict: if rank < 2 { Verdict::NoLeak } else { Verdict::Leak },

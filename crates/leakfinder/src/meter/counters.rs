@@ -1,5 +1,6 @@
 //! Memory that the ledger does not see, from the process's counters, each within a time budget.
 
+use std::io;
 use std::time::{Duration, Instant};
 
 use leakfinder_probe::os::{self, AddressSpace, Statm};
@@ -25,6 +26,8 @@ pub(super) struct Counters {
     /// Whether a counter grows, so that its change in each step is worth reading.
     pub(super) wants_steps: bool,
     statm: Option<Statm>,
+    /// What kept the latest reading of the mappings from being made.
+    error: Option<io::Error>,
     /// Whether the process as a whole is this finder's to judge.
     enabled: bool,
     has_ledger: bool,
@@ -52,15 +55,21 @@ impl Counters {
     pub(super) fn open(this_thread_only: bool) -> (Self, Coverage, Vec<Note>) {
         let statm = Statm::open().and_then(|statm| statm.read().map(|_| statm));
         let note = match &statm {
-            Err(error) => Some(Note::NoStatm(error.to_string())),
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => {
+                Some(Note::NoStatm(error.to_string()))
+            }
+            Err(_) => None,
             Ok(_) => os::malloc().is_none().then_some(Note::NoMallocTotals),
         };
         let allocator_maps = !this_thread_only && !rust_uses_malloc();
         let has_stand_in = !this_thread_only && (statm.is_ok() || !allocator_maps);
         let unmeasured = (!allocator_installed() && !has_stand_in).then_some(Gap::NoAllocator);
+        let (statm, error) =
+            statm.map_or_else(|error| (None, Some(error)), |statm| (Some(statm), None));
         let counters = Self {
             wants_steps: false,
-            statm: statm.ok(),
+            statm,
+            error,
             enabled: !this_thread_only,
             has_ledger: allocator_installed(),
             levels: Vec::new(),
@@ -85,6 +94,16 @@ impl Counters {
             Coverage { allocator_maps, unmeasured, ..Coverage::default() },
             note.into_iter().collect(),
         )
+    }
+
+    /// Why mappings go unmeasured, on a system where they should not.
+    pub(super) fn gap(&self) -> Option<Gap> {
+        let error = self.error.as_ref().filter(|error| error.kind() != io::ErrorKind::Unsupported);
+        error.filter(|_| self.enabled).map(|error| Gap::NoMappings(error.to_string()))
+    }
+
+    pub(super) fn note(&self) -> Option<Note> {
+        self.mappings.files_pile_up().then_some(Note::MappedFiles)
     }
 
     pub(super) fn fresh_levels(&self) -> &[(Memory, i64)] {
@@ -209,7 +228,7 @@ impl Counters {
     fn read(&mut self, devices: &Devices) {
         // Other threads go on allocating. With the lesser figure, an error cannot lower a floor.
         let before = heap_footprint() + self.own();
-        let (malloc, space) = (os::malloc(), self.space());
+        let (malloc, space) = (os::malloc(), self.statm.as_ref().map(Statm::read));
         let rust = before.min(heap_footprint() + self.own());
         let (in_malloc, elsewhere) = if rust_uses_malloc() { (rust, 0) } else { (0, rust) };
 
@@ -221,7 +240,9 @@ impl Counters {
             self.levels.push((memory, malloc.in_use as i64 - in_malloc - ledger_tables()));
         }
         if let Some(space) = space {
-            self.levels.push((Memory::Mapped, self.mappings.size(space, malloc) - elsewhere));
+            let size = space.and_then(|space| self.mappings.size(space, malloc));
+            self.levels.extend(size.iter().map(|size| (Memory::Mapped, size - elsewhere)));
+            self.error = size.err();
         }
         self.levels.extend(devices.unseen());
     }

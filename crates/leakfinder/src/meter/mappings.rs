@@ -1,27 +1,42 @@
 //! The anonymous and shared mappings that are not malloc's.
 
-use leakfinder_probe::os::{self, AddressSpace, Malloc};
+use std::io;
+
+use leakfinder_probe::os::{self, AddressSpace, Malloc, SharedMappings};
+
+/// A model's shards are mapped at once. Files that are mapped anew so often are worth a note.
+const MANY_RISES: u32 = 8;
 
 #[derive(Default)]
 pub(super) struct Mappings {
     all: Cached<i64>,
-    shared: Cached<u64>,
+    shared: Cached<SharedMappings>,
+    /// The most that read-only files have taken, and how often that has risen.
+    files_high: u64,
+    files_rises: u32,
 }
 
 impl Mappings {
     /// A thread's arena leaves what it has given back mapped, and out of malloc's totals. That
     /// would look like a leak, so the size changes only when something was mapped or unmapped.
-    pub(super) fn size(&mut self, space: AddressSpace, malloc: Option<Malloc>) -> i64 {
+    pub(super) fn size(&mut self, space: AddressSpace, malloc: Option<Malloc>) -> io::Result<i64> {
         let (of_malloc, extent) = malloc.map_or((0, 0), |m| (m.in_use + m.free, m.extent));
         let own = os::own_mappings();
         self.all.get(space.total.wrapping_sub(extent).wrapping_sub(own), || {
             // Listing the mappings is dear.
             let others = space.total.wrapping_sub(space.private);
-            let shared = self.shared.get(others, || os::shared_mappings().unwrap_or(0));
+            let shared = self.shared.get(others, os::shared_mappings)?;
+            self.files_rises += u32::from(shared.read_only_files > self.files_high);
+            self.files_high = self.files_high.max(shared.read_only_files);
             // candle walks a graph by recursion, so the stack grows with a chain that leaks.
-            let stack = os::main_stack().unwrap_or(0);
-            (space.private + shared) as i64 - (of_malloc + stack + own) as i64
+            let stack = os::main_stack()?;
+            Ok((space.private + shared.memory) as i64 - (of_malloc + stack + own) as i64)
         })
+    }
+
+    /// Whether more and more files are mapped for reading.
+    pub(super) fn files_pile_up(&self) -> bool {
+        self.files_rises >= MANY_RISES
     }
 }
 
@@ -30,8 +45,10 @@ impl Mappings {
 struct Cached<T>(Option<(u64, T)>);
 
 impl<T: Copy> Cached<T> {
-    fn get(&mut self, key: u64, read: impl FnOnce() -> T) -> T {
-        let known = self.0.filter(|&(then, _)| then == key);
-        self.0.insert(known.unwrap_or_else(|| (key, read()))).1
+    fn get(&mut self, key: u64, read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        match self.0 {
+            Some((then, value)) if then == key => Ok(value),
+            _ => Ok(self.0.insert((key, read()?)).1),
+        }
     }
 }

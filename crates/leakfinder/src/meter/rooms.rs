@@ -15,11 +15,12 @@ const SHARP: f64 = 0.25;
 pub(crate) struct Rooms {
     limits: Limits,
     sharp_rise: i64,
+    may_reserve: bool,
 }
 
 impl Rooms {
     pub(super) fn find() -> Self {
-        let mut rooms = Self { limits: Limits::find(), sharp_rise: 0 };
+        let mut rooms = Self { limits: Limits::find(), sharp_rise: 0, may_reserve: true };
         rooms.read(None, &[]);
         rooms
     }
@@ -30,10 +31,19 @@ impl Rooms {
         self.sharp_rise
     }
 
+    /// The finder does not hear of a failure in `malloc` or `mmap`, so it cannot give way then.
+    /// While such memory grows, nothing is set aside.
+    pub(super) fn do_without_reserve(&mut self, is_without: bool) {
+        self.may_reserve = !is_without;
+        if is_without {
+            reserve::release();
+        }
+    }
+
     /// Reads each place's room. Where allocations can fail, it also sees to the reserve.
     #[cold]
     pub(super) fn read(&mut self, gauges: Option<&Gauges>, devices: &[Device]) -> Vec<Room> {
-        if let Some(left) = self.limits.left_to_map() {
+        if let Some(left) = self.limits.left_to_map().filter(|_| self.may_reserve) {
             reserve::keep((left / SHARE_OF_ROOM).min(MAX_RESERVE));
         }
         let host = self.host(gauges.and_then(Gauges::resident));

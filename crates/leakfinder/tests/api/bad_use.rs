@@ -74,7 +74,7 @@ fn unreadable_proc() {
             finder.watch(0..100).for_each(|_| lose(bytes));
             finder.finish()
         });
-        assert_ne!(clean.verdict(), Verdict::Leak, "{clean}");
+        assert_verdict(&clean, Verdict::Inconclusive);
         assert!(clean.to_string().contains("/proc"), "{clean}");
         assert_near(only_leak(&leaky, "end").bytes_per_iteration, 4096, 2);
     });

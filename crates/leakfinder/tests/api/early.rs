@@ -109,18 +109,6 @@ fn a_short_clean_run_says_what_it_saw() {
     });
 }
 
-/// Leaves the process `room` more bytes under a limit, whose use is a field of its status.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-#[allow(unsafe_code)]
-fn leave_room(resource: libc::__rlimit_resource_t, field: &str, room: u64) {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let used = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    let used: u64 = used.trim_end_matches("kB").trim().parse().unwrap();
-    let limit = libc::rlimit { rlim_cur: used * 1024 + room, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: the call only reads `limit`.
-    assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
-}
-
 /// Keeps 100 MiB and needs 300 MiB more in each iteration, until a request is refused.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn runs_out_under(resource: libc::__rlimit_resource_t, field: &str, name: &str) {

@@ -11,6 +11,8 @@ mod early;
 mod held;
 mod live;
 mod look_alikes;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod machine;
 mod measurement;
 mod regression_test;
 mod stress;

@@ -78,22 +78,22 @@ fn it_neither_crashes_nor_deadlocks_and_still_finds_the_keeper() {
 }
 
 #[test]
-fn the_search_keeps_nothing_of_the_program_alive() {
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn what_a_search_has_listed_goes_back_to_malloc_when_the_program_drops_it() {
     isolated(|| {
         let (finder, mut history) = (LeakFinder::builder().census(true).build(), Vec::new());
-        let shared = std::rc::Rc::new(());
         for _ in finder.watch(0..150) {
-            history.push((shared.clone(), block(50_000)));
+            history.push(block(50_000));
             checkpoint!("log");
         }
-        let live = || {
-            let census = finder.census();
-            let by_line = census.lines().iter().map(|line| line.bytes);
-            by_line.chain(census.other().iter().map(|step| step.bytes)).sum::<u64>()
-        };
-        let before = live();
+        assert_blamed(&finder.report(), &["history.push"]);
+        // SAFETY: it has no preconditions.
+        let in_malloc = || unsafe { libc::mallinfo2() }.uordblks as u64;
+        let in_census = || finder.census().other().iter().map(|step| step.bytes).sum::<u64>();
+        let (counted, held) = (in_census(), in_malloc());
         drop(history);
-        assert_near(before - live(), 150 * 50_000, 2);
-        assert_eq!(std::rc::Rc::strong_count(&shared), 1);
+        assert_near(held - in_malloc(), 150 * 50_000, 2);
+        assert_near(counted - in_census(), 150 * 50_000, 2);
     });
 }

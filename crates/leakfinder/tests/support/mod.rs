@@ -92,6 +92,18 @@ pub(crate) fn lose_mapping(bytes: usize, sharing: i32) {
     }
 }
 
+/// Leaves the process `room` more bytes under a limit, whose use is a field of its status.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+pub(crate) fn leave_room(resource: libc::__rlimit_resource_t, field: &str, room: u64) {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let used = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    let used: u64 = used.trim_end_matches("kB").trim().parse().unwrap();
+    let limit = libc::rlimit { rlim_cur: used * 1024 + room, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the call only reads `limit`.
+    assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
+}
+
 #[track_caller]
 pub(crate) fn assert_verdict(report: &Report, verdict: Verdict) {
     assert_eq!(report.verdict(), verdict, "{report}");

@@ -1,10 +1,11 @@
-//! The process's memory counters, read into stack buffers.
+//! The process's memory counters.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::OnceLock;
 
+use super::proc_text;
 use crate::os::types::{AddressSpace, Malloc, Resident};
 
 /// An open `/proc/self/statm`, which takes about a microsecond to read.
@@ -27,11 +28,8 @@ impl Statm {
     pub fn read(&self) -> io::Result<AddressSpace> {
         let mut buffer = [0; 160];
         let len = self.0.read_at(&mut buffer, 0)?;
-        let text = str::from_utf8(&buffer[..len]).unwrap_or_default();
-        let mut fields = text.split_ascii_whitespace();
-        let mut bytes = |skip| Some(fields.nth(skip)?.parse::<u64>().ok()? * page_size() as u64);
-        let space = bytes(0).zip(bytes(4)).map(|(total, private)| AddressSpace { total, private });
-        space.ok_or_else(malformed)
+        let statm = String::from_utf8_lossy(&buffer[..len]);
+        proc_text::address_space(&statm, page_size() as u64, || status().ok()).ok_or_else(malformed)
     }
 }
 
@@ -40,29 +38,20 @@ impl Statm {
 /// # Errors
 /// If the file cannot be read or lacks those lines.
 pub fn resident() -> io::Result<Resident> {
-    let [anonymous, shared, file] = status(["RssAnon:", "RssShmem:", "RssFile:"])?;
-    Ok(Resident { anonymous, shared, file })
+    proc_text::resident(&status()?).ok_or_else(malformed)
 }
 
-/// The size of the main thread's stack, which is a part of the private address space.
-pub fn main_stack() -> Option<u64> {
-    status(["VmStk:"]).ok().map(|[bytes]| bytes)
+/// The size of the main thread's stack, as far as it counts as private address space.
+///
+/// # Errors
+/// If `/proc/self/status` cannot be read.
+pub fn main_stack() -> io::Result<u64> {
+    Ok(proc_text::main_stack(&status()?))
 }
 
-fn status<const N: usize>(keys: [&str; N]) -> io::Result<[u64; N]> {
-    let mut buffer = [0; 4096];
-    let len = File::open("/proc/self/status")?.read(&mut buffer)?;
-    let bytes = |key: &str| {
-        let mut lines = buffer[..len].split(|&byte| byte == b'\n');
-        let value = lines.find_map(|line| line.strip_prefix(key.as_bytes()));
-        let kib = value.and_then(|value| str::from_utf8(value).ok()?.split_whitespace().next());
-        kib.and_then(|kib| kib.parse::<u64>().ok()).map(|kib| kib * 1024).ok_or_else(malformed)
-    };
-    let mut sizes = [0; N];
-    for (size, key) in sizes.iter_mut().zip(keys) {
-        *size = bytes(key)?;
-    }
-    Ok(sizes)
+fn status() -> io::Result<String> {
+    // The thread's name in it may be any bytes.
+    fs::read("/proc/self/status").map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// glibc's `struct mallinfo2`.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use leakfinder_recording::{Limit, Place, Room};
 
 use super::counters::Statm;
+use super::proc_text::{bytes_of, value_of};
 use super::process::space_limits;
 
 /// Version 1 of cgroups writes "no limit" as a number near 2^63.
@@ -61,7 +62,7 @@ impl Limits {
     pub fn room(&self, resident: Option<u64>, reserved: u64) -> Option<Room> {
         let freed = |room: Room| Room {
             used: room.used.saturating_sub(reserved),
-            left: room.left + reserved,
+            left: room.left.saturating_add(reserved),
             ..room
         };
         let mappings = self.for_mappings().into_iter().map(freed);
@@ -77,8 +78,8 @@ impl Limits {
     fn for_resident(&self, read: Read<'_>, resident: Option<u64>) -> Vec<Room> {
         let Some(used) = resident else { return Vec::new() };
         let machine = read(Path::new("/proc/meminfo")).and_then(|text| {
-            let kib = value_of(&text, "MemAvailable:").or_else(|| value_of(&text, "MemFree:"))?;
-            Some((Limit::Ram, kib.saturating_mul(1024)))
+            let left = bytes_of(&text, "MemAvailable:").or_else(|| bytes_of(&text, "MemFree:"))?;
+            Some((Limit::Ram, left))
         });
         let lefts = self.groups.iter().filter_map(|group| group.left(read, used)).chain(machine);
         lefts.map(|(limit, left)| Room { place: Place::Host, limit, used, left }).collect()
@@ -91,9 +92,9 @@ impl Limits {
         let Some(space) = space.flatten() else { return Vec::new() };
         let commit = self.is_strict.then(|| {
             let text = read_file(Path::new("/proc/meminfo"))?;
-            let kib =
-                value_of(&text, "CommitLimit:")?.saturating_sub(value_of(&text, "Committed_AS:")?);
-            Some(space.private + kib.saturating_mul(1024))
+            let left =
+                bytes_of(&text, "CommitLimit:")?.saturating_sub(bytes_of(&text, "Committed_AS:")?);
+            Some(space.private.saturating_add(left))
         });
         let limits = [
             (Limit::AddressSpace, all, space.total),
@@ -127,14 +128,6 @@ impl Group {
     }
 }
 
-/// The number on the line that begins with the word `key`.
-fn value_of(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| {
-        let mut words = line.split_whitespace();
-        (words.next()? == key).then(|| words.next()?.parse().ok())?
-    })
-}
-
 fn has_memory(list: &str) -> bool {
     list.split(',').any(|controller| controller == "memory")
 }
@@ -158,6 +151,9 @@ fn locate(line: &str, is_version_2: bool, group: &str) -> Option<(PathBuf, PathB
 
 #[cfg(test)]
 mod tests {
+    use rand::prelude::*;
+
+    use super::super::proc_text::tests::damaged;
     use super::*;
 
     const VERSION_2: [(&str, &str); 2] = [
@@ -206,6 +202,23 @@ mod tests {
             ("/cg/memory.stat", "inactive_file 7\ntotal_inactive_file 1000\n"),
         ];
         assert_eq!(room_of(&[&files]), Some((Limit::CgroupV1, 5000)));
+    }
+
+    #[test]
+    fn damaged_files_give_some_room_or_none_without_a_panic() {
+        let group = [
+            ("/c g/job/memory.max", "5000\n"),
+            ("/c g/job/memory.current", "4500\n"),
+            ("/c g/job/memory.stat", "inactive_file 900\nactive_file 100\n"),
+        ];
+        let (random, mut intact) = (&mut StdRng::seed_from_u64(1), 0);
+        for _ in 0..5000 {
+            let files = VERSION_2.iter().chain(&group);
+            let files: Vec<_> = files.map(|&(name, text)| (name, damaged(text, random))).collect();
+            let files: Vec<_> = files.iter().map(|(name, text)| (*name, text.as_str())).collect();
+            intact += usize::from(room_of(&[&files]) == Some((Limit::CgroupV2, 1500)));
+        }
+        assert!((1..5000).contains(&intact), "{intact}");
     }
 
     #[test]

@@ -5,52 +5,40 @@ use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 
 use super::counters::page_size;
+use super::proc_text::{self, Backing};
+use crate::os::types::SharedMappings;
 
-/// The size of all shared mappings but those of devices.
+/// The sizes of the shared mappings, but for those of devices.
 ///
 /// # Errors
 /// If `/proc` cannot be read.
-pub fn shared_mappings() -> io::Result<u64> {
-    let mut total = 0;
-    for_each(|range, permissions| {
-        if permissions.ends_with('s') {
-            total += range.len() as u64;
-        }
+pub fn shared_mappings() -> io::Result<SharedMappings> {
+    let mut sizes = SharedMappings::default();
+    for_each(|range, backing| match backing {
+        Backing::Shared => sizes.memory += range.len() as u64,
+        Backing::ReadOnlyFile => sizes.read_only_files += range.len() as u64,
+        Backing::Private | Backing::Other => {}
     })?;
-    Ok(total)
+    Ok(sizes)
 }
 
 /// The private, writable mappings: the only ones in which a Rust owner can be.
 pub(crate) fn private_mappings() -> io::Result<Vec<Range<usize>>> {
     let mut mappings = Vec::new();
-    for_each(|range, permissions| {
-        if permissions.starts_with("rw") && permissions.ends_with('p') {
-            mappings.push(range);
-        }
-    })?;
+    for_each(|range, backing| mappings.extend((backing == Backing::Private).then_some(range)))?;
     Ok(mappings)
 }
 
-fn for_each(mut each: impl FnMut(Range<usize>, &str)) -> io::Result<()> {
+fn for_each(mut each: impl FnMut(Range<usize>, Backing)) -> io::Result<()> {
     let mut maps = BufReader::new(File::open("/proc/self/maps")?);
     let mut line = Vec::new();
     while maps.read_until(b'\n', &mut line)? > 0 {
-        if let Some((range, permissions)) = parse(&String::from_utf8_lossy(&line)) {
-            each(range, permissions);
+        if let Some((range, backing)) = proc_text::mapping(&String::from_utf8_lossy(&line)) {
+            each(range, backing);
         }
         line.clear();
     }
     Ok(())
-}
-
-fn parse(line: &str) -> Option<(Range<usize>, &str)> {
-    let mut fields = line.split_ascii_whitespace();
-    let (start, end) = fields.next()?.split_once('-')?;
-    let (permissions, path) = (fields.next()?, fields.nth(3).unwrap_or_default());
-    let is_device =
-        path.starts_with("/dev/") && path != "/dev/zero" && !path.starts_with("/dev/shm");
-    let address = |hex| usize::from_str_radix(hex, 16).ok();
-    (!is_device).then_some((address(start)?..address(end)?, permissions))
 }
 
 /// The stretches of a mapping that are in memory. Reading the others would fault them in.

@@ -1,0 +1,131 @@
+//! Programs and machines that are hard on the finder: it does no harm, and reads them rightly.
+
+#![allow(unsafe_code, reason = "mappings are C's")]
+
+use std::collections::VecDeque;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, ptr, thread};
+
+use leakfinder::{LeakFinder, Verdict, checkpoint};
+use tracing_subscriber::prelude::*;
+
+use crate::support::*;
+
+#[test]
+fn stacks_that_were_switched_to_may_be_gone() {
+    #[inline(never)]
+    fn inner() -> Vec<u8> {
+        stacker::grow(8 << 20, || block(4096))
+    }
+    isolated(|| {
+        let (finder, mut history) = (LeakFinder::new(), Vec::new());
+        for iteration in finder.watch(0..200) {
+            history.push(stacker::grow(65_536 << (iteration % 3), inner));
+        }
+        assert_blamed(&finder.finish(), &["history.push"]);
+    });
+}
+
+#[test]
+fn a_loop_on_a_stack_of_16_kib_is_watched() {
+    let watch = || {
+        let (finder, mut history) = (LeakFinder::new(), Vec::new());
+        for _ in finder.watch(0..200) {
+            history.push(block(50_000));
+            checkpoint!("log");
+        }
+        Box::new(finder.finish())
+    };
+    isolated(|| {
+        let report = thread::Builder::new().stack_size(16 << 10).spawn(watch).unwrap().join();
+        only_leak(&report.unwrap(), "log");
+    });
+}
+
+#[test]
+fn a_loop_that_just_fits_its_limit_still_does() {
+    isolated(|| {
+        leave_room(libc::RLIMIT_DATA, "VmData:", 11 << 20);
+        let (finder, mut replay) = (LeakFinder::new(), VecDeque::new());
+        for _ in finder.watch(0..300) {
+            replay.push_back(block(65_536));
+            replay.drain(..replay.len().saturating_sub(100));
+        }
+        assert_verdict(&finder.finish(), Verdict::NoLeak);
+    });
+}
+
+#[test]
+fn a_finder_with_no_memory_to_be_had_sees_the_loop_to_its_end() {
+    isolated(|| {
+        let finder = LeakFinder::new();
+        let mut spare: Vec<_> = (0..2000).map(|_| block(4096)).collect();
+        for iteration in finder.watch(0..2000) {
+            if iteration == 1 {
+                leave_room(libc::RLIMIT_DATA, "VmData:", 0);
+            }
+            // What is leaked here has just been freed.
+            spare.pop();
+            lose(4096);
+        }
+        let report = finder.finish();
+        leave_room(libc::RLIMIT_DATA, "VmData:", 1 << 30);
+        assert_eq!(report.findings().iterations, 2000, "{report}");
+        assert!(!report.to_string().contains("internal error"), "{report}");
+    });
+}
+
+#[test]
+fn files_that_are_mapped_for_reading_are_a_note_and_no_leak() {
+    isolated(|| {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(64 << 20).unwrap();
+        let was_low = Arc::new(AtomicBool::new(false));
+        let flag = Arc::clone(&was_low);
+        let on_low = move |_: &_| flag.store(true, Ordering::Relaxed);
+        let finder = LeakFinder::builder().on_low_memory(1_000_000, on_low).build();
+        for _ in finder.watch(0..100) {
+            let (access, file) = (libc::PROT_READ, file.as_raw_fd());
+            // SAFETY: the mapping is new, and never touched.
+            let view =
+                unsafe { libc::mmap(ptr::null_mut(), 64 << 20, access, libc::MAP_SHARED, file, 0) };
+            assert_ne!(view, libc::MAP_FAILED);
+        }
+        let report = finder.finish();
+        assert_verdict(&report, Verdict::NoLeak);
+        assert_note(&report, "mapped for reading");
+        assert!(!was_low.load(Ordering::Relaxed));
+    });
+}
+
+#[test]
+fn a_warning_that_a_layer_enables_and_ignores_goes_to_stderr() {
+    struct Deaf;
+    impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Deaf {}
+    let stderr = stderr_of(&[], || {
+        let _subscriber =
+            tracing::subscriber::set_default(tracing_subscriber::registry().with(Deaf));
+        let finder = LeakFinder::new();
+        finder.watch(0..200).for_each(|_| lose(50_000));
+        drop(finder.finish());
+    });
+    assert!(stderr.starts_with("leakfinder: ") && stderr.contains("48.8 KiB"), "{stderr}");
+}
+
+/// The name of the file that a finder records to.
+fn recorded_as(builder: leakfinder::Builder) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    drop(builder.record_to(folder.path().join("run.jsonl")).build().finish());
+    let mut files = fs::read_dir(folder.path()).unwrap();
+    files.next().unwrap().unwrap().file_name().into_string().unwrap()
+}
+
+#[test]
+fn the_rank_is_the_builders_or_else_the_innermost_launchers() {
+    stderr_of(&[("SLURM_PROCID", "0"), ("PALS_RANKID", "5"), ("PMIX_RANK", "2")], || {
+        assert_eq!(recorded_as(LeakFinder::builder()), "run.rank2.jsonl");
+        assert_eq!(recorded_as(LeakFinder::builder().rank(7)), "run.rank7.jsonl");
+    });
+}
