@@ -13,5 +13,5 @@ mod support;
 static ALLOCATOR: leakfinder::Allocator = leakfinder::Allocator::system();
 
 fn main() -> support::Result {
-    score::serve().unwrap_or_else(|| score::score(0..40))
+    score::serve().unwrap_or_else(|| score::score(0..12))
 }

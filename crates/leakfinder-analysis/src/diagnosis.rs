@@ -11,6 +11,7 @@ use crate::keeper::{self, Keeper};
 use crate::models::{self, Fit};
 use crate::out_of_memory::{self, FilledBy, Filling};
 use crate::overview::{self, Curve, StepRow};
+use crate::peak::{self, Breakdown};
 use crate::proof::{self, Proof};
 use crate::remark::{Doubt, Remark, Seen};
 use crate::trend::MIN_ITERATIONS;
@@ -66,6 +67,8 @@ pub struct Diagnosis {
     pub proof: Option<Proof>,
     /// What filled memory when an allocation last failed.
     pub filling: Option<Filling>,
+    /// The highest moment of the heap and of each device.
+    pub peaks: Vec<Breakdown>,
     /// How full the host and each device are.
     pub usage: Vec<Usage>,
     /// The last reading of the process's counters.
@@ -150,6 +153,7 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
         classic,
         proof,
         filling,
+        peaks: peak::breakdowns(recording, &usage),
         usage,
         gauges: levels::last_gauges(recording).map(|(_, gauges)| gauges.clone()),
         steps: overview::step_rows(recording, growing),

@@ -53,9 +53,36 @@ pub fn joined(blocks: &[Standing], edges: &[Edge]) -> Vec<Option<usize>> {
     through
 }
 
+/// By block: the newest that leads to it, which may be itself. `births` orders the new blocks,
+/// which come first.
+///
+/// What is joined to nothing older, as a cycle is not, has been kept since that one was made.
+pub fn newest_owners(births: &[u64], edges: &[Edge]) -> Vec<usize> {
+    let mut onward = vec![Vec::new(); births.len()];
+    let among_new = edges.iter().filter(|edge| edge.from.max(edge.to) < births.len());
+    among_new.for_each(|edge| onward[edge.from].push(edge.to));
+    let mut pending: Vec<_> = (0..births.len()).map(|block| (block, block)).collect();
+    pending.sort_by_key(|&(block, _)| births[block]);
+    let mut owners = vec![None; births.len()];
+    while let Some((block, owner)) = pending.pop() {
+        if owners[block].is_none() {
+            owners[block] = Some(owner);
+            pending.extend(onward[block].iter().map(|&next| (next, owner)));
+        }
+    }
+    owners.into_iter().flatten().collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cycle_owns_what_was_made_before_it() {
+        let edge = |(from, to)| Edge { from, to, offset: 0, interior: false };
+        let edges = [(1, 1), (1, 2), (2, 0), (4, 3)].map(edge);
+        assert_eq!(newest_owners(&[10, 30, 20, 5], &edges), [1, 1, 1, 3]);
+    }
 
     #[test]
     fn a_push_and_a_link_join_and_weights_and_leftovers_do_not() {

@@ -1,31 +1,72 @@
-//! Condenses scans again once their symbols have been read.
+//! Puts lines in the place of a recording's addresses, once their symbols have been read.
 
-use leakfinder_recording::{OutOfMemory, Recording, Snapshot};
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use leakfinder_recording::{OutOfMemory, Part, Peak, PeakShare, Recording, Snapshot};
+use rustc_hash::FxHashMap;
 
 use crate::condense::{condense, failed_request};
 use crate::sites::Sites;
 
-/// What takes the place of a recording's unresolved snapshots, and of its failed allocation.
-///
-/// `sites` must have learnt their addresses.
-pub fn resolve(recording: &Recording, sites: &mut Sites) -> (Vec<Snapshot>, Option<OutOfMemory>) {
-    let mut failure = recording.evidence.out_of_memory.clone();
-    let resolved = recording.snapshots.iter().filter_map(|snapshot| {
-        let mut scan = snapshot.unresolved.as_ref()?.scan.clone();
+/// The smaller shares of a peak are too thin to be drawn.
+const MAX_SHARES: usize = 400;
+
+/// `sites` must have learnt the addresses of [`Recording::unresolved`].
+pub fn resolve(recording: &mut Recording, sites: &mut Sites) {
+    for peak in recording.peaks.iter_mut().filter(|peak| peak.unresolved.is_some()) {
+        *peak = Arc::new(with_lines(peak, sites));
+    }
+    let before_loop = recording.before_loop();
+    for snapshot in &mut recording.snapshots {
+        let Some(unresolved) = &snapshot.unresolved else { continue };
+        let mut scan = unresolved.scan.clone();
         sites.describe(&mut scan.stacks);
         let is_its_scan = |failure: &&mut OutOfMemory| {
             failure.iteration == scan.iteration
                 && scan.failed.is_some_and(|f| f.0 == failure.memory)
         };
-        if let Some((failure, request)) =
-            failure.as_mut().filter(is_its_scan).zip(failed_request(&scan))
-        {
+        let failure = recording.evidence.out_of_memory.as_mut().filter(is_its_scan);
+        if let Some((failure, request)) = failure.zip(failed_request(&scan)) {
             (failure.frame, failure.lines) = request;
         }
-        Some(Snapshot {
-            number: snapshot.number,
-            ..condense(&scan, recording.before_loop()).snapshot
-        })
-    });
-    (resolved.collect(), failure)
+        *snapshot =
+            Arc::new(Snapshot { number: snapshot.number, ..condense(&scan, before_loop).snapshot });
+    }
+}
+
+/// Shares whose stacks differ only inside libraries become one.
+fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
+    let mut stacks = peak.stacks();
+    sites.describe(&mut stacks);
+    let (mut shares, mut indices) = (Vec::<PeakShare>::new(), FxHashMap::default());
+    for (share, site) in peak.shares.iter().zip(stacks.into_iter().map(|stack| stack.site)) {
+        let by_stack = site.pass.or(site.op.as_ref().map(|_| Part::Graph));
+        let part = by_stack.filter(|_| share.part == Part::Rest).unwrap_or(share.part);
+        let key = (site.path.clone(), site.op.clone(), share.step, part);
+        let index = *indices.entry(key).or_insert(shares.len());
+        match shares.get_mut(index) {
+            Some(known) => {
+                (known.bytes, known.blocks) =
+                    (known.bytes + share.bytes, known.blocks + share.blocks);
+                known.largest = known.largest.max(share.largest);
+            }
+            None => shares.push(PeakShare {
+                addresses: Vec::new(),
+                path: site.path,
+                op: site.op,
+                part,
+                ..*share
+            }),
+        }
+    }
+    shares.sort_by_key(|share| Reverse(share.bytes));
+    shares.truncate(MAX_SHARES);
+    Peak {
+        shares,
+        unresolved: None,
+        course: peak.course.clone(),
+        step_ends: peak.step_ends.clone(),
+        ..*peak
+    }
 }

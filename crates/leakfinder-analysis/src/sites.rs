@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use leakfinder_recording::scan::{Site, Stack};
-use leakfinder_recording::{Container, Frame, Location, Symbol, UserCode};
+use leakfinder_recording::{Container, Frame, Location, Part, Symbol, UserCode};
 use rustc_hash::FxHashMap;
 
 const MAX_PATH: usize = 8;
@@ -19,6 +19,12 @@ const CONTAINERS: [(&str, Container); 10] = [
     ("/alloc/src/sync.rs", Container::Links),
     ("/alloc/src/rc.rs", Container::Links),
     ("/alloc/src/boxed.rs", Container::Links),
+];
+
+/// The passes of training that a stack can show: a part of candle's path, its file, and its module.
+const PASSES: [(&str, &str, &str, Part); 2] = [
+    ("/candle-core", "/backprop.rs", "candle_core::backprop::", Part::Backward),
+    ("/candle-nn", "/optim.rs", "candle_nn::optim::", Part::Optimizer),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -155,8 +161,17 @@ impl Sites {
             Container::Links => defines(part, &callees[callees.len().saturating_sub(1)..]),
             _ => defines(part, callees),
         });
+        let is_in = |&&(package, file, module, _): &&(&str, &str, &str, Part)| {
+            frames.iter().any(|(frame, _)| {
+                match frame.file.as_ref().and_then(|path| path.to_str()) {
+                    Some(path) => path.contains(package) && path.ends_with(file),
+                    None => name(frame).contains(module),
+                }
+            })
+        };
         Site {
             container: container.map(|container| container.1),
+            pass: PASSES.iter().find(is_in).map(|pass| pass.3),
             path: users.take(MAX_PATH).map(|(frame, _)| self.frame(frame)).collect(),
             op: ops.find_map(|(frame, _)| short_name(frame.function.as_deref()?)),
             by_candle,

@@ -59,22 +59,30 @@ pub(crate) fn course(series: &Series) -> Course {
     if total.end < MIN_ITERATIONS {
         return Course::Flat;
     }
+    let stop = stopped(total);
     let in_class = |(index, class): (usize, &Class)| {
         let found = lasting(&class.bytes, class.bytes.end)?;
+        // A class is read seldom. If the total shows the same growth, it knows its pace better.
+        let same =
+            stop.and_then(Course::trend).filter(|trend| trend.rate <= 2.0 * found.trend.rate);
+        let gap =
+            same.and_then(|trend| trend.pace.gap()).unwrap_or(u64::MAX).min(found.longest_gap);
         let mut younger = [&series.all].into_iter().chain(&series.older[..index]);
-        younger.all(|younger| allows(younger, class, &found)).then(|| class.in_iterations(found))
+        younger
+            .all(|younger| allows(younger, class, &found, gap))
+            .then(|| class.in_iterations(found))
     };
     let in_classes = series.older.iter().enumerate().filter_map(in_class);
     let found = lasting(total, total.end).into_iter().chain(in_classes).reduce(Lasting::better);
     match found {
         Some(found) if found.is_shown => Course::Rising(series.with_noise(found.trend)),
-        found => stopped(total).or(found.map(|f| Course::Unclear(f.trend))).unwrap_or(Course::Flat),
+        found => stop.or(found.map(|f| Course::Unclear(f.trend))).unwrap_or(Course::Flat),
     }
 }
 
 /// A fixed set of blocks grows older too, but then the younger series stand still.
-fn allows(younger: &Class, older: &Class, found: &Lasting) -> bool {
-    let (gap, since) = (found.longest_gap as f64, found.trend.onset);
+fn allows(younger: &Class, older: &Class, found: &Lasting, gap: u64) -> bool {
+    let (gap, since) = (gap as f64, found.trend.onset);
     let has_room = |floor: &Floor, rate: f64| {
         let ends = floor.rises.iter().map(|rise| rise.at).filter(|&at| at > since);
         let mut room = floor.noise_since(last_third(floor.end).min(older.bytes.end));

@@ -4,12 +4,11 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use addr2line::Loader;
 use anyhow::{Context, anyhow};
 use leakfinder_analysis::{Sites, resolve};
-use leakfinder_recording::{Recording, Symbol, Unresolved};
+use leakfinder_recording::{Build, Recording, Symbol};
 use object::{Object, ReadCache};
 
 /// A program's executable file.
@@ -25,7 +24,7 @@ impl Binary {
             let file = File::open(path)?;
             let size = file.metadata()?.len();
             let cache = ReadCache::new(file);
-            Ok(Unresolved::identify(object::File::parse(&cache)?.build_id()?, size))
+            Ok(Build::identify(object::File::parse(&cache)?.build_id()?, size))
         };
         let id = identify()
             .with_context(|| format!("{}: cannot be read as a program", path.display()))?;
@@ -40,12 +39,12 @@ impl Binary {
 
     /// Whether `recording` has addresses of this very build.
     pub(crate) fn made(&self, recording: &Recording) -> bool {
-        unresolved(recording).any(|unresolved| unresolved.binary == self.id)
+        recording.unresolved().any(|(build, _)| build.binary == self.id)
     }
 
     /// Turns the recording's addresses into lines, if it has any.
     pub(crate) fn add_lines(&self, recording: &mut Recording) -> anyhow::Result<()> {
-        let Some(latest) = unresolved(recording).last() else { return Ok(()) };
+        let Some((latest, _)) = recording.unresolved().last() else { return Ok(()) };
         let path = self.path.display();
         if !self.made(recording) {
             let program = &recording.run.program;
@@ -55,20 +54,14 @@ impl Binary {
             .map_err(|error| anyhow!("{path}: its symbols cannot be read: {error}"))?;
         let mut sites = Sites::default();
         sites.user_code = latest.user_code.clone();
-        for unresolved in unresolved(recording) {
-            let addresses = sites.unknown(&unresolved.scan.stacks).into_iter();
+        for (_, stacks) in recording.unresolved() {
+            let addresses = sites.unknown(&stacks).into_iter();
             sites.learn(addresses.map(|address| (address, calls_at(&loader, address))));
         }
-        let (snapshots, failure) = resolve(recording, &mut sites);
-        snapshots.into_iter().for_each(|snapshot| recording.add_snapshot(Arc::new(snapshot)));
-        recording.evidence.out_of_memory = failure;
+        resolve(recording, &mut sites);
         recording.copy_sources(|file| sites.source_path(file).into_iter().collect());
         Ok(())
     }
-}
-
-fn unresolved(recording: &Recording) -> impl Iterator<Item = &Unresolved> {
-    recording.snapshots.iter().filter_map(|snapshot| snapshot.unresolved.as_ref())
 }
 
 /// The calls that return to `address`, innermost first.

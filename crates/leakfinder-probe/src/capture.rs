@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI64, AtomicUsize};
 use crate::own::OwnMemory;
 use crate::registry::{HOST, LiveBlock};
 use crate::slot::{self, Slot};
-use crate::{os, stack, thread, tripwire};
+use crate::{os, peak, stack, thread, tripwire};
 
 /// What unwinding one frame costs, where recognising a whole stack costs 1.
 const PRICE_OF_A_FRAME: i64 = 2;
@@ -106,9 +106,9 @@ pub(crate) fn covers(slot: &Slot) -> bool {
         || ENDLESS.load(SeqCst) > 0
 }
 
-/// Lets the owner of `slot` take the quick path again, and returns `false` if a capture forbids it.
-pub(crate) fn open_gate(slot: &Slot) -> bool {
-    slot.gate.open_unless(|| covers(slot))
+/// Lets the owner of `slot` take the quick path again, and unless its blocks are being traced.
+pub(crate) fn open_gate(slot: &Slot) {
+    slot.gate.open_unless(|| covers(slot) || peak::is_tracing());
 }
 
 /// Gives a block the current stack, at the expense of any capture. It must run under [`OwnMemory`].

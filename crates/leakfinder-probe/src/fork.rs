@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use crate::scope::Threads;
 use crate::slot::Slot;
-use crate::{arena, capture, os, registry, reserve, spare, stack, symbols, tripwire};
+use crate::{arena, capture, os, peak, registry, reserve, spare, stack, symbols, tripwire};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 static IS_WATCHING: AtomicBool = AtomicBool::new(false);
@@ -39,6 +39,7 @@ unsafe extern "C" fn in_child() {
         stack::recover();
         tripwire::recover();
         registry::recover();
+        peak::recover();
         Slot::all().for_each(|slot| _ = slot.closing.recover(()));
     }
 }

@@ -24,19 +24,16 @@ impl Gate {
         self.admits(0)
     }
 
-    /// Opens it unless that `is_forbidden`, and returns whether it did. Whoever forbids it must do
-    /// so first, and then [`shut`](Self::shut) it.
-    pub(crate) fn open_unless(&self, is_forbidden: impl Fn() -> bool) -> bool {
-        if is_forbidden() {
-            return false;
+    /// Opens it unless that `is_forbidden`. Whoever forbids it must do so first, and then
+    /// [`shut`](Self::shut) it.
+    pub(crate) fn open_unless(&self, is_forbidden: impl Fn() -> bool) {
+        if !is_forbidden() {
+            self.0.store(NOTABLE_SIZE, SeqCst);
+            // It may have been forbidden and shut just before.
+            if is_forbidden() {
+                self.shut();
+            }
         }
-        self.0.store(NOTABLE_SIZE, SeqCst);
-        // It may have been forbidden and shut just before.
-        let is_open = !is_forbidden();
-        if !is_open {
-            self.shut();
-        }
-        is_open
     }
 
     /// Makes an open gate stop the smallest collections too, or only notable ones again.

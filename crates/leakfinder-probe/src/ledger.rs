@@ -5,13 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::{Flow, Memory};
 
-use crate::account::{Entry, other_sources};
+use crate::account::{Account, Entry, other_sources};
 use crate::ages::{Ages, OLDEST, SHORTEST_PERIOD};
 use crate::amount::Amount;
 use crate::own::{OwnMemory, allocator_installed};
+use crate::peak::PeakBlock;
 use crate::registry::LiveBlock;
 use crate::scope::{Forecast, Origin, Scope, Steps, Threads};
 use crate::slot::Slot;
+use crate::tag::Tag;
 use crate::{fork, large, table, thread};
 
 /// No ledger that has been dropped gave a later time of birth than this.
@@ -151,11 +153,19 @@ impl Ledger {
 
     /// Where a block was born, and in which iteration, unless it is none of this ledger's.
     pub fn birth(&self, block: &LiveBlock) -> Option<(Origin, Option<u64>)> {
-        let account = Entry::at(block.tag.entry())?.account()?;
-        let iteration = block.tag.birth().checked_sub(self.start).filter(|&i| i <= self.iterations);
+        self.birth_in(Entry::at(block.tag.entry())?.account()?, block.tag)
+    }
+
+    /// The same for a block of a peak. The step that is running is then the peak's.
+    pub fn birth_at_peak(&self, block: &PeakBlock) -> Option<(Origin, Option<u64>)> {
+        self.birth_in(block.account()?, block.tag)
+    }
+
+    fn birth_in(&self, account: &Account, tag: Tag) -> Option<(Origin, Option<u64>)> {
+        let iteration = tag.birth().checked_sub(self.start).filter(|&i| i <= self.iterations);
         self.steps.origin(account).map(|origin| (origin, iteration)).or_else(|| {
             let threads = self.threads.as_ref()?;
-            let is_timed = threads.keeps_time() && !block.tag.is_in_loop();
+            let is_timed = threads.keeps_time() && !tag.is_in_loop();
             Some((threads.origin(account)?, iteration.filter(|_| is_timed)))
         })
     }

@@ -20,6 +20,7 @@ mod lock;
 mod novelty;
 pub mod os;
 mod own;
+mod peak;
 mod registry;
 pub mod reserve;
 pub mod scan;
@@ -43,6 +44,7 @@ pub use novelty::RESERVATION;
 pub use own::{
     OwnMemory, allocator_installed, own_in_allocator, own_memory, own_memory_ran_short, own_room,
 };
+pub use peak::{Course, High, PeakBlock, PeakWatch};
 pub use registry::{Address, LiveBlock, listed_blocks};
 pub use scope::{Forecast, MAX_STEPS, Origin, ThreadId, busy_threads};
 pub use source::cuda;

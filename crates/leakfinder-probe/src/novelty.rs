@@ -4,7 +4,7 @@
 //! step. So these stacks cost next to nothing, and are there when a search needs them.
 //!
 //! A collection's first buffer has a common size, but is asked for at a new depth of the stack.
-//! Looking for that costs more, and is done only in iterations that could leak enough to be fatal
+//! Looking for that costs more, and is done only in iterations that could leak enough to matter
 //! before the collection is regrown.
 
 use std::alloc::Layout;
@@ -18,8 +18,8 @@ use crate::table::Table;
 pub(crate) const NOTABLE_SIZE: usize = 320;
 /// Room for four pointers, as a vector has at first.
 pub(crate) const SMALLEST_COLLECTION: usize = 32;
-/// A step that holds so many new bytes is one of a large model.
-pub(crate) const LARGE_STEP: i64 = 4 << 20;
+/// If a step keeps so many new bytes, a few of its runs are a leak worth a line.
+pub(crate) const LARGE_STEP: i64 = 1 << 20;
 /// A block of this size from before the loop may be filled slowly, whatever it holds.
 pub const RESERVATION: usize = 4 << 20;
 /// Spreads keys evenly.

@@ -129,15 +129,15 @@ impl Registry {
         self.len.as_ref().is_some_and(|len| len.load(Relaxed) >= MAX_BLOCKS)
     }
 
-    /// Returns the block that was listed at its address, or an error if memory is out.
-    pub(crate) fn insert(&self, block: LiveBlock) -> Result<Option<LiveBlock>, TryReserveError> {
+    /// Fails if memory is out.
+    pub(crate) fn insert(&self, block: LiveBlock) -> Result<(), TryReserveError> {
         let mut shard = self.shard(block.address).lock();
         shard.try_reserve(1)?;
         let old = shard.insert(block.address, block);
         if let (Some(len), None) = (&self.len, old) {
             len.fetch_add(1, Relaxed);
         }
-        Ok(old)
+        Ok(())
     }
 
     pub(crate) fn remove(&self, address: Address) -> Option<LiveBlock> {

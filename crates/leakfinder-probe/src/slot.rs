@@ -1,7 +1,7 @@
 //! Each thread's counters, which outlive the thread as its blocks do.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
 use leakfinder_recording::Memory;
@@ -28,6 +28,9 @@ static SLOTS_MADE: AtomicUsize = AtomicUsize::new(0);
 /// Stands for no slot. Its gate never opens.
 static NONE: Slot = Slot::new();
 
+/// The [`net`](Running::net) of the threads that have no slot.
+pub(crate) static HOMELESS: PerSource<AtomicI64> = PerSource::new(AtomicI64::new(0));
+
 thread_local! {
     // These have no destructor, so they can be read at any point in a thread's life.
     /// The slot that allocations count in at once.
@@ -46,6 +49,10 @@ pub(crate) struct Running {
     pub(crate) released: AtomicI64,
     /// The highest that `survivors` less `released` has been, plus `released`.
     pub(crate) peak: AtomicI64,
+    /// What it had allocated, less what it had freed, before. Frees of other threads' blocks go here.
+    pub(crate) carried: AtomicI64,
+    /// Its [`net`](Self::net) as the peak's level has it.
+    pub(crate) published: AtomicI64,
 }
 
 impl Running {
@@ -55,7 +62,17 @@ impl Running {
             allocated: AtomicI64::new(0),
             released: AtomicI64::new(0),
             peak: AtomicI64::new(0),
+            carried: AtomicI64::new(0),
+            published: AtomicI64::new(0),
         }
+    }
+
+    /// All that the thread has ever allocated, less all that it has freed. The sum over the threads
+    /// is what is live.
+    pub(crate) fn net(&self) -> i64 {
+        // In this order, a race with the end of a step reads too low, and makes no false peak.
+        let (released, carried) = (self.released.load(Acquire), self.carried.load(Acquire));
+        carried - released + self.survivors.get().bytes
     }
 
     #[inline]
@@ -224,9 +241,11 @@ impl Slot {
                 add_as_owner(&entry.blocks, survivors.blocks);
             }
             running.survivors.clear();
+            let net = survivors.bytes - running.released.load(Relaxed);
+            running.carried.store(running.carried.load(Relaxed) + net, Release);
             [&running.allocated, &running.released, &running.peak]
                 .into_iter()
-                .for_each(|counter| counter.store(0, Relaxed));
+                .for_each(|counter| counter.store(0, Release));
         }
     }
 
@@ -263,6 +282,15 @@ pub(crate) fn count_free_elsewhere(memory: Memory, tag: Tag, size: usize) {
         balance.remote.add_from_any_thread(-Amount::block(size));
         balance.ages.count_death(tag.birth(), size);
         entry.freed_elsewhere.fetch_add(1, Release);
+        carry(memory, -(size as i64));
+    }
+}
+
+/// Counts bytes that are none of the running step's in this thread's [`net`](Running::net).
+pub(crate) fn carry(memory: Memory, bytes: i64) {
+    match home().and_then(|slot| slot.running.get_or_make(memory)) {
+        Some(running) => _ = add_as_owner(&running.carried, bytes),
+        None => _ = HOMELESS.get_or_make(memory).map(|net| net.fetch_add(bytes, Relaxed)),
     }
 }
 

@@ -135,8 +135,20 @@ pub fn stacks_are_full() -> bool {
 }
 
 /// The caller's stack, and how many frames had to be unwound. It must run under [`OwnMemory`].
-#[inline(never)]
+#[inline]
 pub(crate) fn current() -> (Option<StackId>, usize) {
+    current_within(MAX_NODES)
+}
+
+/// The same for a use that can do without. It leaves half of the table to the others, and only
+/// recognises known stacks unless it `may_unwind`.
+#[inline]
+pub(crate) fn current_if_cheap(may_unwind: bool) -> (Option<StackId>, usize) {
+    current_within(if may_unwind { MAX_NODES / 2 } else { 0 })
+}
+
+#[inline(never)]
+fn current_within(most_nodes: usize) -> (Option<StackId>, usize) {
     let marker = 0_u8;
     let pointer = std::ptr::from_ref(black_box(&marker)).addr();
     let bounds = os::stack_bounds().filter(|bounds| bounds.contains(&pointer));
@@ -145,7 +157,7 @@ pub(crate) fn current() -> (Option<StackId>, usize) {
     {
         let trie = TRIE.lock();
         let known = trie.recognise(root);
-        if known.is_some() || trie.nodes.len() >= MAX_NODES || is_short || !os::CAN_UNWIND {
+        if known.is_some() || trie.nodes.len() >= most_nodes || is_short || !os::CAN_UNWIND {
             return (known, 0);
         }
     }

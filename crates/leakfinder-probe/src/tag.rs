@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::large;
 
 /// From the lowest bit: an entry, which leads to the block's account, the time of its birth,
-/// whether a loop was running on its thread, and whether it is in the registry.
+/// whether a loop was running on its thread, and whether the registry or the peak follows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Tag(pub(crate) u64);

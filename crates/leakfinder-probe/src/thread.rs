@@ -54,6 +54,7 @@ pub(crate) fn count_homeless(memory: Memory, size: usize) -> Tag {
     let counted = SHARED.get().copied().flatten().and_then(|slot| {
         let balance = slot.account(BASE)?.balances.get_or_make(memory)?;
         balance.remote.add_from_any_thread(Amount::block(size));
+        slot::carry(memory, size as i64);
         Some(slot.tag())
     });
     counted.unwrap_or(Tag::UNCOUNTED)

@@ -3,12 +3,14 @@
 //! A [`Recording`] is all that an analysis may look at, so a live run and a file read back give
 //! the same report. This crate does not know how anything was measured.
 
+mod binary;
 mod bisection;
 mod census;
 mod evidence;
 pub mod file;
 mod memory;
 mod note;
+mod peak;
 mod recording;
 mod room;
 mod run;
@@ -19,17 +21,19 @@ mod source;
 mod thinning;
 mod watches;
 
+pub use binary::{Build, UserCode};
 pub use bisection::{Bisection, BisectionEnd, Boundary, Cut, Trial, TrialOutcome};
 pub use census::{Census, CensusLine, OutOfMemory, StepBytes};
 pub use evidence::{Coverage, Device, Ending, Evidence};
 pub use memory::{Bytes, Memory, Place};
 pub use note::{Gap, Note};
+pub use peak::{Part, Peak, PeakShare};
 pub use recording::Recording;
 pub use room::{Limit, Room};
 pub use run::{Account, Bound, Run, Step, StepId, StepRole};
 pub use sample::{Aged, Flow, Gauges, Level, Pool, Sample, Visit};
 pub use snapshot::{
-    Cohort, Container, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Unresolved, UserCode,
+    Cohort, Container, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Unresolved,
 };
 pub use source::{Frame, Location, SourceLine, Symbol};
 pub use watches::{Join, Reservation, Stores};

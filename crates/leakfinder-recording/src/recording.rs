@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::scan::Stack;
 use crate::{
-    Account, Evidence, Location, Memory, Run, Sample, Snapshot, SourceLine, Step, StepId, StepRole,
+    Account, Build, Evidence, Location, Memory, Peak, Run, Sample, Snapshot, SourceLine, Step,
+    StepId, StepRole,
 };
 
 const MAX_SNAPSHOTS: usize = 32;
@@ -31,6 +33,8 @@ pub struct Recording {
     pub samples: Vec<Sample>,
     /// The snapshots, by number. They are shared, so that a copy of the recording stays cheap.
     pub snapshots: Vec<Arc<Snapshot>>,
+    /// The highest moment of each memory, in their order.
+    pub peaks: Vec<Arc<Peak>>,
     /// What was learned beyond those.
     pub evidence: Evidence,
 }
@@ -51,6 +55,22 @@ impl Recording {
         for snapshot in scans.skip(MAX_UNRESOLVED) {
             Arc::make_mut(snapshot).unresolved = None;
         }
+    }
+
+    /// Adds a peak, or replaces the one of its memory.
+    pub fn set_peak(&mut self, peak: Arc<Peak>) {
+        match self.peaks.binary_search_by_key(&peak.memory, |known| known.memory) {
+            Ok(index) => self.peaks[index] = peak,
+            Err(index) => self.peaks.insert(index, peak),
+        }
+    }
+
+    /// The binaries whose addresses it has not had read, and the stacks of those.
+    pub fn unresolved(&self) -> impl Iterator<Item = (&Build, Vec<Stack>)> {
+        let scans = self.snapshots.iter().filter_map(|snapshot| snapshot.unresolved.as_ref());
+        let peaks =
+            self.peaks.iter().filter_map(|peak| Some((peak.unresolved.as_ref()?, peak.stacks())));
+        scans.map(|unresolved| (&unresolved.build, unresolved.scan.stacks.clone())).chain(peaks)
     }
 
     /// How many iterations have been sampled.
@@ -96,6 +116,7 @@ impl Recording {
         let wanted = frames
             .chain(failed)
             .chain(reserved)
+            .chain(self.peaks.iter().flat_map(|peak| &peak.shares).flat_map(|share| &share.path))
             .chain(self.evidence.stores.iter().flat_map(|stores| &stores.holder))
             .filter_map(|frame| frame.at.as_ref())
             .chain(&between)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Container, Frame, Memory, StepId};
+use crate::{Container, Frame, Memory, Part, StepId};
 
 /// The listed blocks that were live at one moment, and the words in them that point at one another.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +88,8 @@ pub struct Site {
     pub path: Vec<Frame>,
     /// The outermost function of candle's core that was running.
     pub op: Option<String>,
+    /// The pass of training that was running, if the stack shows one.
+    pub pass: Option<Part>,
     /// Whether candle's core made the allocation itself.
     pub by_candle: bool,
     /// Whether a collection was outgrowing its buffer.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::scan::Scan;
-use crate::{Frame, Memory, StepId};
+use crate::{Build, Frame, Memory, StepId};
 
 /// The holders of the blocks that were live at one moment. It does not say which of them leak.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -104,29 +104,11 @@ pub struct SiteShare {
 /// A scan with all that it takes to read its symbols later.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Unresolved {
-    /// Tells the binary that ran from any other: its build id, or else its size.
-    pub binary: String,
-    /// Tells the user's frames from those of libraries.
-    pub user_code: UserCode,
+    /// The binary that ran.
+    #[serde(flatten)]
+    pub build: Build,
     /// The blocks, whose stacks are only addresses.
     pub scan: Scan,
-}
-
-impl Unresolved {
-    /// What [`binary`](Self::binary) is for a file with this build id and size.
-    pub fn identify(build_id: Option<&[u8]>, size: u64) -> String {
-        let hex = |id: &[u8]| id.iter().map(|byte| format!("{byte:02x}")).collect();
-        build_id.map_or_else(|| format!("{size}-bytes"), hex)
-    }
-}
-
-/// Where the loop and its checkpoints are.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UserCode {
-    /// Their files as the compiler named them: relative to the user's workspace.
-    pub files: Vec<String>,
-    /// Their crates, by which the user's frames are known without line tables.
-    pub crates: Vec<String>,
 }
 
 /// What holds leaked memory.

@@ -3,6 +3,7 @@
 //! Text here is as the recording gave it. Each renderer escapes what it writes.
 
 mod excerpt;
+pub(crate) mod peak;
 mod places;
 mod problem;
 pub(crate) mod sections;

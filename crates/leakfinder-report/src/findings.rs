@@ -1,5 +1,7 @@
 //! A diagnosis in words: plain data that renderers show and that serialises to the report JSON.
 
+mod peak;
+
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
@@ -9,6 +11,8 @@ use leakfinder_recording::{
     SourceLine, Trial,
 };
 use serde::Serialize;
+
+pub use self::peak::{Peak, PeakSite};
 
 /// All that can be said of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -34,6 +38,8 @@ pub struct Findings {
     /// The largest leak, in bytes per iteration, that this run could have missed. It is `None` if
     /// the run was too short, or memory went unmeasured.
     pub could_hide: Option<u64>,
+    /// The highest moment of the heap, then of each device.
+    pub peaks: Vec<Peak>,
     /// The boundary model, fitted when something grows.
     pub tree: Option<TreeFit>,
     /// The classic model, fitted when something grows.

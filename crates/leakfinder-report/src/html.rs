@@ -1,20 +1,23 @@
 //! The report as one web page that needs no network.
 
 mod charts;
+mod flames;
 
 use std::ops::Range;
 
 use askama::Template;
 use leakfinder_recording::Bytes;
 
-use crate::content::{Align, ExcerptLine, Problem, Section, sections, status};
+use crate::content::{Align, ExcerptLine, Problem, Section, peak, sections, status};
 use crate::findings::{Findings, TreeFit, TreeNode};
 use crate::text::printable;
 use crate::units::{counted, percent};
 use charts::Chart;
+use flames::Flame;
 
 const STYLE: &str = include_str!("html/page.css");
-const SCRIPT: &str = include_str!("html/charts.js");
+const SCRIPT: &str = concat!(include_str!("html/charts.js"), include_str!("html/flames.js"));
+const MAX_PEAK_SITES: usize = 16;
 const MAX_IMPORTANCES: usize = 8;
 
 /// The report as a page: the findings, charts with hover and zoom, the tree, and every table.
@@ -31,6 +34,7 @@ pub fn html(findings: &Findings) -> String {
         sections::out_of_memory(findings),
         sections::ranks(findings),
     ];
+    let peaks = findings.peaks.iter().map(|one| peak::section(one, MAX_PEAK_SITES));
     let details = [
         sections::bisection(findings),
         sections::steps(findings),
@@ -43,7 +47,8 @@ pub fn html(findings: &Findings) -> String {
         run: status::run(findings) + &status::held(findings).unwrap_or_default(),
         facts: if findings.leaks.is_empty() { status::facts(findings) } else { Vec::new() },
         problems,
-        summaries: summaries.into_iter().flatten().collect(),
+        summaries: summaries.into_iter().flatten().chain(peaks).collect(),
+        flames: flames::all(findings),
         charts: charts::all(findings),
         trees: sections::trees(findings),
         details: details.into_iter().flatten().collect(),
@@ -62,6 +67,7 @@ struct Page<'a> {
     problems: Vec<Problem<'a>>,
     summaries: Vec<Section>,
     charts: Vec<Chart>,
+    flames: Vec<Flame>,
     trees: Option<Section>,
     details: Vec<Section>,
 }

@@ -31,8 +31,8 @@ mod words;
 
 pub use content::headline;
 pub use findings::{
-    AllocationSite, BisectionFinding, Checkpoint, Findings, Held, Leak, OutOfMemoryFinding,
-    RankVerdict, TreeFit, TreeNode, TreeSplit,
+    AllocationSite, BisectionFinding, Checkpoint, Findings, Held, Leak, OutOfMemoryFinding, Peak,
+    PeakSite, RankVerdict, TreeFit, TreeNode, TreeSplit,
 };
 #[cfg(feature = "html")]
 pub use html::html;

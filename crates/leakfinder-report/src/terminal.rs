@@ -12,11 +12,12 @@ use leakfinder_analysis::Verdict;
 use leakfinder_recording::Census;
 
 use self::colour::HEADING;
-use crate::content::{Problem, Section, sections, status};
+use crate::content::{Problem, Section, peak, sections, status};
 use crate::findings::Findings;
 use crate::text::printable;
 
 const MAX_PLOTS: usize = 2;
+const MAX_PEAK_SITES: usize = 6;
 
 /// The report for a person: each leak with its source lines and its fix, then the evidence.
 ///
@@ -27,13 +28,20 @@ pub fn terminal(findings: &Findings, colour: Colour) -> String {
 
     let mut blocks: Vec<_> =
         problems.iter().map(|problem| diagnostic::diagnostic(problem, colour)).collect();
+    blocks.extend(section(sections::smaller_leaks(&smaller)));
+    blocks.extend(section(sections::out_of_memory(findings)));
+    let peaks =
+        findings.peaks.iter().filter_map(|one| section(Some(peak::section(one, MAX_PEAK_SITES))));
+    let mut peaks: Vec<_> = peaks.collect();
+    // Whoever has run out of memory wants to know why before anything else.
+    if findings.out_of_memory.is_some() {
+        blocks.append(&mut peaks);
+    }
     if problems.is_empty() {
         let facts = status::facts(findings);
         let facts = facts.iter().map(|(label, text)| format!("  {label}: {}\n", printable(text)));
         blocks.push(verdict_line(findings, "", colour) + &facts.collect::<String>());
     }
-    blocks.extend(section(sections::smaller_leaks(&smaller)));
-    blocks.extend(section(sections::out_of_memory(findings)));
     let (held, smaller_held) = Problem::largest_held(findings);
     blocks.extend(held.iter().map(|held| diagnostic::diagnostic(held, colour)));
     blocks.extend(section(sections::smaller_held(&smaller_held)));
@@ -44,6 +52,7 @@ pub fn terminal(findings: &Findings, colour: Colour) -> String {
         blocks.extend(section(sections::steps(findings)));
         blocks.extend(plots(findings, colour));
     }
+    blocks.append(&mut peaks);
     blocks.extend(section(sections::minor(findings)));
     blocks.extend(section(findings.census.as_ref().and_then(sections::census)));
 
@@ -80,7 +89,9 @@ fn section(section: &Section, colour: Colour) -> String {
     let mut text = colour.paint(HEADING, &printable(&section.title)) + "\n";
     text.extend(section.sentences.iter().map(|sentence| format!("  {}\n", printable(sentence))));
     let tables: Vec<_> = section.tables.iter().map(|rows| table::table(rows, colour)).collect();
-    text + &tables.join("\n")
+    let help = colour.paint(HEADING, "help");
+    let advice = section.advice.iter().map(|advice| format!("  {help}: {}\n", printable(advice)));
+    text + &tables.join("\n") + &advice.collect::<String>()
 }
 
 fn plots(findings: &Findings, colour: Colour) -> Vec<String> {

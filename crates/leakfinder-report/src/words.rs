@@ -5,6 +5,7 @@ mod bisection;
 mod leak;
 mod notes;
 mod out_of_memory;
+mod peak;
 mod trees;
 
 use leakfinder_analysis::{Doubt, diagnose};
@@ -29,6 +30,9 @@ pub fn findings(recording: &Recording) -> Findings {
     if !matches!(diagnosis.doubt, Some(Doubt::Unmeasured(_))) {
         notes.extend(evidence.coverage.unmeasured.iter().map(notes::gap));
     }
+    if recording.peaks.iter().any(|peak| peak.unresolved.is_some()) {
+        notes.push(peak::UNRESOLVED.into());
+    }
     let failure = evidence.out_of_memory.as_ref().zip(diagnosis.filling);
     let search = evidence.bisection.as_ref().zip(diagnosis.proof.as_ref());
     Findings {
@@ -46,6 +50,7 @@ pub fn findings(recording: &Recording) -> Findings {
             .map(|(keeper, pattern)| leak::held(recording, keeper, *pattern))
             .collect(),
         could_hide: diagnosis.could_hide.map(|rate| rate.ceil() as u64),
+        peaks: diagnosis.peaks.iter().map(|peak| peak::finding(recording, peak)).collect(),
         tree: diagnosis.tree.as_ref().map(|fit| trees::boundary(recording, fit)),
         classic: diagnosis.classic.as_ref().map(|fit| trees::classic(recording, fit)),
         bisection: search.map(|(search, proof)| bisection::finding(recording, search, proof)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use leakfinder_analysis::Verdict;
 use leakfinder_probe::OwnMemory;
+use leakfinder_probe::os::SpareStack;
 use leakfinder_recording::Gap;
 use leakfinder_report::{Findings, nothing_measured};
 
@@ -37,9 +38,16 @@ impl LeakFinder {
 
     pub(crate) fn with(options: Options, on_low_memory: Option<LowMemoryCallback>) -> Self {
         let _own = OwnMemory::enter();
-        Self {
-            binding: options.with_environment().map(|options| Binding::new(options, on_low_memory)),
+        let (mut parts, mut binding) = (Some((options, on_low_memory)), None);
+        let mut make = || {
+            let Some((options, on_low_memory)) = parts.take() else { return };
+            binding =
+                options.with_environment().map(|options| Binding::new(options, on_low_memory));
+        };
+        if !SpareStack::default().run(&mut make) {
+            make();
         }
+        Self { binding }
     }
 
     /// Wraps the loop's iterator, so that each item begins an iteration.
@@ -97,12 +105,12 @@ impl LeakFinder {
     }
 
     fn report_of(&self, findings: fn(&mut Session) -> Findings) -> Report {
-        let findings = self.binding.as_ref().ok_or(Gap::SwitchedOff).and_then(|binding| {
+        let report = self.binding.as_ref().ok_or(Gap::SwitchedOff).and_then(|binding| {
             let why = if binding.handle.is_inherited() { Gap::Forked } else { Gap::InternalError };
-            binding.handle.with(findings).ok_or(why)
+            binding.handle.with(|session| Report::new(findings(session))).ok_or(why)
         });
         let _own = OwnMemory::enter();
-        Report::new(findings.unwrap_or_else(|gap| nothing_measured(&gap)))
+        report.unwrap_or_else(|gap| Report::new(nothing_measured(&gap)))
     }
 
     /// Counts the live tensors by line and candle op, and all other live memory by step.

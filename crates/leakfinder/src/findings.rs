@@ -23,12 +23,12 @@
 //! # }
 //! ```
 
-pub use leakfinder_analysis::{FilledBy, StepRow, Usage};
+pub use leakfinder_analysis::{FieldFit, FilledBy, StepRow, Usage};
 pub use leakfinder_recording::{
-    BisectionEnd, Boundary, Census, CensusLine, Cut, Frame, Gauges, OutOfMemory, PinnedView, Pool,
-    StepBytes, Trial, TrialOutcome,
+    BisectionEnd, Boundary, Census, CensusLine, Cut, Frame, Gauges, OutOfMemory, Part, PinnedView,
+    Pool, StepBytes, Trial, TrialOutcome,
 };
 pub use leakfinder_report::{
-    AllocationSite, BisectionFinding, Checkpoint, OutOfMemoryFinding, RankVerdict, TreeFit,
-    TreeNode, TreeSplit,
+    AllocationSite, BisectionFinding, Checkpoint, OutOfMemoryFinding, PeakSite, RankVerdict,
+    TreeFit, TreeNode, TreeSplit,
 };

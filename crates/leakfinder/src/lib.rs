@@ -73,7 +73,7 @@ pub use leakfinder_analysis::{Confidence, Pattern, Verdict};
 pub use leakfinder_macros::steps;
 pub use leakfinder_probe::Allocator;
 pub use leakfinder_recording::{Kind, Location, Memory, Place};
-pub use leakfinder_report::{Findings, Held, Leak};
+pub use leakfinder_report::{Findings, Held, Leak, Peak};
 pub use notice::LowMemory;
 pub use report::{Census, Report};
 pub use watch::Watch;

@@ -4,6 +4,7 @@ mod counters;
 mod devices;
 mod history_size;
 mod mappings;
+mod peaks;
 mod rooms;
 mod sampler;
 mod spare;
@@ -18,6 +19,7 @@ use leakfinder_recording::{
 
 use self::counters::Counters;
 use self::devices::Devices;
+pub(crate) use self::peaks::Peaks;
 pub(crate) use self::rooms::Rooms;
 use self::sampler::{Reading, Sampler};
 use self::spare::Spare;
@@ -34,6 +36,7 @@ pub(crate) struct Meter {
     ledger: Ledger,
     pub(crate) steps: Steps,
     pub(crate) rooms: Rooms,
+    pub(crate) peaks: Option<Peaks>,
     counters: Counters,
     devices: Devices,
     spare: Spare,
@@ -63,7 +66,12 @@ pub(crate) struct Tables<'a> {
 }
 
 impl Meter {
-    pub(crate) fn start(program: &str, caller: Caller, this_thread_only: bool) -> Option<Self> {
+    pub(crate) fn start(
+        program: &str,
+        caller: Caller,
+        this_thread_only: bool,
+        peaks: Option<Peaks>,
+    ) -> Option<Self> {
         let (counters, coverage, notes) = Counters::open(this_thread_only);
         let (ledger, now) = (Ledger::open(!this_thread_only)?, Instant::now());
         Some(Self {
@@ -72,6 +80,7 @@ impl Meter {
             ledger,
             steps: Steps::new(program, caller),
             rooms: Rooms::find(),
+            peaks: peaks.map(Peaks::loop_began),
             counters,
             devices: Devices::new(!this_thread_only),
             spare: Spare::default(),
@@ -141,6 +150,9 @@ impl Meter {
             }
             self.fields.extend(known.is_none().then(|| name.to_owned()));
             self.sampler.note(Reading::Field(index, value));
+            self.peaks
+                .iter_mut()
+                .for_each(|peaks| peaks.field_recorded(index, value, self.iterations));
         }
     }
 
@@ -154,15 +166,22 @@ impl Meter {
     pub(crate) fn end_step(&mut self, step: StepId, ends_iteration: bool) {
         self.now = Instant::now();
         self.sampler.note(Reading::StepEnded(step, self.now));
-        let mut note = |flow| self.sampler.note(Reading::Flow(flow));
-        self.ledger.end_step(step, self.steps.ended(step, ends_iteration), &mut note);
-        self.counters.step_ended(step, &self.devices, note);
+        self.ledger.end_step(step, self.steps.ended(step, ends_iteration), |mut flow| {
+            let highest =
+                self.peaks.as_mut().and_then(|peaks| peaks.step_ended(&flow, self.iterations));
+            // Another finder's thread is no part of this one's levels.
+            flow.peak = flow.peak.max(highest.filter(|_| population::is_alone()));
+            self.sampler.note(Reading::Flow(flow));
+        });
+        self.counters
+            .step_ended(step, &self.devices, |flow| self.sampler.note(Reading::Flow(flow)));
     }
 
     /// Returns whether live memory rose sharply. With `thorough`, every counter is read.
     pub(crate) fn end_iteration(&mut self, recording: &Recording, thorough: bool) -> bool {
         let iteration = self.iterations;
         self.iterations += 1;
+        self.peaks.iter_mut().for_each(|peaks| peaks.iteration_ended(self.iterations));
         self.note_company();
         self.spare.find_new();
         self.ledger.end_iteration(|origin, memory, reading| {

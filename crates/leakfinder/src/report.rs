@@ -4,7 +4,7 @@ use std::fmt;
 
 use leakfinder_analysis::Verdict;
 use leakfinder_recording::{CensusLine, StepBytes};
-use leakfinder_report::{Colour, Findings, Held, Leak};
+use leakfinder_report::{Colour, Findings, Held, Leak, Peak};
 
 /// What a finder found. It displays as a compiler-style message, in colour on a terminal.
 ///
@@ -93,6 +93,29 @@ impl Report {
     /// ```
     pub fn held(&self) -> &[Held] {
         &self.findings.held
+    }
+
+    /// The highest moment of the heap and of each device, and what was live then.
+    ///
+    /// ```
+    /// # #[global_allocator]
+    /// # static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
+    /// # fn main() {
+    /// let finder = leakfinder::LeakFinder::new();
+    /// for _ in finder.watch(0..1) {
+    ///     let scores = std::hint::black_box(vec![0_u8; 50 << 20]);
+    ///     leakfinder::checkpoint!("attention");
+    /// }
+    /// let report = finder.finish();
+    /// let peak = &report.peaks()[0];
+    /// assert!(peak.bytes >= 50 << 20 && peak.step == "attention");
+    /// for site in &peak.sites {
+    ///     println!("{:?}: {} bytes", site.at, site.bytes);
+    /// }
+    /// # }
+    /// ```
+    pub fn peaks(&self) -> &[Peak] {
+        &self.findings.peaks
     }
 
     /// The step of the largest growth, if anything grows: that of its holder, or where none was

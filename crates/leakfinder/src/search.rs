@@ -16,7 +16,7 @@ use leakfinder_analysis::{
 use leakfinder_probe::{Capture, EndlessCapture, Failure};
 use leakfinder_recording::{
     CensusLine, Frame, Holding, Join, Kind, Memory, Note, Recording, Reservation, Snapshot, StepId,
-    Stores,
+    Stores, Unresolved,
 };
 use rustc_hash::FxHashMap;
 
@@ -25,7 +25,7 @@ use self::joins::JoinWatch;
 use self::reservations::Reservations;
 use self::scanner::Scanner;
 use self::stores::StoreWatch;
-pub(crate) use self::symbols::Symbols;
+pub(crate) use self::symbols::{Symbols, offsets_of};
 use self::tracer::Tracer;
 use crate::budget::Budget;
 use crate::meter::Meter;
@@ -337,7 +337,8 @@ impl Searcher {
 
         let request = failed_request(&scanner.scan).unwrap_or_default();
         let note = (!scanner.scan.complete).then_some(Note::PartialScan);
-        let unresolved = (!is_resolved).then(|| self.symbols.postpone(scanner.scan));
+        let unresolved =
+            (!is_resolved).then(|| Unresolved { build: self.symbols.build(), scan: scanner.scan });
         self.snapshots += 1;
         if failure.is_some() {
             self.failure_budget.charge(start);

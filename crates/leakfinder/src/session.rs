@@ -1,6 +1,7 @@
 //! The state of one finder. It alone writes to the recording, and orders what its parts see.
 
 mod census;
+mod peaks;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, LazyLock};
@@ -13,10 +14,11 @@ use leakfinder_recording::{
 };
 use leakfinder_report::{Findings, findings};
 
+use self::peaks::{Copied, Purpose};
 use crate::bisect::{Bisector, Exit, Remaining};
 use crate::budget::Budget;
 use crate::caller::Caller;
-use crate::meter::{Builtin, Meter};
+use crate::meter::{Builtin, Meter, Peaks};
 use crate::monitor::Monitor;
 use crate::notice::Notice;
 use crate::options::Options;
@@ -36,6 +38,9 @@ pub(crate) struct Session {
     recording: Recording,
     /// Exists from the first iteration until the session stops.
     meter: Option<Meter>,
+    /// Waits here for the meter.
+    peaks: Option<Peaks>,
+    copied_peaks: Copied,
     monitor: Monitor,
     searcher: Searcher,
     bisector: Option<Bisector>,
@@ -74,6 +79,8 @@ impl Session {
         };
         let mut session = Self {
             meter: None,
+            peaks: (!options.this_thread_only).then(Peaks::claim).flatten(),
+            copied_peaks: Copied::default(),
             monitor: Monitor::new(&options),
             searcher: Searcher::new(&run.program, options.census, options.this_thread_only),
             bisector: options.bisect.then(|| Bisector::new(options.exit_after_bisection)),
@@ -96,8 +103,10 @@ impl Session {
         session
     }
 
+    /// The recording as it is to be saved.
     pub(crate) fn recording(&mut self) -> &Recording {
         self.catch_up();
+        self.copy_peaks(Purpose::Save);
         &self.recording
     }
 
@@ -123,13 +132,14 @@ impl Session {
 
     fn shut_down(&mut self) {
         self.searcher.shut_down();
-        (self.meter, self.stopped) = (None, true);
+        (self.meter, self.peaks, self.stopped) = (None, None, true);
     }
 
     fn start(&mut self, caller: Caller) {
         if self.meter.is_none() && !self.stopped {
             let run = &self.recording.run;
-            self.meter = Meter::start(&run.program, caller, run.this_thread_only);
+            self.meter =
+                Meter::start(&run.program, caller, run.this_thread_only, self.peaks.take());
             self.searcher.symbols.add_caller(&caller);
             self.searcher.loop_began();
             if self.meter.is_none() {
@@ -274,6 +284,7 @@ impl Session {
         if own_memory_ran_short() {
             self.searcher.shut_down();
             self.note(Note::ShortOfMemory);
+            self.stop_following_peaks();
         }
         let trial_sample = self.catch_up();
         if !self.is_cutting() {
@@ -447,7 +458,8 @@ impl Session {
         let growing = self.judge();
         let Some(meter) = &mut self.meter else { return };
         let mut taken = self.searcher.snapshot(&self.recording, meter, &growing, Some(failure));
-        if !failure.is_averted() {
+        self.resolve();
+        if let Some(meter) = self.meter.as_mut().filter(|_| !failure.is_averted()) {
             meter.look_for_devices();
             // A step that fails seldom reaches its own checkpoint, so it is named for the usual one.
             self.has_unnamed_failure = meter.steps.forecast().is_none();
@@ -475,12 +487,14 @@ impl Session {
     /// A failure on the host is followed by an abort as a rule, so no report may come later.
     fn tell_of_failure(&mut self) {
         let failures = self.recording.evidence.out_of_memory.as_ref().map_or(0, |f| f.failures);
-        let is_notable = failures.is_power_of_two();
-        if is_notable || !self.has_told_of_death {
+        let (is_notable, is_untold) = (failures.is_power_of_two(), !self.has_told_of_death);
+        if is_notable || is_untold {
             let findings = self.findings();
-            let by_leak =
-                findings.out_of_memory.as_ref().is_some_and(|f| f.filled_by == FilledBy::Leak);
-            let in_full = by_leak && !std::mem::replace(&mut self.has_told_of_death, true);
+            let filled_by = findings.out_of_memory.as_ref().map(|failure| failure.filled_by);
+            let is_explained = filled_by == Some(FilledBy::Leak)
+                || (filled_by == Some(FilledBy::Peak) && failures == 1);
+            self.has_told_of_death |= filled_by == Some(FilledBy::Leak);
+            let in_full = is_explained && is_untold;
             self.notices.extend(
                 (in_full || is_notable)
                     .then(|| Notice::Failure { findings: Box::new(findings), in_full }),
@@ -501,6 +515,7 @@ impl Session {
         let (has_cut, must_exit) = (bisector.has_cut(), bisector.must_exit());
         if has_cut {
             self.searcher.shut_down();
+            self.stop_following_peaks();
         }
         if must_exit {
             self.exit();
@@ -519,16 +534,24 @@ impl Session {
         self.notices.push(Notice::Exit(Box::new(findings)));
     }
 
-    /// Reads the symbols for which there was no room earlier, if there is by now.
+    fn copy_peaks(&mut self, purpose: Purpose) {
+        let Some(meter) = self.meter.as_mut().filter(|meter| meter.peaks.is_some()) else { return };
+        let (symbols, last) = (&self.searcher.symbols, self.begun.saturating_sub(1));
+        self.copied_peaks.update(&mut self.recording, meter, symbols, purpose, last);
+        self.copy_tables();
+    }
+
+    fn stop_following_peaks(&mut self) {
+        self.copy_peaks(Purpose::Report);
+        self.meter.iter_mut().for_each(|meter| meter.peaks = None);
+    }
+
+    /// Brings the peaks up to date, and reads the symbols that were put off, if there is room.
     fn resolve(&mut self) {
-        let symbols = &mut self.searcher.symbols;
-        let resolved =
-            self.meter.as_ref().and_then(|m| symbols.catch_up(&self.recording, &m.rooms));
-        if let Some((snapshots, failure)) = resolved {
-            self.recording.evidence.out_of_memory = failure;
-            let taken =
-                snapshots.into_iter().map(|s| Taken { snapshot: Some(s), ..Taken::default() });
-            taken.for_each(|taken| self.record(taken));
+        self.copy_peaks(Purpose::Report);
+        let Some(meter) = &self.meter else { return };
+        if self.searcher.symbols.catch_up(&mut self.recording, &meter.rooms) {
+            self.notices.insert(0, Notice::Save);
         }
     }
 

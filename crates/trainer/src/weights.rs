@@ -32,6 +32,14 @@ impl Weights {
         self.map.all_vars()
     }
 
+    /// A builder of the same weights, with which a model records no graph. They share their
+    /// storage with these, so they follow the optimizer's steps.
+    pub fn detached(&self) -> Result<VarBuilder<'static>> {
+        let vars = self.map.data().lock().map_err(candle_core::Error::debug)?;
+        let tensors = vars.iter().map(|(name, var)| (name.clone(), var.as_detached_tensor()));
+        Ok(VarBuilder::from_tensors(tensors.collect(), DType::F32, &self.device))
+    }
+
     /// An optimizer for the weights built so far.
     pub fn adamw(&self, learning_rate: f64) -> Result<AdamW> {
         AdamW::new_lr(self.vars(), learning_rate)

@@ -20,7 +20,7 @@ pub(crate) trait Scope {
 }
 
 /// Where memory was born, as one [`Ledger`](crate::Ledger) sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
     /// On the loop's thread, before the ledger was opened.
     BeforeLoop,

@@ -6,7 +6,10 @@ use super::format::{MAX_AMOUNT, MAX_ENTRIES, MAX_PARTS};
 use super::line::Line;
 use super::version_1;
 use crate::scan::Scan;
-use crate::{Evidence, Level, Recording, Run, Sample, Snapshot, Step, StepId};
+use crate::{Evidence, Level, Peak, Recording, Run, Sample, Snapshot, Step, StepId};
+
+/// One for the heap and one for each device.
+const MAX_PEAKS: usize = 64;
 
 type Checked = Result<(), String>;
 
@@ -42,6 +45,11 @@ impl CheckedRecording {
                 self.check_snapshot(&snapshot)?;
                 self.recording.add_snapshot(snapshot);
                 Ok(())
+            }
+            Line::Peak(peak) => {
+                self.check_peak(&peak)?;
+                self.recording.set_peak(peak);
+                at_most(self.recording.peaks.len(), MAX_PEAKS, "peaks")
             }
             Line::Sample(sample) => self.add_sample(sample),
             Line::Ending(ending) => {
@@ -90,6 +98,23 @@ impl CheckedRecording {
             }
         }
         snapshot.unresolved.iter().try_for_each(|unresolved| self.check_scan(&unresolved.scan))
+    }
+
+    fn check_peak(&self, peak: &Peak) -> Checked {
+        at_most(
+            peak.shares.len().max(peak.course.len()).max(peak.step_ends.len()),
+            MAX_PARTS,
+            "parts of a peak",
+        )?;
+        self.declared(peak.shares.iter().map(|share| share.step).chain([peak.step]))?;
+        self.declared(peak.step_ends.iter().map(|end| end.1))?;
+        plausible(peak.iteration, "iteration")?;
+        plausible(peak.bytes, "size")?;
+        peak.shares.iter().try_for_each(|share| plausible(share.blocks, "count"))?;
+        if peak.shares.iter().map(|share| share.bytes).fold(0, u64::saturating_add) > peak.bytes {
+            return Err("the shares of the peak are more than all of it".into());
+        }
+        Ok(())
     }
 
     fn check_scan(&self, scan: &Scan) -> Checked {

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::version_1;
-use crate::{Account, Ending, Evidence, Run, Sample, Snapshot, Step};
+use crate::{Account, Ending, Evidence, Peak, Run, Sample, Snapshot, Step};
 
 /// The first line. `R` lets a reader learn the version before it trusts the rest.
 #[derive(Serialize, Deserialize)]
@@ -26,6 +26,7 @@ pub(super) enum Line {
     /// All but the ending, which follows the last sample so that a truncated file lacks it.
     Evidence(Box<Evidence>),
     Snapshot(Arc<Snapshot>),
+    Peak(Arc<Peak>),
     Sample(Sample),
     Ending(Ending),
     /// Closes each write. It only repeats what is known, so a cut-off last line loses nothing.
@@ -42,6 +43,7 @@ pub(super) struct Keys {
     field: Option<String>,
     evidence: Option<Box<AnyEvidence>>,
     snapshot: Option<Arc<Snapshot>>,
+    peak: Option<Arc<Peak>>,
     sample: Option<Sample>,
     ending: Option<Ending>,
     progress: Option<Progress>,
@@ -80,12 +82,13 @@ impl TryFrom<Keys> for Line {
             .chain(keys.field.map(Self::Field))
             .chain(keys.evidence.map(|evidence| Self::Evidence(Box::new(evidence.current))))
             .chain(keys.snapshot.map(Self::Snapshot))
+            .chain(keys.peak.map(Self::Peak))
             .chain(keys.ending.map(Self::Ending))
             .chain(keys.progress.map(|Progress { iterations }| Self::Progress { iterations }));
         match (lines.next(), lines.next()) {
             (Some(line), None) => Ok(line),
             _ => Err("expected exactly one of the keys `step`, `account`, `field`, `evidence`, \
-                      `snapshot`, `sample`, `ending` and `progress`"),
+                      `snapshot`, `peak`, `sample`, `ending` and `progress`"),
         }
     }
 }

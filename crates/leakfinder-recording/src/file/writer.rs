@@ -10,7 +10,7 @@ use super::format::{FORMAT, MIB, VERSION};
 use super::line::{Header, Line};
 use super::naming;
 use super::sink::Sink;
-use crate::{Evidence, Recording, Run, Snapshot};
+use crate::{Evidence, Peak, Recording, Run, Snapshot};
 
 /// A file smaller than this is only ever appended to.
 const SMALL_BYTES: u64 = 4 * MIB;
@@ -42,24 +42,23 @@ struct Covered {
     fields: usize,
     iterations: u64,
     snapshots: Vec<Weak<Snapshot>>,
+    peaks: Vec<Weak<Peak>>,
     evidence: Evidence,
 }
 
 impl Covered {
     /// Adds the lines that bring it up to `recording`.
     fn extend(&mut self, recording: &Recording, staged: &mut Vec<Line>) {
-        let Recording { run: _, steps, accounts, fields, samples, snapshots, evidence } = recording;
+        let Recording { run: _, steps, accounts, fields, samples, snapshots, peaks, evidence } =
+            recording;
         let already_staged = staged.len();
 
         staged.extend(newer(steps, &mut self.steps).map(Line::Step));
         staged.extend(newer(accounts, &mut self.accounts).map(Line::Account));
         staged.extend(newer(fields, &mut self.fields).map(Line::Field));
 
-        let known =
-            mem::replace(&mut self.snapshots, snapshots.iter().map(Arc::downgrade).collect());
-        let is_new =
-            |snapshot: &&Arc<_>| known.iter().all(|old| old.as_ptr() != Arc::as_ptr(snapshot));
-        staged.extend(snapshots.iter().filter(is_new).cloned().map(Line::Snapshot));
+        staged.extend(replaced(snapshots, &mut self.snapshots).map(Line::Snapshot));
+        staged.extend(replaced(peaks, &mut self.peaks).map(Line::Peak));
 
         let mut ending = None;
         if *evidence != self.evidence {
@@ -193,6 +192,18 @@ fn replace(path: &Path, header: &[u8], lines: Vec<Line>) -> io::Result<Sink> {
 
 fn newer<'a, T: Clone>(table: &'a [T], covered: &mut usize) -> impl Iterator<Item = T> + 'a {
     table.iter().skip(mem::replace(covered, table.len())).cloned()
+}
+
+/// The items that are not the very ones that were covered.
+fn replaced<'a, T>(
+    items: &'a [Arc<T>],
+    covered: &mut Vec<Weak<T>>,
+) -> impl Iterator<Item = Arc<T>> + use<'a, T> {
+    let known = mem::replace(covered, items.iter().map(Arc::downgrade).collect());
+    items
+        .iter()
+        .filter(move |item| known.iter().all(|old| old.as_ptr() != Arc::as_ptr(item)))
+        .cloned()
 }
 
 /// Takes `path` unless it holds something. The draft is the lock against other finders, and lets

@@ -17,6 +17,8 @@ pub(crate) struct Section {
     pub(crate) title: String,
     pub(crate) sentences: Vec<String>,
     pub(crate) tables: Vec<Table>,
+    /// What to do, after the tables.
+    pub(crate) advice: Vec<String>,
 }
 
 impl Section {
@@ -29,7 +31,7 @@ impl Section {
         let sentences: Vec<_> = sentences.into_iter().filter(|text| !text.is_empty()).collect();
         let tables: Vec<_> = tables.into_iter().filter(|table| !table.rows.is_empty()).collect();
         let has_content = !sentences.is_empty() || !tables.is_empty();
-        has_content.then(|| Self { title: title.into(), sentences, tables })
+        has_content.then(|| Self { title: title.into(), sentences, tables, advice: Vec::new() })
     }
 }
 

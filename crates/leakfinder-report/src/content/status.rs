@@ -71,16 +71,12 @@ pub(crate) fn full_in(iterations: u64) -> String {
     }
 }
 
-/// What a run without a leak has to say of memory: how full it is, and where it peaks.
+/// What a run without a leak has to say of memory: what could hide, and how full it is.
 pub(crate) fn facts(findings: &Findings) -> Vec<(&'static str, String)> {
     let reason = findings.reason.iter().map(|reason| ("reason", reason.clone()));
     let usage = findings.usage.iter().filter_map(fullness).map(|text| ("limit", text));
-    let peaks = findings.steps.iter().filter_map(|row| Some((row.peak?, row)));
-    let peak = peaks.max_by_key(|&(peak, _)| peak).map(|(peak, row)| {
-        ("peak", format!("{} of {} memory, in step {}", bytes(peak), row.memory, quoted(&row.step)))
-    });
     let could_hide = findings.could_hide.filter(|_| findings.verdict == Verdict::NoLeak);
     let could_hide = could_hide
         .map(|rate| ("could hide", format!("a leak of up to {} per iteration", bytes(rate))));
-    reason.chain(could_hide).chain(usage).chain(peak).collect()
+    reason.chain(could_hide).chain(usage).collect()
 }

@@ -2,11 +2,13 @@
 
 /** @typedef {[iteration: number, bytes: number]} Point */
 /** @typedef {[from: number, to: number]} Span */
-/** @typedef {{name: string, role: "measured" | "projection" | "limit", points: Point[]}} Series */
+/** @typedef {{name: string, role: "measured" | "peak" | "held" | "projection" | "limit", points: Point[]}} Series */
 
 const MARGIN = { left: 62, right: 14, top: 8, bottom: 36 };
 /** A shorter drag, in pixels, is a click. */
 const MIN_DRAG = 5;
+/** About the width of a letter on a chart, in pixels. */
+const LETTER = 6;
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 /** The index in UNITS that suits an amount. @param {number} bytes */
@@ -73,7 +75,8 @@ function shape(tag, attributes, text = "") {
 
 /** @param {Series} series @param {number} index */
 function colour({ role }, index) {
-  return { measured: `var(--series-${index})`, projection: "var(--faint)", limit: "var(--red)" }[role];
+  const marks = { peak: "var(--red)", held: "var(--amber)", projection: "var(--faint)", limit: "var(--red)" };
+  return role === "measured" ? `var(--series-${index})` : marks[role];
 }
 
 /** A line of the legend or the tooltip. @param {string} tag @param {string} hue @param {string} text */
@@ -88,13 +91,16 @@ function keyed(tag, hue, text) {
 class Chart {
   /** @param {HTMLElement} card */
   constructor(card) {
-    /** @type {Series[]} */
-    this.series = JSON.parse(card.dataset.chart ?? "").series;
+    /** @type {{series: Series[], axis: string, steps: [end: number, name: string][]}} */
+    const data = JSON.parse(card.dataset.chart ?? "");
+    this.series = data.series;
+    this.axis = data.axis;
+    this.steps = data.steps;
     this.svg = /** @type {SVGSVGElement} */ (card.querySelector("svg"));
     this.tooltip = /** @type {HTMLElement} */ (card.querySelector(".tooltip"));
     this.reset = /** @type {HTMLElement} */ (card.querySelector("button"));
     this.cursor = shape("rect", { class: "cursor", y: MARGIN.top });
-    this.whole = extent(this.series.flatMap(({ points }) => points.map(([at]) => at)));
+    this.whole = extent([0, ...this.series.flatMap(({ points }) => points.map(([at]) => at))]);
     this.view = this.whole;
     /** Where a drag began, in pixels. @type {number | undefined} */
     this.anchor = undefined;
@@ -158,10 +164,25 @@ class Chart {
     );
     const caption = { x: (across[0] + across[1]) / 2, y: upward[0] + 32, "text-anchor": "middle" };
     const curves = this.series.map((series, index) => {
-      const points = (lines[index] ?? []).map(([at, bytes]) => `${x(at)},${y(bytes)}`).join(" ");
-      return shape("polyline", { class: series.role, style: `color: ${colour(series, index)}`, points });
+      const [line, look] = [lines[index] ?? [], { class: series.role, style: `color: ${colour(series, index)}` }];
+      const [only] = series.points.length === 1 ? line : [];
+      if (only) return shape("circle", { ...look, cx: x(only[0]), cy: y(only[1]), r: 4 });
+      return shape("polyline", { ...look, points: line.map(([at, bytes]) => `${x(at)},${y(bytes)}`).join(" ") });
     });
-    this.svg.replaceChildren(...levels, ...marks, shape("text", caption, "iteration (drag to zoom)"), ...curves);
+    const title = shape("text", caption, `${this.axis} (drag to zoom)`);
+    this.svg.replaceChildren(...levels, ...marks, title, ...this.stepMarks(x), ...curves);
+  }
+
+  /** A line at the end of each step, and its name where that fits. @param {(at: number) => number} x */
+  stepMarks(x) {
+    const [[left, right], [bottom, top]] = [this.across, this.upward];
+    return this.steps.flatMap(([end, name], index) => {
+      const [from, to] = [Math.max(x(this.steps[index - 1]?.[0] ?? 0), left), Math.min(x(end), right)];
+      if (to <= from) return [];
+      const line = shape("line", { class: "step-end", x1: to, x2: to, y1: top, y2: bottom });
+      const label = shape("text", { class: "step", x: (from + to) / 2, y: bottom - 6, "text-anchor": "middle" }, name);
+      return to - from > LETTER * name.length ? [line, label] : [line];
+    });
   }
 
   /** @param {number} pixel */
@@ -177,7 +198,8 @@ class Chart {
       const bytes = valueAt(series.points, at);
       return bytes === undefined ? [] : keyed("div", colour(series, index), `${series.name}: ${formatBytes(bytes, 4)}`);
     });
-    this.tooltip.replaceChildren(`iteration ${formatIteration(at)}`, ...readings);
+    const step = this.steps.find(([end]) => end >= at)?.[1];
+    this.tooltip.replaceChildren(step ?? `${this.axis} ${formatIteration(at)}`, ...readings);
     this.tooltip.hidden = false;
     const onLeft = pixel > this.svg.clientWidth / 2;
     this.tooltip.style.left = onLeft ? "" : `${pixel + 32}px`;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use leakfinder_analysis::{Curve, Usage};
 use serde::Serialize;
 
-use crate::findings::Findings;
+use crate::findings::{Findings, Held, Peak};
 use crate::text::{printable, shortened};
 
 /// As many as the page has colours.
@@ -16,6 +16,10 @@ pub(super) struct Chart {
     #[serde(skip)]
     pub(super) title: String,
     series: Vec<Series>,
+    /// What is counted from left to right.
+    axis: &'static str,
+    /// Where each step ends.
+    steps: Vec<(u64, String)>,
 }
 
 #[derive(Serialize)]
@@ -30,6 +34,8 @@ struct Series {
 #[serde(rename_all = "snake_case")]
 enum Role {
     Measured,
+    Peak,
+    Held,
     Projection,
     Limit,
 }
@@ -38,7 +44,7 @@ impl Chart {
     /// `None` if there is nothing to draw.
     fn new(title: String, mut series: Vec<Series>) -> Option<Self> {
         series.retain(|series| !series.points.is_empty());
-        (!series.is_empty()).then_some(Self { title, series })
+        (!series.is_empty()).then_some(Self { title, series, axis: "iteration", steps: Vec::new() })
     }
 
     pub(super) fn data(&self) -> String {
@@ -47,6 +53,22 @@ impl Chart {
 }
 
 impl Series {
+    fn peak(peak: &Peak, at: u64) -> Self {
+        Self { name: "peak".into(), role: Role::Peak, points: vec![(at as f64, peak.bytes as f64)] }
+    }
+
+    /// A level line at its size, from its onset on.
+    fn held(held: &Held, iterations: u64) -> Self {
+        let place = held.kept_at.as_ref().map(|at| format!(" at {at}")).unwrap_or_default();
+        let ends =
+            [held.onset.min(iterations), iterations].map(|at| (at as f64, held.total_bytes as f64));
+        Self {
+            name: printable(&shortened(&format!("held{place}"))).into(),
+            role: Role::Held,
+            points: ends.into(),
+        }
+    }
+
     fn measured(name: &str, curve: &Curve) -> Self {
         let mut points = curve.points.clone();
         points.sort_by_key(|&(iteration, _)| iteration);
@@ -61,7 +83,9 @@ impl Series {
 
 /// For the host and each device, memory by kind and its projection; then each kind by step.
 pub(super) fn all(findings: &Findings) -> Vec<Chart> {
-    let memories: BTreeSet<_> = findings.curves.iter().map(|curve| curve.memory).collect();
+    let of_peaks = findings.peaks.iter().map(|peak| peak.memory);
+    let memories: BTreeSet<_> =
+        findings.curves.iter().map(|curve| curve.memory).chain(of_peaks).collect();
     let mut places: Vec<_> = memories.iter().map(|memory| memory.place()).collect();
     places.dedup();
 
@@ -72,7 +96,14 @@ pub(super) fn all(findings: &Findings) -> Vec<Chart> {
             let here = totals.filter(|curve| curve.memory.place() == place);
             here.map(|curve| Series::measured(&curve.memory.to_string(), curve))
         };
-        charts.extend(Chart::new(format!("Live {place} memory"), by_kind().collect()));
+        let peaks = || findings.peaks.iter().filter(|peak| peak.memory.place() == place);
+        let held =
+            findings.held.iter().filter(|held| held.memory.place() == place).take(MAX_SERIES);
+        let marks = peaks()
+            .map(|peak| Series::peak(peak, peak.iteration + 1))
+            .chain(held.map(|held| Series::held(held, findings.iterations)));
+        charts.extend(Chart::new(format!("Live {place} memory"), by_kind().chain(marks).collect()));
+        charts.extend(peaks().filter_map(timeline));
         let usage = findings.usage.iter().find(|usage| usage.place == place);
         if let Some(projection) = usage.and_then(|usage| projection(usage, findings.iterations)) {
             let title = format!("Projection to the {place} limit");
@@ -87,6 +118,20 @@ pub(super) fn all(findings: &Findings) -> Vec<Chart> {
         charts.extend(Chart::new(title, by_step.take(MAX_SERIES).collect()));
     }
     charts
+}
+
+/// The level through the iteration of a peak.
+fn timeline(peak: &Peak) -> Option<Chart> {
+    let &(highest, _) = peak.course.iter().min_by_key(|point| point.1.abs_diff(peak.bytes))?;
+    let mut points: Vec<_> =
+        peak.course.iter().map(|&(time, bytes)| (time as f64, bytes as f64)).collect();
+    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let level = Series { name: peak.memory.to_string(), role: Role::Measured, points };
+    let steps =
+        peak.step_ends.iter().map(|(time, name)| (*time, printable(&shortened(name)).into()));
+    let title = format!("Live {} memory within iteration {}", peak.memory, peak.iteration);
+    let chart = Chart::new(title, vec![level, Series::peak(peak, highest)])?;
+    Some(Chart { axis: "allocation or free", steps: steps.collect(), ..chart })
 }
 
 fn projection(usage: &Usage, iterations: u64) -> Option<[Series; 2]> {

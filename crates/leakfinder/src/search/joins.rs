@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use leakfinder_analysis::{Standing, joined};
+use leakfinder_analysis::{Standing, joined, newest_owners};
 use leakfinder_probe::{LiveBlock, listed_blocks, scan};
 use leakfinder_recording::{Join, StepId, StepRole};
 use rustc_hash::FxHashMap;
@@ -91,6 +91,12 @@ impl JoinWatch {
             *known = known.or(joint.and(thread.or(step)));
         }
         if ends_iteration {
+            let births: Vec<_> = blocks[..new].iter().map(|block| block.serial).collect();
+            for (block, owner) in blocks.iter().zip(newest_owners(&births, &links.edges)) {
+                let [born_in, owned_in] = [block, &blocks[owner]].map(|b| Some(meter.birth(b)?.0));
+                let known = &mut self.blocks.entry(block.serial).or_insert((*block, None)).1;
+                *known = known.or(owned_in.filter(|_| owned_in != born_in));
+            }
             self.blocks.retain(|_, (block, _)| block.is_live());
             let fingerprints =
                 blocks.iter().zip(&links.heads).map(|(b, h)| (b.serial, h.fingerprint));

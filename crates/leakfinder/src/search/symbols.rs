@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use leakfinder_analysis::{Sites, resolve};
 use leakfinder_probe::os::{self, Binary};
 use leakfinder_probe::{StackId, reserve, symbols};
-use leakfinder_recording::scan::{Scan, Stack};
-use leakfinder_recording::{Frame, OutOfMemory, Recording, Snapshot, Unresolved};
+use leakfinder_recording::scan::Stack;
+use leakfinder_recording::{Build, Frame, Recording};
 
 use crate::caller::Caller;
 use crate::meter::Rooms;
@@ -21,7 +21,7 @@ const FIXED_COST: u64 = 8 << 20;
 static BINARY: LazyLock<Binary> = LazyLock::new(|| os::binary().unwrap_or_default());
 
 /// A stack's return addresses as offsets into the binary, which is loaded elsewhere in each run.
-pub(super) fn offsets_of(stack: Option<StackId>) -> Vec<u64> {
+pub(crate) fn offsets_of(stack: Option<StackId>) -> Vec<u64> {
     let addresses = stack.map(StackId::addresses).unwrap_or_default().into_iter();
     addresses.map(|address| address.wrapping_sub(BINARY.bias) as u64).collect()
 }
@@ -100,29 +100,28 @@ impl Symbols {
         std::mem::take(&mut stacks[0].site.path)
     }
 
-    /// Packs a scan for whoever has the binary, and tells `leakfinder run` where that is.
-    pub(super) fn postpone(&self, scan: Scan) -> Unresolved {
-        let binary = Unresolved::identify(BINARY.build_id.as_deref(), binary_size());
+    /// What it takes to read addresses later. It also tells `leakfinder run` where the binary is.
+    pub(crate) fn build(&self) -> Build {
+        let binary = Build::identify(BINARY.build_id.as_deref(), binary_size());
         #[cfg(unix)]
         if let Some((folder, path)) =
             std::env::var_os("LEAKFINDER_BINARIES").zip(BINARY.path.canonicalize().ok())
         {
             _ = std::os::unix::fs::symlink(path, Path::new(&folder).join(&binary));
         }
-        Unresolved { binary, user_code: self.sites.user_code.clone(), scan }
+        Build { binary, user_code: self.sites.user_code.clone() }
     }
 
-    /// What takes the place of the snapshots that were put off, if there is room for them by now.
-    pub(crate) fn catch_up(
-        &mut self,
-        recording: &Recording,
-        rooms: &Rooms,
-    ) -> Option<(Vec<Snapshot>, Option<OutOfMemory>)> {
-        let scans = recording.snapshots.iter().filter_map(|snapshot| snapshot.unresolved.as_ref());
-        let stacks: Vec<_> =
-            scans.flat_map(|unresolved| &unresolved.scan.stacks).cloned().collect();
-        (!stacks.is_empty() && self.learn(&stacks, rooms))
-            .then(|| resolve(recording, &mut self.sites))
+    /// Reads the addresses that were put off, if there is room by now. Returns whether it read any.
+    pub(crate) fn catch_up(&mut self, recording: &mut Recording, rooms: &Rooms) -> bool {
+        let is_wanted = recording.unresolved().next().is_some();
+        let is_read =
+            is_wanted && recording.unresolved().all(|(_, stacks)| self.learn(&stacks, rooms));
+        if is_read {
+            resolve(recording, &mut self.sites);
+            recording.copy_sources(|file| self.source_paths(file));
+        }
+        is_read
     }
 
     /// Where a source file may lie: where it was compiled, or in the current folder.

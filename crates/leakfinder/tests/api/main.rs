@@ -14,6 +14,7 @@ mod look_alikes;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod machine;
 mod measurement;
+mod peak;
 mod regression_test;
 mod stress;
 mod verdict;

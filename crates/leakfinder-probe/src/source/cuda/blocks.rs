@@ -9,7 +9,7 @@ use crate::account::PerSource;
 use crate::own::OwnMemory;
 use crate::registry::{Address, DEVICE, LiveBlock};
 use crate::source::book;
-use crate::{capture, os};
+use crate::{capture, os, peak};
 
 static CALLED: AtomicBool = AtomicBool::new(false);
 static POOLED: PerSource<AtomicI64> = PerSource::new(AtomicI64::new(0));
@@ -38,8 +38,15 @@ pub(super) fn allocated(device: u16, address: u64, size: usize, pooled: bool) {
     if let Some(slot) = slot.filter(|slot| capture::covers(slot)) {
         capture::take_stack(&mut block, slot);
     }
-    // An address was still listed if its free went past the hook. An unlisted block's is not seen.
-    DEVICE.insert(block).unwrap_or(Some(block)).iter().for_each(count_death);
+    // An address is still listed if its free went past the hook.
+    DEVICE.remove(block.address).iter().for_each(count_death);
+    if peak::wants(size) && peak::born(memory, address as usize, size, tag, block.stack) {
+        block.tag = tag.listed();
+    }
+    // The free of a block that is not listed is not seen.
+    if DEVICE.insert(block).is_err() {
+        count_death(&block);
+    }
     CALLED.store(true, Relaxed);
 }
 
@@ -52,6 +59,9 @@ pub(super) fn freeing(address: u64) {
 }
 
 fn count_death(block: &LiveBlock) {
+    if block.tag.is_listed() {
+        peak::dying(block.memory, block.address);
+    }
     count_pooled(block, -1);
     book::count_death(block.memory, block.tag, block.size);
 }

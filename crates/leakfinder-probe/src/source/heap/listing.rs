@@ -11,7 +11,7 @@ use crate::registry::{Address, HOST, LiveBlock};
 use crate::slot::{self, Slot};
 use crate::source::book;
 use crate::tag::Tag;
-use crate::{capture, large, spare};
+use crate::{capture, large, peak, spare};
 
 /// Larger blocks are fresh pages as a rule, and not worth clearing.
 const MAX_CLEARED: usize = 128 * 1024;
@@ -34,18 +34,23 @@ pub(super) unsafe fn admit(block: *mut u8, layout: Layout, filled: usize, event:
         let tag = book::count_birth(slot, Memory::Heap, size);
         let is_notable =
             slot.is_some_and(|s| s.novelty.is_notable(layout, event, tag.is_in_loop()));
-        let is_captured = |slot: &Slot| !(slot.gate.is_open() || capture::open_gate(slot));
-        slot.filter(|slot| is_captured(slot) || is_notable).map_or(tag, |slot| {
+        let shut =
+            slot.filter(|slot| !slot.gate.is_open()).inspect(|slot| capture::open_gate(slot));
+        let is_wanted = is_notable || shut.is_some_and(capture::covers);
+        let listed = slot.filter(|_| is_wanted).and_then(|slot| {
             // SAFETY: these bytes are the new block's, and the caller has not been given them yet.
             unsafe { clear(block, layout, filled) };
-            let Some(listed) = list(block, layout, tag, slot, is_notable) else { return tag };
+            let listed = list(block, layout, tag, slot, is_notable)?;
             if event == Event::Regrown {
                 let _own = OwnMemory::enter();
                 // SAFETY: as above.
                 unsafe { spare::mark(block, &listed, filled) };
             }
-            tag.listed()
-        })
+            Some(listed.stack)
+        });
+        let is_followed = peak::wants(size)
+            && peak::born(Memory::Heap, block.addr(), size, tag, listed.flatten());
+        if listed.is_some() || is_followed { tag.listed() } else { tag }
     };
     // SAFETY: passed on to the caller.
     unsafe { tag.give_to(block, size) };
@@ -74,6 +79,7 @@ fn list(
 #[inline]
 pub(super) fn unlist(block: *mut u8, tag: Tag) -> Option<LiveBlock> {
     let _own = tag.is_listed().then(OwnMemory::enter)?;
+    peak::dying(Memory::Heap, Address::new(block.addr()));
     HOST.remove(Address::new(block.addr()))
 }
 

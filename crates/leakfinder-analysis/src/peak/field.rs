@@ -1,0 +1,149 @@
+//! Fits what an iteration needs against one of the user's fields.
+
+use leakfinder_recording::{Memory, Recording, Sample};
+use serde::Serialize;
+
+use crate::levels;
+use crate::usage::Usage;
+
+const FEWEST_VALUES: usize = 3;
+/// A peak is the highest of several moments, each with a law of its own. Of so many values or more
+/// only the upper half is fitted, since its law is the one that goes on.
+const MANY_VALUES: usize = 8;
+/// The share of the variance that a fit must explain.
+const GOOD_FIT: f64 = 0.99;
+/// A square is fitted if it leaves no more than this share of a line's error.
+const CURVED: f64 = 0.25;
+/// The need must vary by this share of itself.
+const NOTABLE: f64 = 0.1;
+/// Only this share of the room is counted on, since no allocator wastes nothing.
+const USABLE: f64 = 0.9;
+
+/// An iteration needs `constant + linear·x + square·x²` bytes beyond what it begins with.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct FieldFit {
+    /// The name of the field `x`.
+    pub field: String,
+    /// The bytes that do not depend on it.
+    pub constant: f64,
+    /// The bytes for each unit of it.
+    pub linear: f64,
+    /// The bytes for each unit of its square; 0 if a line fits.
+    pub square: f64,
+    /// The least and the greatest value that was seen.
+    pub seen: [f64; 2],
+    /// The largest value that fits under the limit, if that is known.
+    pub largest: Option<f64>,
+}
+
+pub(super) fn best_fit(
+    recording: &Recording,
+    memory: Memory,
+    usage: Option<&Usage>,
+) -> Option<FieldFit> {
+    let need = |pair: &[Sample]| {
+        let flows = pair[1].flows.iter().filter(|flow| flow.memory == memory);
+        let peak = flows.filter_map(|flow| flow.peak).max().filter(|_| pair[1].count == 1)?;
+        Some(peak as f64 - levels::live(recording, &pair[0], |other| other == memory)? as f64)
+    };
+    let needs: Vec<_> =
+        recording.samples.windows(2).filter_map(|pair| Some((&pair[1], need(pair)?))).collect();
+    let room = usage.and_then(|usage| Some(usage.limit?.saturating_sub(usage.used?) as f64));
+    let fits = recording.fields.iter().enumerate().filter_map(|(index, name)| {
+        let points =
+            needs.iter().filter_map(|(sample, need)| Some(((*sample.fields.get(index)?)?, *need)));
+        fit(name, points.collect(), room)
+    });
+    fits.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(fit, _)| fit)
+}
+
+/// The fit, and the share of the variance that it explains.
+fn fit(name: &str, mut points: Vec<(f64, f64)>, room: Option<f64>) -> Option<(FieldFit, f64)> {
+    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut values: Vec<_> = points.iter().map(|point| point.0).collect();
+    values.dedup();
+    let seen = [*values.first().filter(|&&least| least >= 0.0)?, *values.last()?];
+    let (least, most) = points.iter().fold((f64::MAX, 0.0), |(a, b), p| (p.1.min(a), p.1.max(b)));
+    if values.len() < FEWEST_VALUES || most - least <= NOTABLE * most {
+        return None;
+    }
+    let upper = &values[if values.len() >= MANY_VALUES { values.len() / 2 } else { 0 }..];
+    points.retain(|point| point.0 >= upper[0]);
+    let (line, curve) = least_squares(&points);
+    let is_curved = upper.len() > FEWEST_VALUES
+        && curve.terms[2] > 0.0
+        && curve.unexplained < CURVED * line.unexplained
+        && line.unexplained > f64::EPSILON.sqrt();
+    let Polynomial { terms: [constant, linear, square], unexplained } =
+        if is_curved { curve } else { line };
+    let is_whole = values.iter().all(|value| value.fract() == 0.0);
+    let largest = room.map(|room| {
+        let free = (USABLE * room - constant).max(0.0);
+        let largest = 2.0 * free / (linear + (linear * linear + 4.0 * square * free).sqrt());
+        // What has run does fit.
+        if is_whole { largest.floor() } else { largest }.max(seen[1])
+    });
+    let is_good = unexplained <= 1.0 - GOOD_FIT && linear + 2.0 * square * upper[0] > 0.0;
+    is_good.then(|| {
+        (
+            FieldFit { field: name.to_owned(), constant, linear, square, seen, largest },
+            1.0 - unexplained,
+        )
+    })
+}
+
+struct Polynomial {
+    terms: [f64; 3],
+    /// The share of the variance that it leaves.
+    unexplained: f64,
+}
+
+/// The best line and the best parabola, by way of orthogonal terms.
+fn least_squares(points: &[(f64, f64)]) -> (Polynomial, Polynomial) {
+    let mean = |of: &dyn Fn(f64, f64) -> f64| {
+        points.iter().map(|p| of(p.0, p.1)).sum::<f64>() / points.len() as f64
+    };
+    let (middle, level) = (mean(&|x, _| x), mean(&|_, y| y));
+    let (spread, variance) =
+        (mean(&|x, _| (x - middle).powi(2)), mean(&|_, y| (y - level).powi(2)));
+    let skew = mean(&|x, _| (x - middle).powi(3)) / spread;
+    let bend = |x: f64| (x - middle).powi(2) - skew * (x - middle) - spread;
+    let slope = mean(&|x, y| (x - middle) * y) / spread;
+    let square = mean(&|x, y| bend(x) * y) / mean(&|x, _| bend(x).powi(2));
+    let with = |square: f64| {
+        let linear = slope - square * (2.0 * middle + skew);
+        let constant = level - slope * middle + square * bend(0.0);
+        let error = mean(&|x, y| (y - constant - linear * x - square * x * x).powi(2));
+        Polynomial { terms: [constant, linear, square], unexplained: error / variance }
+    };
+    (with(0.0), with(square))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fit_of(need: impl Fn(f64) -> f64) -> Option<FieldFit> {
+        let points = (1..=20).map(|x| f64::from(8 * x)).map(|x| (x, need(x)));
+        fit("len", points.collect(), Some(1e9 / USABLE + 1.0)).map(|(fit, _)| fit)
+    }
+
+    #[test]
+    fn a_line_and_a_parabola_are_followed_to_the_limit() {
+        let line = fit_of(|x| 2e8 + 1e6 * x).unwrap();
+        assert_eq!((line.square, line.largest, line.seen), (0.0, Some(800.0), [8.0, 160.0]));
+        assert_eq!(fit_of(|x| 5e5 * x + 500.0 * x * x).unwrap().largest, Some(1000.0));
+    }
+
+    #[test]
+    fn only_the_law_of_the_larger_values_goes_on() {
+        assert_eq!(fit_of(|x| f64::max(5e7, 1e6 * x)).unwrap().largest, Some(1000.0));
+    }
+
+    #[test]
+    fn a_need_that_is_flat_or_falls_or_is_scattered_has_no_fit() {
+        assert_eq!(fit_of(|x| 1e8 + x), None);
+        assert_eq!(fit_of(|x| 1e9 - 5e6 * x), None);
+        assert_eq!(fit_of(|x| 1e6 * (x * 7919.0 % 101.0)), None);
+    }
+}

@@ -1,0 +1,82 @@
+//! What was live at the highest moment of one memory.
+
+use serde::{Deserialize, Serialize};
+
+use crate::scan::Stack;
+use crate::{Build, Frame, Memory, StepId};
+
+/// The highest moment of one memory since the loop began, over all threads.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peak {
+    /// The heap, or a device.
+    pub memory: Memory,
+    /// All that was live.
+    pub bytes: u64,
+    /// The iteration, counted from 0.
+    pub iteration: u64,
+    /// The step that the loop was in.
+    pub step: StepId,
+    /// At most so much of what no share has is older than the finder.
+    pub older: u64,
+    /// The blocks that were followed, largest share first.
+    pub shares: Vec<PeakShare>,
+    /// Times and levels through that iteration. Time counts the followed births and deaths.
+    pub course: Vec<(u64, u64)>,
+    /// The times at which its steps ended.
+    pub step_ends: Vec<(u64, StepId)>,
+    /// What it takes to read the shares' addresses, while they have not been read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unresolved: Option<Build>,
+}
+
+impl Peak {
+    /// The stack of each share.
+    pub fn stacks(&self) -> Vec<Stack> {
+        let stack =
+            |share: &PeakShare| Stack { addresses: share.addresses.clone(), ..Stack::default() };
+        self.shares.iter().map(stack).collect()
+    }
+}
+
+/// The blocks of a peak that came about in one way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PeakShare {
+    /// Their stack as offsets into the binary, until that has been read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<u64>,
+    /// The user's calls, innermost first.
+    pub path: Vec<Frame>,
+    /// The outermost function of candle's core that was running.
+    pub op: Option<String>,
+    /// The step in which they were born.
+    pub step: StepId,
+    /// What they are to the peak's iteration.
+    pub part: Part,
+    /// Their size.
+    pub bytes: u64,
+    /// How many they are.
+    pub blocks: u64,
+    /// The size of the largest.
+    pub largest: u64,
+}
+
+/// What a block is to the iteration of a peak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    /// It was there before the loop, as weights and an optimizer's state are.
+    BeforeLoop,
+    /// An earlier iteration left it.
+    Earlier,
+    /// An op of this iteration's forward pass made it.
+    Graph,
+    /// This iteration's backward pass made it.
+    Backward,
+    /// This iteration's step of the optimizer made it.
+    Optimizer,
+    /// Other code of this iteration made it.
+    Rest,
+    /// It was too small to be followed.
+    Unknown,
+}
