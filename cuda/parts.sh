@@ -18,9 +18,9 @@ part() {
   echo "--- $2: $outcome ($((SECONDS - start)) s)"
 }
 
-# example_names FOLDER: the examples whose sources lie directly in that folder.
+# example_names FOLDER: the leaking examples whose sources lie directly in that folder.
 example_names() {
-  basename --multiple --suffix=.rs "$1"/*.rs
+  basename --multiple --suffix=.rs "$1"/*.rs | grep -vx does_not_fit
 }
 
 # check_example SECONDS FOLDER NAME DEVICE: it leaks on the device, and with --fixed it does not.

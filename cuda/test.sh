@@ -35,6 +35,9 @@ done
 export STAND_IN_POOLS=1
 STAND_IN_MEMORY=$((64 << 20)) part $limit "high reserve" "$check" high-reserve
 STAND_IN_DEVICES=2 part $limit "graph capture" "$check" capture
+for model in mlp lstm transformer; do
+  part $limit "peak of the $model" "$check" peak $model
+done
 for name in $(example_names examples); do
   check_example $limit "$examples" "$name" cuda
 done

@@ -13,6 +13,7 @@ use crate::Result;
 #[derive(Clone, Copy)]
 pub(crate) struct StandIn {
     live_bytes: LiveBytes,
+    highest_bytes: LiveBytes,
     set_others: SetOthers,
 }
 
@@ -23,10 +24,12 @@ impl StandIn {
     /// `None` on a real driver.
     pub(crate) fn find() -> Option<Self> {
         let (live, set) = (symbol(c"stand_in_live_bytes")?, symbol(c"stand_in_set_others")?);
-        // SAFETY: stand-in/memory.h declares the two with these types.
+        let highest = symbol(c"stand_in_highest_bytes")?;
+        // SAFETY: stand-in/memory.h declares them with these types.
         Some(unsafe {
             Self {
                 live_bytes: std::mem::transmute::<*mut c_void, LiveBytes>(live),
+                highest_bytes: std::mem::transmute::<*mut c_void, LiveBytes>(highest),
                 set_others: std::mem::transmute::<*mut c_void, SetOthers>(set),
             }
         })
@@ -34,6 +37,10 @@ impl StandIn {
 
     pub(crate) fn live_bytes(self, device: u16) -> u64 {
         (self.live_bytes)(device.into())
+    }
+
+    pub(crate) fn highest_bytes(self, device: u16) -> u64 {
+        (self.highest_bytes)(device.into())
     }
 
     /// Has other processes hold this much of the device.

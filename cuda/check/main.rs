@@ -6,6 +6,7 @@ mod capture;
 mod driver;
 mod example;
 mod ledger;
+mod peak;
 mod pressure;
 
 use std::fmt::Display;
@@ -20,6 +21,7 @@ static ALLOCATOR: Allocator = Allocator::system();
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const USAGE: &str = "usage: cuda_check ledger | two-devices | high-reserve | capture
+       cuda_check peak mlp | lstm | transformer
        cuda_check filled-by-leak | filled-by-peak | filled-by-others | early-death
        cuda_check leaks | is-clean | lacks-feature EXAMPLE [ARGUMENT…]";
 
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
         ["ledger"] => ledger::check(1),
         ["two-devices"] => ledger::check(2),
         ["capture"] => capture::check(),
+        ["peak", model] => peak::check(model),
         ["high-reserve"] => pressure::high_reserve(),
         ["filled-by-leak"] => pressure::filled_by_leak(),
         ["filled-by-peak"] => pressure::filled_by_peak(),

@@ -97,6 +97,7 @@ uint64_t take_block(int device, size_t bytes, bool pooled) {
     *block = (struct header){.bytes = bytes, .device = device, .pooled = pooled, .live = true};
     *(pooled ? &usage->pooled : &usage->plain) += bytes;
     if (usage->pooled > usage->pool_high) usage->pool_high = usage->pooled;
+    if (usage->plain + usage->pooled > usage->high) usage->high = usage->plain + usage->pooled;
   }
   pthread_mutex_unlock(&lock);
   return block ? (uint64_t)block + HEADER_BYTES : 0;
@@ -131,6 +132,8 @@ uint64_t stand_in_live_bytes(int device) {
   struct usage usage = usage_of(device);
   return usage.plain + usage.pooled;
 }
+
+uint64_t stand_in_highest_bytes(int device) { return usage_of(device).high; }
 
 void stand_in_set_others(int device, uint64_t bytes) {
   pthread_mutex_lock(&lock);

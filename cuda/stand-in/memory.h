@@ -12,6 +12,7 @@ struct usage {
   uint64_t plain;     /* live, from cuMemAlloc */
   uint64_t pooled;    /* live, from cuMemAllocAsync */
   uint64_t pool_high; /* the most that `pooled` has been */
+  uint64_t high;      /* the most that `plain` and `pooled` have been together */
   uint64_t others;    /* held by other processes */
 };
 
@@ -30,4 +31,5 @@ int device_of(uint64_t address);
 
 /* For tests, which find these with dlsym. */
 uint64_t stand_in_live_bytes(int device);
+uint64_t stand_in_highest_bytes(int device);
 void stand_in_set_others(int device, uint64_t bytes);

@@ -51,6 +51,11 @@ fn no_leak() {
 }
 
 #[test]
+fn a_peak_is_a_short_table_with_advice() {
+    assert_snapshot!(plain(&common::peak::one_iteration("forward")));
+}
+
+#[test]
 fn inconclusive_gives_its_reason() {
     let findings =
         Findings { iterations: 3, reason: Some("run more".into()), ..Findings::default() };

@@ -134,14 +134,14 @@ impl LeakFinder {
     /// Stops watching, completes the recording if there is one, and gives the final report.
     #[must_use = "the report is printed only if the finder is dropped instead"]
     pub fn finish(self) -> Report {
-        self.conclude().unwrap_or_else(|| self.report())
+        self.conclude(Session::finish).unwrap_or_else(|| self.report())
     }
 
     /// The final report, the first time that it is asked for.
-    fn conclude(&self) -> Option<Report> {
+    fn conclude(&self, findings: fn(&mut Session) -> Findings) -> Option<Report> {
         let _own = OwnMemory::enter();
         let binding = self.binding.as_ref().filter(|binding| binding.retire())?;
-        let report = self.report_of(Session::finish);
+        let report = self.report_of(findings);
         binding.handle.close_journal();
         binding.leave();
         notice::emit_findings(report.findings());
@@ -167,7 +167,7 @@ impl Drop for LeakFinder {
         let alarming = |report: &Report| {
             report.verdict() == Verdict::Leak || report.findings().out_of_memory.is_some()
         };
-        if let Some(report) = self.conclude().filter(alarming) {
+        if let Some(report) = self.conclude(Session::abandon).filter(alarming) {
             notice::report_to_stderr(report.findings());
         }
     }

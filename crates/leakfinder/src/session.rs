@@ -1,17 +1,17 @@
 //! The state of one finder. It alone writes to the recording, and orders what its parts see.
 
 mod census;
+mod failure;
+mod looks;
 mod peaks;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use leakfinder_analysis::{FilledBy, Growth, Verdict, unexplained};
-use leakfinder_probe::{Failure, Origin, own_memory_ran_short};
-use leakfinder_recording::{
-    Census, Ending, Gap, Note, OutOfMemory, Recording, Run, Sample, StepId, file,
-};
+use leakfinder_analysis::Verdict;
+use leakfinder_probe::own_memory_ran_short;
+use leakfinder_recording::{Census, Ending, Gap, Note, Recording, Run, Sample, StepId, file};
 use leakfinder_report::{Findings, findings};
 
 use self::peaks::{Copied, Purpose};
@@ -22,13 +22,10 @@ use crate::meter::{Builtin, Meter, Peaks};
 use crate::monitor::Monitor;
 use crate::notice::Notice;
 use crate::options::Options;
-use crate::search::{Searcher, Taken};
+use crate::search::Searcher;
 
 /// The recording is written after each of so many iterations, since a large model dies within them.
 const SAVED_AT_ONCE: u64 = 32;
-/// After a sharp rise, so many iterations are traced: enough to show a holder by the third.
-const AFTER_A_SHARP_RISE: u64 = 4;
-
 /// A random number, small enough for any reader of JSON.
 static PROCESS: LazyLock<u32> =
     LazyLock::new(|| RandomState::new().hash_one(SystemTime::now()) as u32);
@@ -335,173 +332,6 @@ impl Session {
         tables.notes.into_iter().for_each(|note| evidence.note(note));
     }
 
-    /// Looks for growth and its keeper, as far as that is due, and warns.
-    fn look(&mut self, is_sharp: bool) {
-        let Some(meter) = &mut self.meter else { return };
-        for stores in self.searcher.iteration_ended(meter) {
-            let known = &mut self.recording.evidence.stores;
-            known.retain(|known| known.holder != stores.holder);
-            known.push(stores);
-            self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
-            self.notices.insert(0, Notice::Save);
-        }
-        let is_new_high = is_sharp && meter.is_at_its_high();
-        // A model that rises sharply twice in a row may not live to see a search.
-        if std::mem::replace(&mut self.was_new_high, is_new_high)
-            && is_new_high
-            && meter.iterations > 2
-        {
-            self.searcher.watch_joins(&self.recording, meter, &[]);
-        }
-        let is_watching_joins = self.searcher.is_watching_joins(meter);
-        let has_joins = std::mem::replace(&mut self.was_watching_joins, is_watching_joins);
-        if let Some(iterations) =
-            self.monitor.take_hunch().max(is_new_high.then_some(AFTER_A_SHARP_RISE))
-        {
-            self.searcher.follow_hunch(meter, iterations, is_new_high);
-        }
-        let is_wanted = self.searcher.due().is_some_and(|due| meter.iterations >= due);
-        if let Some(growing) =
-            self.monitor.judge_if_due(&self.recording, meter.now, is_wanted, is_sharp)
-        {
-            meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
-            if self.searcher.is_due(&self.recording, &growing) {
-                self.snapshot(&growing);
-                if let Some(meter) = &mut self.meter {
-                    self.searcher.plan(&self.recording, meter, &growing);
-                    self.searcher.watch_joins(&self.recording, meter, &growing);
-                    self.was_watching_joins = self.searcher.is_watching_joins(meter);
-                }
-            }
-            self.searcher.await_build_up(&self.recording, &growing);
-            self.warn();
-        }
-        if self.searcher.is_build_up_due(&self.recording) {
-            self.take_snapshot(&[]);
-        }
-        if has_joins {
-            self.read_joins();
-        }
-        self.read_reservations(false);
-        self.notices.extend(self.monitor.tell(&self.recording));
-    }
-
-    /// What the loop has dropped by now leaves the earlier figures standing.
-    fn read_joins(&mut self) {
-        let joins = self.meter.as_mut().map(|meter| self.searcher.joins(meter));
-        if let Some(joins) = joins.filter(|joins| !joins.is_empty()) {
-            self.recording.evidence.joins = joins;
-        }
-    }
-
-    fn read_reservations(&mut self, at_the_end: bool) {
-        let read = self.meter.as_mut().and_then(|m| self.searcher.reservations(m, at_the_end));
-        if let Some(reservations) = read.filter(|read| !read.is_empty()) {
-            self.copy_tables();
-            self.recording.evidence.reservations = reservations;
-            self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
-        }
-    }
-
-    fn warn(&mut self) {
-        let warnings = self.monitor.warn(&self.recording, self.searcher.is_searching());
-        if !warnings.is_empty() {
-            self.notices.insert(0, Notice::Save);
-            self.notices.extend(warnings);
-        }
-    }
-
-    fn judge(&mut self) -> Vec<Growth> {
-        self.catch_up();
-        if self.meter.is_none() || self.is_cutting() {
-            Vec::new()
-        } else {
-            self.monitor.judge(&self.recording)
-        }
-    }
-
-    /// The leaking variable may not outlive the loop, so this is the last sure chance to see it.
-    fn look_a_last_time(&mut self, growing: &[Growth]) {
-        let latest = self.recording.snapshots.last().map_or(0, |snapshot| snapshot.iteration);
-        let since = self.recording.sampled_iterations().saturating_sub(latest);
-        let is_open = || !unexplained(&self.recording, growing).is_empty();
-        if since > latest / 4 || (since > latest / 32 && is_open()) {
-            self.snapshot(growing);
-        }
-        self.read_reservations(true);
-    }
-
-    fn snapshot(&mut self, growing: &[Growth]) {
-        if self.searcher.has_traced(growing) {
-            self.take_snapshot(growing);
-        }
-    }
-
-    fn take_snapshot(&mut self, growing: &[Growth]) {
-        if let Some(meter) = &mut self.meter {
-            let taken = self.searcher.snapshot(&self.recording, meter, growing, None);
-            self.read_joins();
-            self.record(taken);
-        }
-    }
-
-    fn record(&mut self, Taken { snapshot, note, .. }: Taken) {
-        self.copy_tables();
-        note.into_iter().for_each(|note| self.note(note));
-        snapshot.into_iter().for_each(|snapshot| self.recording.add_snapshot(Arc::new(snapshot)));
-        self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
-        self.notices.insert(0, Notice::Save);
-    }
-
-    /// Takes a snapshot before the program can drop anything. It may be about to abort.
-    pub(crate) fn allocation_failed(&mut self, failure: &mut Failure<'_>) {
-        let growing = self.judge();
-        let Some(meter) = &mut self.meter else { return };
-        let mut taken = self.searcher.snapshot(&self.recording, meter, &growing, Some(failure));
-        self.resolve();
-        if let Some(meter) = self.meter.as_mut().filter(|_| !failure.is_averted()) {
-            meter.look_for_devices();
-            // A step that fails seldom reaches its own checkpoint, so it is named for the usual one.
-            self.has_unnamed_failure = meter.steps.forecast().is_none();
-            let step = meter.step_of(Origin::RunningStep);
-            let live = meter.live().into_iter().filter(|live| live.1 == failure.memory).collect();
-            let (frame, lines) = std::mem::take(&mut taken.request);
-            let earlier = self.recording.evidence.out_of_memory.as_ref();
-            self.recording.evidence.out_of_memory = Some(OutOfMemory {
-                memory: failure.memory,
-                iteration: self.recording.sampled_iterations(),
-                step: meter.steps.table()[step].name.clone(),
-                frame,
-                requested: failure.requested,
-                live: census::rows(meter.steps.table(), live),
-                lines,
-                failures: earlier.map_or(0, |earlier| earlier.failures) + 1,
-            });
-        }
-        self.record(taken);
-        if !failure.is_averted() && failure.memory.is_host() && self.options.warn {
-            self.tell_of_failure();
-        }
-    }
-
-    /// A failure on the host is followed by an abort as a rule, so no report may come later.
-    fn tell_of_failure(&mut self) {
-        let failures = self.recording.evidence.out_of_memory.as_ref().map_or(0, |f| f.failures);
-        let (is_notable, is_untold) = (failures.is_power_of_two(), !self.has_told_of_death);
-        if is_notable || is_untold {
-            let findings = self.findings();
-            let filled_by = findings.out_of_memory.as_ref().map(|failure| failure.filled_by);
-            let is_explained = filled_by == Some(FilledBy::Leak)
-                || (filled_by == Some(FilledBy::Peak) && failures == 1);
-            self.has_told_of_death |= filled_by == Some(FilledBy::Leak);
-            let in_full = is_explained && is_untold;
-            self.notices.extend(
-                (in_full || is_notable)
-                    .then(|| Notice::Failure { findings: Box::new(findings), in_full }),
-            );
-        }
-    }
-
     fn bisect(&mut self, trial_sample: Option<Sample>, remaining: Remaining) {
         let Some(bisector) = &mut self.bisector else { return };
         let changed = match trial_sample {
@@ -577,6 +407,17 @@ impl Session {
         self.copy_tables();
         note.into_iter().for_each(|note| self.note(note));
         self.recording.evidence.census.insert(census).clone()
+    }
+
+    /// Nobody sees the report of a clean loop whose finder is dropped, so its symbols stay unread.
+    pub(crate) fn abandon(&mut self) -> Findings {
+        let is_seen = self.options.record_to.is_some()
+            || self.options.exit_after_bisection
+            || self.recording.evidence.out_of_memory.is_some();
+        if !is_seen && self.judge().is_empty() {
+            self.meter.iter_mut().for_each(|meter| meter.peaks = None);
+        }
+        self.finish()
     }
 
     pub(crate) fn finish(&mut self) -> Findings {

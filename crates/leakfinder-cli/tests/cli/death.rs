@@ -32,6 +32,16 @@ fn sigkill_after_three_iterations_loses_nothing() {
 }
 
 #[test]
+fn a_killed_run_has_its_peak_by_line() {
+    let run = Sandbox::new().leakfinder(&["run", "--json", "--", &fixture(), "large-killed"]);
+    let peak = &run.json()["peaks"][0];
+    assert_eq!(
+        (&peak["iteration"], &peak["sites"][0]["at"]["line"]),
+        (&2.into(), &fixture_line("// asks").into())
+    );
+}
+
+#[test]
 fn run_adds_the_lines_for_which_the_process_had_no_room() {
     let sandbox = Sandbox::new();
     let script = format!(r#""$LF" run --json --out o -- sh -c '{TIGHT}; exec "$FIXTURE" medium'"#);

@@ -14,7 +14,7 @@ pub(crate) fn part(part: Part) -> &'static str {
     match part {
         Part::BeforeLoop => "before the loop",
         Part::Earlier => "earlier iterations",
-        Part::Graph => "graph",
+        Part::Graph => "forward/graph",
         Part::Backward => "backward pass",
         Part::Optimizer => "optimizer step",
         Part::Rest => "rest of the iteration",

@@ -1,6 +1,7 @@
 //! Findings to render: a typical run, one with every section, and seeded odd ones.
 
 mod odd;
+pub(crate) mod peak;
 
 pub(crate) use odd::{HOSTILE, odd};
 

@@ -58,11 +58,11 @@ fn charts_answer_to_hover_and_zoom() {
     assert_eq!(browser.text(".tooltip"), "iteration 400heap: 77.73 MiB");
 
     let axis = ".chart:first-child .iteration";
-    assert_eq!(browser.text(axis), "100\n200\n300\n400");
+    assert_eq!(browser.text(axis), "0\n100\n200\n300\n400");
     browser.drag(CHART, 0.995, 0.78);
     assert_eq!(browser.text(axis), "320\n340\n360\n380\n400");
     browser.click(".chart button");
-    assert_eq!(browser.text(axis), "100\n200\n300\n400");
+    assert_eq!(browser.text(axis), "0\n100\n200\n300\n400");
     assert_quiet(&mut browser);
 }
 
@@ -79,6 +79,29 @@ fn the_page_follows_light_and_dark_until_the_reader_chooses() {
     assert_ne!(light, dark);
     browser.click("#theme");
     assert_eq!(browser.eval(background), light);
+}
+
+#[test]
+fn one_iteration_has_a_timeline_and_a_flame_graph_in_light_and_dark() {
+    let Some(mut browser) = Browser::start() else { return };
+    let name = "<img src=x>'\"";
+    browser.open(&html(&common::peak::one_iteration(name)));
+    assert_eq!(browser.eval("document.querySelectorAll('.chart:first-child circle').length"), 2);
+    assert!(browser.text(".chart:first-child text").contains("800 MiB"), "it must reach the peak");
+    assert_eq!(browser.text(".chart .step"), format!("{name}\nbackward"));
+    let largest = ".flame button[title^='model.rs:40']";
+    let looks = ["light", "dark"].map(|scheme| {
+        let features = json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] });
+        browser.call("Emulation.setEmulatedMedia", features);
+        browser.click(largest);
+        assert_eq!(browser.text(".chosen"), "src/model.rs:40: 500 MiB, 55.6%");
+        assert_eq!(browser.text(".flame pre"), name);
+        browser.click(".flame button");
+        assert_eq!(browser.text(".flame pre"), "");
+        browser.eval(&format!("getComputedStyle(document.querySelector({largest:?})).color"))
+    });
+    assert_ne!(looks[0], looks[1]);
+    assert_quiet(&mut browser);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::meter::Meter;
 use crate::search::{Symbols, offsets_of};
 
 /// How many stacks of a peak are kept for a report, if the host has `ROOM` left, and otherwise.
-const MANY_STACKS: usize = 4000;
+const MANY_STACKS: usize = 1000;
 const FEW_STACKS: usize = 100;
 const ROOM: u64 = 64 << 20;
 /// A file that is kept up to date gets a peak again when that has risen by one part in so many.

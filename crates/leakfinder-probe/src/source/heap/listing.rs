@@ -31,11 +31,12 @@ pub(super) unsafe fn admit(block: *mut u8, layout: Layout, filled: usize, event:
         Tag::OWN
     } else {
         let slot = book::slot();
+        // Opened first, since counting may narrow it.
+        let shut =
+            slot.filter(|slot| !slot.gate.is_open()).inspect(|slot| capture::open_gate(slot));
         let tag = book::count_birth(slot, Memory::Heap, size);
         let is_notable =
             slot.is_some_and(|s| s.novelty.is_notable(layout, event, tag.is_in_loop()));
-        let shut =
-            slot.filter(|slot| !slot.gate.is_open()).inspect(|slot| capture::open_gate(slot));
         let is_wanted = is_notable || shut.is_some_and(capture::covers);
         let listed = slot.filter(|_| is_wanted).and_then(|slot| {
             // SAFETY: these bytes are the new block's, and the caller has not been given them yet.
