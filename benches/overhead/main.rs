@@ -86,10 +86,14 @@ fn transformer() -> Result {
 
 fn time_and_peak(label: &str, bare: &Job) -> Result {
     let duel = against_bare(label, bare, Plan::default(), TARGET)?;
-    let whole: fn(&Outcome) -> _ = |end| end.peak_bytes;
-    let without_code: fn(&Outcome) -> _ = |end| end.peak_bytes?.checked_sub(end.file_bytes?);
-    for (label, bytes) in [("peak resident memory", whole), ("without pages of code", without_code)]
-    {
+    let whole: fn(&Outcome) -> _ = |end| end.loop_peak_bytes;
+    let with_report: fn(&Outcome) -> _ = |end| end.peak_bytes;
+    let without_code: fn(&Outcome) -> _ = |end| end.loop_peak_bytes?.checked_sub(end.file_bytes?);
+    for (label, bytes) in [
+        ("peak resident memory", whole),
+        ("without pages of code", without_code),
+        ("with the final report", with_report),
+    ] {
         if duel.outcomes().any(|end| bytes(end).is_none()) {
             continue;
         }

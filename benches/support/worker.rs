@@ -51,7 +51,9 @@ impl Job {
 pub(crate) struct Outcome {
     /// The most resident memory that the process had, where the system tells.
     pub(crate) peak_bytes: Option<u64>,
-    /// How much of the program's code and other files was resident at its end.
+    /// The same when the loop ended, before the finder read symbols for its report.
+    pub(crate) loop_peak_bytes: Option<u64>,
+    /// How much of the program's code and other files was resident then.
     pub(crate) file_bytes: Option<u64>,
     pub(crate) finish_seconds: f64,
     pub(crate) symbol_seconds: Option<f64>,
@@ -153,14 +155,16 @@ fn work(job: &Job) -> Result {
         for () in finder.watch(Turns::default()) {
             workload.step()?;
         }
+        outcome.note_end_of_loop();
         let start = Instant::now();
         let report = finder.finish();
         outcome.finish_seconds = start.elapsed().as_secs_f64();
         outcome.take_in(&report);
     } else {
         Turns::default().try_for_each(|()| workload.step())?;
+        outcome.note_end_of_loop();
     }
-    (outcome.peak_bytes, outcome.file_bytes) = (status_bytes("VmHWM:"), status_bytes("RssFile:"));
+    outcome.peak_bytes = status_bytes("VmHWM:");
     println!("{REPLY}{}", serde_json::to_string(&outcome)?);
     // Heap profilers call a leak only what is alive when the process ends.
     std::mem::forget(workload);
@@ -168,6 +172,11 @@ fn work(job: &Job) -> Result {
 }
 
 impl Outcome {
+    fn note_end_of_loop(&mut self) {
+        (self.loop_peak_bytes, self.file_bytes) =
+            (status_bytes("VmHWM:"), status_bytes("RssFile:"));
+    }
+
     fn take_in(&mut self, report: &Report) {
         let kept_at = report.leaks().first().and_then(|leak| leak.kept_at.as_ref());
         self.kept_at = kept_at.map(|at| format!("{}:{}", at.file, at.line));

@@ -126,7 +126,7 @@ fn break_down(recording: &Recording, peak: Arc<Peak>, usage: &[Usage]) -> Breakd
     Breakdown {
         sites: by_line(peak.shares.iter()),
         older,
-        fit: field::best_fit(recording, peak.memory, usage),
+        fit: field::best_fit(recording, peak.memory, usage, has_trained(&parts)),
         levers: levers(&peak, &parts),
         parts,
         peak,
@@ -161,6 +161,10 @@ fn by_line<'a>(shares: impl Iterator<Item = &'a PeakShare>) -> Vec<PeakLine> {
     lines
 }
 
+fn has_trained(parts: &BTreeMap<Part, u64>) -> bool {
+    parts.contains_key(&Part::Backward) || parts.contains_key(&Part::Optimizer)
+}
+
 fn levers(peak: &Peak, parts: &BTreeMap<Part, u64>) -> Vec<Lever> {
     let of = |part| parts.get(&part).copied().unwrap_or(0);
     let added = peak.bytes - of(Part::BeforeLoop) - of(Part::Earlier);
@@ -169,14 +173,13 @@ fn levers(peak: &Peak, parts: &BTreeMap<Part, u64>) -> Vec<Lever> {
     let notable: Vec<_> =
         forward.iter().filter(|line| line.largest >= of(Part::Graph) / 1000).collect();
     let tensors = notable.iter().map(|line| line.tensors()).sum();
-    let has_trained = of(Part::Backward) + of(Part::Optimizer) > 0;
 
     let one_op =
         forward.first().filter(|line| is_most(line.bytes, added) && line.tensors() <= FEW_TENSORS);
     let is_graph = notable.len() >= GRAPH_SITES && tensors >= GRAPH_TENSORS;
     let of_iteration = match one_op {
         Some(line) => Some(Lever::OneOp(line.clone())),
-        None if has_trained => {
+        None if has_trained(parts) => {
             is_most(of(Part::Graph) + of(Part::Backward), peak.bytes).then_some(Lever::Batch)
         }
         None => (is_graph && is_most(of(Part::Graph), added))

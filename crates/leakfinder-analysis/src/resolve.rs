@@ -40,7 +40,11 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
     let mut stacks = peak.stacks();
     sites.describe(&mut stacks);
     let (mut shares, mut indices) = (Vec::<PeakShare>::new(), FxHashMap::default());
-    for (share, site) in peak.shares.iter().zip(stacks.into_iter().map(|stack| stack.site)) {
+    for (share, [own, beside]) in peak.shares.iter().zip(stacks.as_chunks().0) {
+        // An op allocates its output, and then has the pool fill it.
+        let site = if own.site.is_delegated && beside.site.op.is_some() { beside } else { own }
+            .site
+            .clone();
         let by_stack = site.pass.or(site.op.as_ref().map(|_| Part::Graph));
         let part = by_stack.filter(|_| share.part == Part::Rest).unwrap_or(share.part);
         let key = (site.path.clone(), site.op.clone(), share.step, part);
@@ -53,6 +57,7 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
             }
             None => shares.push(PeakShare {
                 addresses: Vec::new(),
+                beside: Vec::new(),
                 path: site.path,
                 op: site.op,
                 part,

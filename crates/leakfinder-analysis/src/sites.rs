@@ -169,8 +169,15 @@ impl Sites {
                 }
             })
         };
+        let computes = |(frame, owner): &(&Symbol, Owner)| {
+            let file = frame.file.as_ref().and_then(|file| file.to_str());
+            *owner == Owner::Candle
+                || file
+                    .map_or_else(|| name(frame).starts_with("gemm"), |file| file.contains("/gemm-"))
+        };
         Site {
             container: container.map(|container| container.1),
+            is_delegated: callees.len() == frames.len() && frames.iter().any(computes),
             pass: PASSES.iter().find(is_in).map(|pass| pass.3),
             path: users.take(MAX_PATH).map(|(frame, _)| self.frame(frame)).collect(),
             op: ops.find_map(|(frame, _)| short_name(frame.function.as_deref()?)),

@@ -17,7 +17,7 @@ use crate::lock::Lock;
 use crate::os::{self, Mapping};
 
 /// Room for the history of a long run. Only the pages that are used become resident.
-const MAX_SIZE: usize = 8 << 20;
+const MAX_SIZE: usize = 16 << 20;
 /// Under a limit on address space, it takes no more than one part in so many.
 const SHARE_OF_LIMIT: u64 = 32;
 /// One part in so many is held back.

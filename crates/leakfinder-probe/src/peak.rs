@@ -1,6 +1,7 @@
 //! Knows which blocks were live at the highest moment of each memory, on all threads.
 //!
-//! Every large block is followed, and the small ones while there is credit. A new high copies
+//! Following a block takes about a microsecond. So beside the huge ones, and the large ones that
+//! take a thread past its record, blocks are followed only while there is credit. A new high copies
 //! nothing: its blocks are those that were born before it, and are live or have died since.
 
 mod course;
@@ -12,13 +13,13 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use leakfinder_recording::{Flow, Memory};
 
 pub use self::course::Course;
-use self::track::Track;
+use self::track::{HUGE, Track};
 pub use self::track::{High, PeakBlock};
 use crate::account::sources;
 use crate::lock::Lock;
 use crate::own::OwnMemory;
 use crate::registry::Address;
-use crate::slot::Slot;
+use crate::slot::{self, Slot};
 use crate::stack::{self, StackId};
 use crate::tag::Tag;
 use crate::{fork, large};
@@ -27,8 +28,9 @@ use crate::{fork, large};
 const UNWINDING: i64 = 1_000_000;
 
 static IS_ON: AtomicBool = AtomicBool::new(false);
-/// How many more small blocks may be followed.
+/// How many more blocks may be followed: of any size, and large ones.
 static CREDIT: AtomicI64 = AtomicI64::new(0);
+static LARGE_CREDIT: AtomicI64 = AtomicI64::new(0);
 static FRAMES_LEFT: AtomicI64 = AtomicI64::new(0);
 /// Counts the births and deaths, so that a step without any needs no lock.
 static EVENTS: AtomicU64 = AtomicU64::new(0);
@@ -57,9 +59,20 @@ pub(crate) fn is_tracing() -> bool {
     CREDIT.load(SeqCst) > 0
 }
 
+/// Whether a block that has just been counted is to be followed.
 #[inline]
-pub(crate) fn wants(size: usize) -> bool {
-    (size >= large::SIZE && IS_ON.load(Relaxed)) || is_tracing()
+pub(crate) fn wants(memory: Memory, size: usize) -> bool {
+    let is_past_its_record = || {
+        let running = slot::home().and_then(|slot| slot.running.get(memory));
+        running.is_none_or(|running| {
+            let net = running.net();
+            running.record.store(running.record.load(Relaxed).max(net), Relaxed);
+            net > running.earlier_record.load(Relaxed)
+        })
+    };
+    let is_large = size >= large::SIZE && IS_ON.load(Relaxed);
+    (is_large && (is_past_its_record() || size >= HUGE || LARGE_CREDIT.load(Relaxed) > 0))
+        || is_tracing()
 }
 
 /// Follows a block that has just been counted, and returns whether its death must be told.
@@ -81,6 +94,8 @@ pub(crate) fn born(
         FRAMES_LEFT.store(left.min(UNWINDING), Relaxed);
         if is_tracing() {
             CREDIT.fetch_sub(1, Relaxed);
+        } else {
+            LARGE_CREDIT.fetch_sub(1, Relaxed);
         }
         track.born(Address::new(at), PeakBlock::new(size, stack, tag, next_event()))
     };
@@ -114,7 +129,7 @@ pub struct PeakWatch {
 }
 
 impl PeakWatch {
-    /// Begins to follow large blocks, unless another watch does.
+    /// Begins to watch, unless another watch does.
     pub fn claim() -> Option<Self> {
         fork::watch();
         let (_own, mut tracks) = (OwnMemory::enter(), TRACKS.lock());
@@ -126,12 +141,17 @@ impl PeakWatch {
         })
     }
 
-    /// Follows so many small blocks too, from now on.
+    /// Follows the next so many blocks, of any size.
     pub fn trace(&self, blocks: u64) {
         CREDIT.store(blocks as i64, SeqCst);
         if blocks > 0 {
             Slot::all().for_each(|slot| slot.gate.shut());
         }
+    }
+
+    /// Follows so many large blocks, whatever the level.
+    pub fn follow_large(&self, blocks: u64) {
+        LARGE_CREDIT.store(blocks as i64, Relaxed);
     }
 
     /// Forgets the highs so far, which were those of loading.

@@ -53,6 +53,9 @@ pub(crate) struct Running {
     pub(crate) carried: AtomicI64,
     /// Its [`net`](Self::net) as the peak's level has it.
     pub(crate) published: AtomicI64,
+    /// The highest that its net has been at a large block: ever, and before the running iteration.
+    pub(crate) record: AtomicI64,
+    pub(crate) earlier_record: AtomicI64,
 }
 
 impl Running {
@@ -64,6 +67,8 @@ impl Running {
             peak: AtomicI64::new(0),
             carried: AtomicI64::new(0),
             published: AtomicI64::new(0),
+            record: AtomicI64::new(0),
+            earlier_record: AtomicI64::new(0),
         }
     }
 

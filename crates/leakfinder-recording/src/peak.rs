@@ -30,11 +30,10 @@ pub struct Peak {
 }
 
 impl Peak {
-    /// The stack of each share.
+    /// For each share its own stack, and then the one beside it.
     pub fn stacks(&self) -> Vec<Stack> {
-        let stack =
-            |share: &PeakShare| Stack { addresses: share.addresses.clone(), ..Stack::default() };
-        self.shares.iter().map(stack).collect()
+        let addresses = self.shares.iter().flat_map(|share| [&share.addresses, &share.beside]);
+        addresses.cloned().map(|addresses| Stack { addresses, ..Stack::default() }).collect()
     }
 }
 
@@ -44,6 +43,9 @@ pub struct PeakShare {
     /// Their stack as offsets into the binary, until that has been read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<u64>,
+    /// The same for the loop's thread at that time, if they are another thread's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub beside: Vec<u64>,
     /// The user's calls, innermost first.
     pub path: Vec<Frame>,
     /// The outermost function of candle's core that was running.
@@ -77,6 +79,6 @@ pub enum Part {
     Optimizer,
     /// Other code of this iteration made it.
     Rest,
-    /// It was too small to be followed.
+    /// It was not followed.
     Unknown,
 }

@@ -90,6 +90,8 @@ pub struct Site {
     pub op: Option<String>,
     /// The pass of training that was running, if the stack shows one.
     pub pass: Option<Part>,
+    /// Whether a thread of candle's pool was doing its part of another thread's op.
+    pub is_delegated: bool,
     /// Whether candle's core made the allocation itself.
     pub by_candle: bool,
     /// Whether a collection was outgrowing its buffer.

@@ -19,6 +19,9 @@ const NOTABLE: f64 = 0.1;
 /// Only this share of the room is counted on, since no allocator wastes nothing.
 const USABLE: f64 = 0.9;
 
+/// A backward pass holds about a gradient for each activation at most.
+const WITH_GRADIENTS: f64 = 2.0;
+
 /// An iteration needs `constant + linear·x + square·x²` bytes beyond what it begins with.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FieldFit {
@@ -40,6 +43,7 @@ pub(super) fn best_fit(
     recording: &Recording,
     memory: Memory,
     usage: Option<&Usage>,
+    is_training: bool,
 ) -> Option<FieldFit> {
     let need = |pair: &[Sample]| {
         let flows = pair[1].flows.iter().filter(|flow| flow.memory == memory);
@@ -52,13 +56,18 @@ pub(super) fn best_fit(
     let fits = recording.fields.iter().enumerate().filter_map(|(index, name)| {
         let points =
             needs.iter().filter_map(|(sample, need)| Some(((*sample.fields.get(index)?)?, *need)));
-        fit(name, points.collect(), room)
+        fit(name, points.collect(), room, is_training)
     });
     fits.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(fit, _)| fit)
 }
 
 /// The fit, and the share of the variance that it explains.
-fn fit(name: &str, mut points: Vec<(f64, f64)>, room: Option<f64>) -> Option<(FieldFit, f64)> {
+fn fit(
+    name: &str,
+    mut points: Vec<(f64, f64)>,
+    room: Option<f64>,
+    is_training: bool,
+) -> Option<(FieldFit, f64)> {
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut values: Vec<_> = points.iter().map(|point| point.0).collect();
     values.dedup();
@@ -78,7 +87,13 @@ fn fit(name: &str, mut points: Vec<(f64, f64)>, room: Option<f64>) -> Option<(Fi
         if is_curved { curve } else { line };
     let is_whole = values.iter().all(|value| value.fract() == 0.0);
     let largest = room.map(|room| {
-        let free = (USABLE * room - constant).max(0.0);
+        // Small batches peak late in training, among the weights' gradients, and large ones earlier,
+        // among those of the activations. That law is steeper, and has been no higher so far.
+        let varying = linear * seen[1] + square * seen[1] * seen[1];
+        let fastest = if square > 0.0 { square * seen[1] * seen[1] } else { varying };
+        let steeper =
+            if is_training { (1.0 + constant.max(0.0) / fastest).min(WITH_GRADIENTS) } else { 1.0 };
+        let free = (varying + (USABLE * room - constant - varying) / steeper).max(0.0);
         let largest = 2.0 * free / (linear + (linear * linear + 4.0 * square * free).sqrt());
         // What has run does fit.
         if is_whole { largest.floor() } else { largest }.max(seen[1])
@@ -125,7 +140,7 @@ mod tests {
 
     fn fit_of(need: impl Fn(f64) -> f64) -> Option<FieldFit> {
         let points = (1..=20).map(|x| f64::from(8 * x)).map(|x| (x, need(x)));
-        fit("len", points.collect(), Some(1e9 / USABLE + 1.0)).map(|(fit, _)| fit)
+        fit("len", points.collect(), Some(1e9 / USABLE + 1.0), false).map(|(fit, _)| fit)
     }
 
     #[test]
@@ -138,6 +153,14 @@ mod tests {
     #[test]
     fn only_the_law_of_the_larger_values_goes_on() {
         assert_eq!(fit_of(|x| f64::max(5e7, 1e6 * x)).unwrap().largest, Some(1000.0));
+    }
+
+    #[test]
+    fn in_training_a_steeper_law_may_lie_just_under_the_one_that_was_seen() {
+        let points = || (1..=10).map(f64::from).map(|x| (x, 5e6 + 1e6 * x)).collect();
+        let largest =
+            |is_training| fit("rows", points(), Some(3e8 / USABLE + 1.0), is_training)?.0.largest;
+        assert_eq!([largest(false), largest(true)], [Some(295.0), Some(200.0)]);
     }
 
     #[test]

@@ -13,6 +13,10 @@ use crate::slot::{self, HOMELESS, Slot};
 use crate::stack::StackId;
 use crate::tag::Tag;
 
+/// Filling a block of this size takes a thousand times as long as following it.
+pub(super) const HUGE: usize = 4 << 20;
+/// A high is explained if no more than one part in so many was not followed.
+const UNEXPLAINED: i64 = 32;
 /// Levels that differ by less than one part in so many are alike, and the better explained is kept.
 const ALIKE: i64 = 128;
 /// Other threads' shares of the level are read again whenever it has risen by one part in so many.
@@ -27,6 +31,8 @@ pub struct PeakBlock {
     pub size: usize,
     /// Where it was allocated.
     pub stack: Option<StackId>,
+    /// For a block of another thread: where the loop's thread had last allocated.
+    pub beside: Option<StackId>,
     pub(crate) tag: Tag,
     born: u64,
     /// Its account when it died. A dead block's tag may lead elsewhere.
@@ -35,7 +41,7 @@ pub struct PeakBlock {
 
 impl PeakBlock {
     pub(super) fn new(size: usize, stack: Option<StackId>, tag: Tag, born: u64) -> Self {
-        Self { size, stack, tag, born, last_account: None }
+        Self { size, stack, beside: None, tag, born, last_account: None }
     }
 
     pub(crate) fn account(&self) -> Option<&'static Account> {
@@ -74,6 +80,7 @@ pub(super) struct Track {
     highest_when_read: i64,
     highest_in_step: i64,
     step_began: u64,
+    latest_in_loop: Option<StackId>,
     course: Course,
     course_of_high: Course,
 }
@@ -99,6 +106,7 @@ impl Track {
             highest_when_read: 0,
             highest_in_step: 0,
             step_began: 0,
+            latest_in_loop: None,
             course: Course::default(),
             course_of_high: Course::default(),
         };
@@ -116,6 +124,11 @@ impl Track {
         self.step_began = self.live.values().map(|block| block.born).max().unwrap_or(0);
         self.high.older = self.high.older.min(self.level - self.followed);
         self.set_high(self.level, self.followed, self.step_began);
+        for running in Slot::all().filter_map(|slot| slot.running.get(self.memory)) {
+            [&running.record, &running.earlier_record]
+                .into_iter()
+                .for_each(|record| record.store(running.net(), Relaxed));
+        }
         self.course.clear();
         self.course.add(self.level);
     }
@@ -154,14 +167,22 @@ impl Track {
     }
 
     /// Returns whether there was room to follow it.
-    pub(super) fn born(&mut self, address: Address, block: PeakBlock) -> bool {
+    pub(super) fn born(&mut self, address: Address, mut block: PeakBlock) -> bool {
+        match block.tag.is_in_loop() {
+            true => self.latest_in_loop = block.stack,
+            false => block.beside = self.latest_in_loop,
+        }
         let most = if block.size < large::SIZE { MAX_SMALL_BLOCKS } else { MAX_BLOCKS };
         let has_room = self.live.len() < most && self.live.try_reserve(1).is_ok();
         if has_room {
             let replaced = self.live.insert(address, block).map_or(0, |old| old.size);
             self.followed += block.size as i64 - replaced as i64;
         }
-        self.read_this_thread();
+        if block.size < HUGE {
+            self.read_this_thread()
+        } else {
+            self.read_all_threads()
+        }
         self.course.add(self.level);
         self.highest_in_step = self.highest_in_step.max(self.level);
         self.highest = self.highest.max(self.level);
@@ -191,30 +212,35 @@ impl Track {
 
     pub(super) fn step_ended(&mut self, flow: &Flow, iteration: u64, event: u64) -> (i64, bool) {
         self.read_this_thread();
-        let is_unexplained = flow.peak >= Some(self.next_high()) && self.take_unseen_high();
+        if flow.peak >= Some(self.next_high()) {
+            self.take_unseen_high();
+        }
+        let High { bytes, followed, older, ended, .. } = self.high;
+        let is_unexplained = ended.is_none() && bytes - older - followed > bytes / UNEXPLAINED;
         self.course.add(self.level);
         self.course.end_step(flow.step);
         self.high.ended.get_or_insert((iteration, flow.step));
-        self.step_began = event;
+        (self.step_began, self.latest_in_loop) = (event, None);
         (std::mem::take(&mut self.highest_in_step), is_unexplained)
     }
 
-    /// Small blocks may have made a high in the step that is ending. Only the blocks that have been
+    /// Blocks that are not followed may have made a high in the step that is ending. Only the blocks that have been
     /// live all through that step are known to be a part of it.
     #[cold]
-    fn take_unseen_high(&mut self) -> bool {
+    fn take_unseen_high(&mut self) {
         self.read_all_threads();
         let running = slot::home().and_then(|slot| slot.running.get(self.memory));
         let fallen = running.map_or(0, |r| r.peak.load(Relaxed) - r.survivors.get().bytes);
-        let is_high = self.level + fallen >= self.next_high();
-        if is_high {
+        if self.level + fallen >= self.next_high() {
             self.set_high(self.level + fallen, self.followed, self.step_began);
             self.course.add(self.high.bytes);
         }
-        is_high
     }
 
     pub(super) fn iteration_ended(&mut self) {
+        for running in Slot::all().filter_map(|slot| slot.running.get(self.memory)) {
+            running.earlier_record.store(running.record.load(Relaxed), Relaxed);
+        }
         if self.high.ended.is_some() && !std::mem::replace(&mut self.high.is_past, true) {
             std::mem::swap(&mut self.course, &mut self.course_of_high);
         }

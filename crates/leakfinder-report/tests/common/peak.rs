@@ -20,6 +20,7 @@ pub(crate) fn one_iteration(text: &str) -> Findings {
     };
     let share = |line, op: &str, step, part, mib| PeakShare {
         addresses: Vec::new(),
+        beside: Vec::new(),
         path: vec![frame(line), frame(9)],
         op: Some(op.into()),
         step,

@@ -1,14 +1,18 @@
-//! Decides in which iterations the peak follows small blocks too.
+//! Decides in which iterations the peak follows all blocks, or all large ones.
 //!
-//! Those are the first few, and the ones that may set a new high. An iteration shows that early if
-//! a step allocates more than it ever has, or a field has a new record, as with a longer batch.
+//! All are followed in the first few, and in those that may set a new high. An iteration shows that
+//! early if a step allocates more than it ever has, or a field has a new record, as with a longer
+//! batch. Large ones are followed for longer at first, and after a high that may come again.
 
 use leakfinder_probe::{PeakWatch, allocator_installed};
 use leakfinder_recording::Flow;
 
-/// So many small blocks are followed before the loop, or in one iteration.
+/// So many blocks are followed before the loop, or in one iteration.
 const BLOCKS: u64 = 200_000;
 const OPENING: u64 = 4;
+/// Large blocks are followed for so many iterations, unless they number more than so many.
+const LARGE_ITERATIONS: u64 = 256;
+const LARGE_BLOCKS: u64 = 8000;
 /// A record must beat the last by one part in so many.
 const MARGIN: u64 = 256;
 /// Each doubling of the run allows so many more iterations to be traced for a record. Batches of
@@ -21,7 +25,7 @@ pub(crate) struct Peaks {
     allocated: Vec<[u64; 2]>,
     fields: Vec<f64>,
     is_tracing: bool,
-    /// Whether small blocks have made a high in this iteration, which the next may make again.
+    /// Whether this iteration has made a high that is not explained.
     has_missed_a_high: bool,
     /// How many iterations were traced for a record, and the last that was after such a miss.
     records: u32,
@@ -33,6 +37,7 @@ impl Peaks {
     pub(crate) fn claim() -> Option<Self> {
         let watch = allocator_installed().then(PeakWatch::claim)??;
         watch.trace(BLOCKS);
+        watch.follow_large(BLOCKS);
         Some(Self {
             watch,
             allocated: Vec::new(),
@@ -47,6 +52,7 @@ impl Peaks {
     pub(super) fn loop_began(mut self) -> Self {
         self.watch.loop_began();
         self.watch.trace(BLOCKS);
+        self.watch.follow_large(LARGE_BLOCKS);
         self
     }
 
@@ -89,11 +95,17 @@ impl Peaks {
     #[inline]
     pub(super) fn iteration_ended(&mut self, ended: u64) {
         self.watch.iteration_ended();
+        if ended == self.retried_at + LARGE_ITERATIONS {
+            self.watch.follow_large(0);
+        }
         if self.is_tracing || self.has_missed_a_high {
             // A leak makes a new high in every iteration.
             let retries =
                 std::mem::take(&mut self.has_missed_a_high) && ended >= 2 * self.retried_at;
-            self.retried_at = if retries { ended } else { self.retried_at };
+            if retries {
+                self.retried_at = ended;
+                self.watch.follow_large(LARGE_BLOCKS);
+            }
             self.is_tracing = retries || ended < OPENING;
             self.watch.trace(if self.is_tracing { BLOCKS } else { 0 });
         }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use leakfinder_analysis::{Sites, resolve};
 use leakfinder_probe::os::{self, Binary};
-use leakfinder_probe::{StackId, reserve, symbols};
+use leakfinder_probe::{StackId, reserve, rust_uses_malloc, symbols};
 use leakfinder_recording::scan::Stack;
 use leakfinder_recording::{Build, Frame, Recording};
 
@@ -72,6 +72,11 @@ impl Symbols {
             return true;
         }
         let (cost, left) = (FIXED_COST + TIMES_THE_BINARY * binary_size(), rooms.left_on_host());
+        // The tables can reuse what malloc holds free, though not all of that is in one piece.
+        let reusable =
+            || os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |malloc| malloc.free / 2);
+        let cost =
+            if left < cost { cost.saturating_sub(reusable()).max(binary_size()) } else { cost };
         if left < cost || !symbols::are_usable() {
             return false;
         }

@@ -76,7 +76,7 @@ fn read(
     let (watch, ledger) = (&meter.peaks.as_ref()?.watch, meter.ledger());
     let iteration_of = |high: &High| high.ended.map_or(meter.iterations, |ended| ended.0);
     let iteration = watch.highs().iter().find(|high| high.memory == memory).map(iteration_of)?;
-    let mut sums = FxHashMap::<(Option<StackId>, Origin, Part), Sum>::default();
+    let mut sums = FxHashMap::<([Option<StackId>; 2], Origin, Part), Sum>::default();
     let (high, course) = watch.read(memory, |block| {
         let Some((origin, birth)) = ledger.birth_at_peak(block) else { return };
         let part = match birth.filter(|_| origin != Origin::BeforeLoop) {
@@ -85,8 +85,10 @@ fn read(
             Some(_) => Part::Rest,
         };
         if sums.try_reserve(1).is_ok() {
-            let (sum, size) =
-                (sums.entry((block.stack, origin, part)).or_default(), block.size as u64);
+            let (sum, size) = (
+                sums.entry(([block.stack, block.beside], origin, part)).or_default(),
+                block.size as u64,
+            );
             *sum = (sum.0 + size, sum.1 + 1, sum.2.max(size));
         }
     })?;
@@ -97,16 +99,20 @@ fn read(
     largest.truncate(most);
 
     let step = high.ended.map_or_else(|| meter.step_of(Origin::RunningStep), |ended| ended.1);
-    let share = |((stack, origin, part), (bytes, blocks, largest)): (_, Sum)| PeakShare {
-        addresses: offsets_of(stack),
-        path: Vec::new(),
-        op: None,
-        step: meter.steps.of(origin).unwrap_or(step),
-        part,
-        bytes,
-        blocks,
-        largest,
-    };
+    let share =
+        |(([stack, beside], origin, part), (bytes, blocks, largest)): (([_; 2], _, _), Sum)| {
+            PeakShare {
+                addresses: offsets_of(stack),
+                beside: offsets_of(beside),
+                path: Vec::new(),
+                op: None,
+                step: meter.steps.of(origin).unwrap_or(step),
+                part,
+                bytes,
+                blocks,
+                largest,
+            }
+        };
     let shares: Vec<_> = largest.into_iter().map(share).collect();
     let mut step_ends = course.step_ends;
     let running = (!high.is_past).then(|| meter.step_of(Origin::RunningStep));

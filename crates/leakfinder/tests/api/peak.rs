@@ -103,6 +103,21 @@ fn small_blocks_that_nothing_foretold_have_their_size_and_no_wrong_line() {
 }
 
 #[test]
+fn a_late_peak_of_large_blocks_has_its_line_when_it_comes_again() {
+    isolated(|| {
+        let finder = LeakFinder::new();
+        for iteration in finder.watch(0..700) {
+            drop(black_box((0..8).map(|_| vec![0_u8; 1 << 20]).collect::<Vec<_>>()));
+            if iteration > 400 && iteration % 100 == 0 {
+                let layers: Vec<_> = (0..12).map(|_| vec![0_u8; 1 << 20]).collect();
+                drop(black_box(layers));
+            }
+        }
+        assert_sites(&finder.finish(), &[("let layers", 12, Part::Rest)]);
+    });
+}
+
+#[test]
 fn it_counts_all_threads() {
     isolated(|| {
         let (finder, mut kept) = (LeakFinder::new(), Vec::new());

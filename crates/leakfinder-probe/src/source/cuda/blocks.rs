@@ -40,7 +40,7 @@ pub(super) fn allocated(device: u16, address: u64, size: usize, pooled: bool) {
     }
     // An address is still listed if its free went past the hook.
     DEVICE.remove(block.address).iter().for_each(count_death);
-    if peak::wants(size) && peak::born(memory, address as usize, size, tag, block.stack) {
+    if peak::wants(memory, size) && peak::born(memory, address as usize, size, tag, block.stack) {
         block.tag = tag.listed();
     }
     // The free of a block that is not listed is not seen.

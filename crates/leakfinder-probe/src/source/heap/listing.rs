@@ -49,7 +49,7 @@ pub(super) unsafe fn admit(block: *mut u8, layout: Layout, filled: usize, event:
             }
             Some(listed.stack)
         });
-        let is_followed = peak::wants(size)
+        let is_followed = peak::wants(Memory::Heap, size)
             && peak::born(Memory::Heap, block.addr(), size, tag, listed.flatten());
         if listed.is_some() || is_followed { tag.listed() } else { tag }
     };
