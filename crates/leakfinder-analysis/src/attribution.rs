@@ -199,6 +199,12 @@ fn best_shares<'a>(
             let brief = claims.iter().filter(|claim| claim.tenure == Tenure::Brief);
             released.extend(brief.map(|claim| claim.holder).filter(|holder| is_located(holder)));
         }
+        // Nor is one that has since stopped taking any in, while another goes on.
+        if claims.iter().any(|claim| claim.tenure < Tenure::Ended && claim.lately >= EXPLAINED) {
+            let full =
+                claims.iter().filter(|claim| claim.tenure == Tenure::Ended && claim.held > 0.0);
+            released.extend(full.map(|claim| claim.holder).filter(|holder| is_located(holder)));
+        }
         // A collection that was filled earlier, or drained, has room for a leak without growing.
         let (unchanged, grown) = claims.into_iter().partition(|claim| claim.is_static);
         let mut shares = divide(snapshot, grown, growth, known);
@@ -258,7 +264,9 @@ fn divide<'a>(
     served.extend(queues.first().filter(|queue| queue.held >= enough * left).map(|&q| (q, left)));
 
     let all = taken(&served);
-    let found = |claim: &Claim<'a>| {
+    // Beside another, a small part or a collection that never needs room may be a neighbour's churn.
+    let is_shared = served.iter().filter(|part| part.1 > 0.0).count() > 1;
+    let found = |claim: &Claim<'a>, share: f64| {
         let has_rival = match claim.tenure {
             Tenure::Brief => queues.len() > 1,
             tenure => refused.iter().any(|r| r.tenure <= tenure && r.share <= 1.0 + SLACK),
@@ -266,11 +274,12 @@ fn divide<'a>(
         Found {
             holder: claim.holder,
             snapshot,
-            is_contested: has_rival,
+            is_contested: has_rival
+                || (is_shared && (claim.holder.reserved || share < SLACK * all)),
             is_static: claim.is_static,
         }
     };
     let scale = if all >= enough { 1.0 / all } else { 1.0 };
     let served = served.into_iter().filter(|(_, share)| *share > 0.0);
-    served.map(|(claim, share)| (found(claim), share * scale)).collect()
+    served.map(|(claim, share)| (found(claim, share), share * scale)).collect()
 }

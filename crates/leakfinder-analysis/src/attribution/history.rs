@@ -5,6 +5,9 @@ use leakfinder_recording::{Holder, Snapshot};
 use super::claim::{Claim, Tenure};
 use crate::growth::Growth;
 
+/// A holder that has lost nothing for one part in so many of the run is no window.
+const LATEST_START: u64 = 4;
+
 /// Whether both were made by one line in one step.
 pub(crate) fn is_same_holder(a: &Holder, b: &Holder) -> bool {
     let same_line = match (a.path.first(), b.path.first()) {
@@ -48,8 +51,22 @@ pub(super) fn review(
     let has_let_go = |later: &_| has_let_go(snapshot, AsRef::as_ref(later), holder, growth);
     let is_brief = (claim.tenure == Tenure::Long && snapshots[..index].iter().any(had_older))
         || (claim.tenure < Tenure::Brief && snapshots[index + 1..].iter().any(has_let_go));
+    // A leak may begin while a cache in its step is still filling, and so after the growth does.
+    let first = oldest(snapshot, holder).unwrap_or(snapshot.iteration);
+    let age = snapshot.iteration.saturating_sub(first);
+    let saw_it_begin = |earlier: &_| {
+        (first + 1..=first + age / 2).contains(&AsRef::<Snapshot>::as_ref(earlier).iteration)
+    };
+    let began_late = age > snapshot.iteration / LATEST_START
+        && snapshots[..index].iter().any(saw_it_begin)
+        && !snapshots[..index].iter().any(had_older);
     if is_brief {
         claim.tenure = Tenure::Brief;
+    } else if claim.tenure == Tenure::Brief
+        && began_late
+        && !snapshots[index + 1..].iter().any(has_let_go)
+    {
+        claim.tenure = Tenure::Long;
     }
 }
 

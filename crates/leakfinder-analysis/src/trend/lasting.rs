@@ -181,10 +181,17 @@ impl Layer<'_> {
         let needed = (1.0 + PER_HALVING * (self.end as f64 / span as f64).log2()).min(MANY as f64);
         // A few ever rarer highs can line up by chance.
         let enough = (rises.len() as f64 / MANY as f64).min(1.0);
-        let widest = if piles_up { SHOWN } else { SHOWN_WITHOUT_BLOCKS * enough };
+        // They do not go on at one pace from the first to the last, as a copied buffer does.
+        let is_even = floor.counts_blocks && !was_faster && rises.len() >= MANY / 2 && lately > 1;
+        let widest = match piles_up {
+            true => SHOWN,
+            false if is_even && total(rises) > STANDS_OUT * STANDS_OUT * noise => SHOWN * enough,
+            false => SHOWN_WITHOUT_BLOCKS * enough,
+        };
         let is_shown =
             span >= SHORTEST && rises.len() >= needed as usize && interval.spread <= widest;
-        let is_suspect = piles_up && floor.counts_blocks && rises.len() > 3 && lately > 1;
+        let is_suspect = (piles_up && rises.len() > 3 && lately > 1)
+            || (is_even && interval.spread <= SHOWN * enough);
         (is_shown || is_suspect).then_some((interval, is_shown))
     }
 

@@ -120,6 +120,19 @@ fn a_bounded_buffer_may_fill_up_just_before_the_end() {
 }
 
 #[test]
+fn a_buffer_that_is_copied_into_a_larger_one_at_random_times_is_a_leak() {
+    isolated(|| {
+        let (finder, mut all) = (LeakFinder::new(), Vec::new());
+        for iteration in finder.watch(0..600) {
+            if scattered(iteration, 55) == 0 {
+                all = [all, block(200_000)].concat();
+            }
+        }
+        only_leak(&finder.finish(), "end");
+    });
+}
+
+#[test]
 fn a_noisy_bounded_step_does_not_hide_a_small_leak() {
     isolated(|| {
         let (finder, mut recent) = (LeakFinder::new(), VecDeque::new());
