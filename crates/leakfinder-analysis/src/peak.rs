@@ -121,6 +121,10 @@ fn break_down(recording: &Recording, peak: Arc<Peak>, usage: &[Usage]) -> Breakd
     let older = peak.older.min(unshared);
     let mut parts = BTreeMap::from([(Part::BeforeLoop, older), (Part::Unknown, unshared - older)]);
     peak.shares.iter().for_each(|share| *parts.entry(share.part).or_default() += share.bytes);
+    let followed = parts.get(&Part::Earlier).copied().unwrap_or(0);
+    let lasting = lasting(recording, &peak).saturating_sub(followed).min(unshared - older);
+    parts
+        .extend([(Part::Earlier, followed + lasting), (Part::Unknown, unshared - older - lasting)]);
     parts.retain(|_, bytes| *bytes > 0);
     let usage = usage.iter().find(|usage| usage.place == peak.memory.place());
     Breakdown {
@@ -131,6 +135,24 @@ fn break_down(recording: &Recording, peak: Arc<Peak>, usage: &[Usage]) -> Breakd
         parts,
         peak,
     }
+}
+
+/// What the loop's steps had live both before and after the peak's iteration.
+fn lasting(recording: &Recording, peak: &Peak) -> u64 {
+    let Some(before) = peak.iteration.checked_sub(1) else { return 0 };
+    let first = recording.samples.partition_point(|sample| sample.end() <= before);
+    let around = &recording.samples[first..recording.samples.len().min(first + 2)];
+    let is_in_loop = |step: StepId| recording.steps[step].role.is_in_loop();
+    let accounts = recording.accounts.iter().enumerate().filter(|(_, account)| {
+        account.memory == peak.memory && account.step.is_some_and(is_in_loop)
+    });
+    let lowest = |(index, _)| {
+        around
+            .iter()
+            .map(|sample| sample.level(index).map_or(0, |level| level.floor.max(0) as u64))
+            .min()
+    };
+    accounts.filter_map(lowest).fold(0, u64::saturating_add)
 }
 
 /// The shares must come largest first.

@@ -57,8 +57,12 @@ fn each_recording_gives_the_answer_and_the_fields_that_its_release_gave() {
         fs::write(sandbox.path("run.jsonl"), unpack(&path)).unwrap();
         let now = sandbox.leakfinder(&["report", "--json", "run.jsonl"]).json();
         assert_eq!(answer(&now), answer(&released), "{stem}");
+        assert!(
+            released.get("peaks").is_none_or(|peaks| peaks[0]["sites"] == now["peaks"][0]["sites"]),
+            "{stem}"
+        );
         assert_same_fields(&released, &now, stem);
         checked += 1;
     }
-    assert!(checked >= 19, "only {checked} samples were found");
+    assert!(checked >= 21, "only {checked} samples were found");
 }

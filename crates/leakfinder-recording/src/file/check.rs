@@ -51,7 +51,7 @@ impl CheckedRecording {
                 self.recording.set_peak(peak);
                 at_most(self.recording.peaks.len(), MAX_PEAKS, "peaks")
             }
-            Line::Sample(sample) => self.add_sample(sample),
+            Line::Sample(sample) => self.add_sample(*sample),
             Line::Ending(ending) => {
                 plausible(ending.iterations, "iteration")?;
                 self.recording.evidence.ending = Some(ending);

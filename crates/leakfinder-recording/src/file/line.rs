@@ -27,7 +27,7 @@ pub(super) enum Line {
     Evidence(Box<Evidence>),
     Snapshot(Arc<Snapshot>),
     Peak(Arc<Peak>),
-    Sample(Sample),
+    Sample(Box<Sample>),
     Ending(Ending),
     /// Closes each write. It only repeats what is known, so a cut-off last line loses nothing.
     Progress {
@@ -44,7 +44,7 @@ pub(super) struct Keys {
     evidence: Option<Box<AnyEvidence>>,
     snapshot: Option<Arc<Snapshot>>,
     peak: Option<Arc<Peak>>,
-    sample: Option<Sample>,
+    sample: Option<Box<Sample>>,
     ending: Option<Ending>,
     progress: Option<Progress>,
     format: Option<IgnoredAny>,

@@ -70,7 +70,7 @@ impl Covered {
 
         // The first of these may have merged some that are written, and then supersedes them.
         let known = samples.partition_point(|sample| sample.end() <= self.iterations);
-        staged.extend(samples[known..].iter().cloned().map(Line::Sample));
+        staged.extend(samples[known..].iter().cloned().map(Box::new).map(Line::Sample));
         self.iterations = recording.sampled_iterations();
 
         staged.extend(ending.map(Line::Ending));

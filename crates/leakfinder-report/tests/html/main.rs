@@ -77,6 +77,10 @@ fn the_page_follows_light_and_dark_until_the_reader_chooses() {
         browser.eval(background)
     });
     assert_ne!(light, dark);
+    let card = |selector| {
+        format!("getComputedStyle(document.querySelector('{selector}')).backgroundColor")
+    };
+    assert_eq!(browser.eval(&card(".problem")), browser.eval(&card(".chart")));
     browser.click("#theme");
     assert_eq!(browser.eval(background), light);
 }

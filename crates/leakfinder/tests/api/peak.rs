@@ -118,6 +118,15 @@ fn a_late_peak_of_large_blocks_has_its_line_when_it_comes_again() {
 }
 
 #[test]
+fn a_leak_of_small_blocks_is_what_earlier_iterations_left() {
+    isolated(|| {
+        let finder = LeakFinder::new();
+        finder.watch(0..1000).for_each(|_| lose(10_000));
+        assert_near(peak_of(&finder.finish()).parts[&Part::Earlier], 10_000_000, 2);
+    });
+}
+
+#[test]
 fn it_counts_all_threads() {
     isolated(|| {
         let (finder, mut kept) = (LeakFinder::new(), Vec::new());
