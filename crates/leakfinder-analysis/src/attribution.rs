@@ -261,7 +261,12 @@ fn divide<'a>(
     };
     let mut queues: Vec<_> = claims.iter().filter(is_queue).collect();
     queues.sort_by(|a, b| (a.held / left).ln().abs().total_cmp(&(b.held / left).ln().abs()));
-    served.extend(queues.first().filter(|queue| queue.held >= enough * left).map(|&q| (q, left)));
+    // So does a holder that has taken over from one that is full.
+    let of_full: f64 =
+        claims.iter().filter(|claim| claim.tenure == Tenure::Ended).map(|claim| claim.held).sum();
+    served.extend(
+        queues.first().filter(|queue| queue.held + of_full >= enough * left).map(|&q| (q, left)),
+    );
 
     let all = taken(&served);
     // Beside another, a small part or a collection that never needs room may be a neighbour's churn.

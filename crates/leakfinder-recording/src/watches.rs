@@ -7,7 +7,7 @@ use crate::{Frame, Location, Memory, StepId};
 /// The steps that were seen to write to a collection which was made ahead of its items.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stores {
-    /// The [`Holder::path`] of the collection.
+    /// The [`Holder::path`](crate::Holder::path) of the collection.
     pub holder: Vec<Frame>,
     /// The step of each write.
     pub steps: Vec<StepId>,

@@ -37,7 +37,7 @@ const URGENT_STRETCH: u64 = 2;
 const EVENTS: u64 = 3;
 /// How often in a row a search is drawn out before the growth is left unexplained for a while.
 const MAX_TRIES: u32 = 4;
-/// Growth is looked at again when it has lasted twice as long, and from here on four times as long.
+/// Growth is looked at again when it has lasted twice as long, and from here on traced again too.
 const SETTLED: u64 = 128;
 /// Steady growth is scanned at each checkpoint of so many iterations.
 const JOINED: u64 = 5;
@@ -273,7 +273,11 @@ impl Searcher {
                 let lasted = iteration.saturating_sub(onset).max(STRETCH);
                 (self.tries, self.had_answer) = (0, open.is_empty());
                 self.tracer.rest();
-                self.due = Some(iteration + if lasted < SETTLED { lasted } else { 3 * lasted });
+                self.due = Some(iteration + lasted);
+                // Another holder may have taken over from a cache that is full by now.
+                if let Some(growth) = in_ledger(growing).next().filter(|_| iteration >= SETTLED) {
+                    self.tracer.follow_hunch(iteration, stretch(growth), false);
+                }
             }
         }
     }

@@ -19,6 +19,11 @@ const REGROWN_WITHIN: u64 = 4;
 /// Its first buffer may have room for so many items.
 const FIRST_ROOM: u64 = 8;
 
+/// Items have reached their holder when one part in so many of the run has passed.
+const ARRIVED: u64 = 8;
+/// So many traced iterations without an item show that a holder takes in no more.
+const SILENCE: u64 = 8;
+
 /// For how long a holder keeps its items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tenure {
@@ -88,6 +93,7 @@ impl<'a> Claim<'a> {
         if cohorts.len() > 2 && cohorts[0].0.first == 0 && trend.pace.is_steady() {
             cohorts.remove(0);
         }
+        let has_stopped = has_stopped(&cohorts, snapshot.iteration, trend.pace.gap().unwrap_or(1));
         // The newest items may still be on their way to it.
         let lately = trend.onset.midpoint(snapshot.iteration);
         let newest = cohorts.iter().rposition(|(c, bytes)| *bytes > 0.0 && c.first > lately);
@@ -110,7 +116,7 @@ impl<'a> Claim<'a> {
         };
         Some(Self {
             holder,
-            tenure: tenure(&cohorts, gap),
+            tenure: if has_stopped { Tenure::Ended } else { tenure(&cohorts, gap) },
             share: mean(older) / trend.rate,
             lately: mean(newer).max(mean(&newer[newer.len() * 3 / 4..])) / trend.rate,
             held: mean(&cohorts) / trend.rate,
@@ -133,6 +139,14 @@ impl<'a> Claim<'a> {
         let lasted = since_onset(during.end).saturating_sub(grace);
         self.is_static = lasted / REGROWN_WITHIN > since_onset(during.start);
     }
+}
+
+/// Whether a holder has nothing of the iterations that were traced long after its newest item.
+fn has_stopped(cohorts: &[(&Cohort, f64)], now: u64, gap: u64) -> bool {
+    let Some(newest) = cohorts.iter().rposition(|cohort| cohort.1 > 0.0) else { return false };
+    let later = cohorts[newest + 1..].iter().map(|cohort| cohort.0);
+    let arrived = later.filter(|cohort| cohort.first + cohort.count <= now - now / ARRIVED);
+    arrived.map(|cohort| cohort.count).sum::<u64>() >= SILENCE.max(gap.saturating_mul(2))
 }
 
 /// Each cohort is its iterations and its bytes.

@@ -178,17 +178,19 @@ fn an_idle_finder_does_not_earn_another_its_all_clear() {
 #[test]
 fn a_leak_that_begins_as_a_cache_in_its_step_fills_up_is_not_put_down_to_that() {
     isolated(|| {
-        let (finder, mut cache, mut history) = (LeakFinder::new(), Vec::new(), Vec::new());
-        for iteration in finder.watch(0..900) {
-            if iteration < 330 {
-                cache.push(block(10_000));
+        for (every, bytes, onset) in [(1, 10_000, 320), (3, 50_000, 200)] {
+            let (finder, mut cache, mut history) = (LeakFinder::new(), Vec::new(), Vec::new());
+            for iteration in finder.watch(0..900) {
+                if iteration < 330 && iteration % every == 0 {
+                    cache.push(block(bytes));
+                }
+                if iteration >= onset {
+                    history.push(block(10_000));
+                }
+                checkpoint!("update");
             }
-            if iteration >= 320 {
-                history.push(block(10_000));
-            }
-            checkpoint!("update");
+            assert_blamed(&finder.finish(), &["history.push"]);
         }
-        assert_blamed(&finder.finish(), &["history.push"]);
     });
 }
 

@@ -123,7 +123,7 @@ fn a_bounded_buffer_may_fill_up_just_before_the_end() {
 fn a_buffer_that_is_copied_into_a_larger_one_at_random_times_is_a_leak() {
     isolated(|| {
         let (finder, mut all) = (LeakFinder::new(), Vec::new());
-        for iteration in finder.watch(0..600) {
+        for iteration in finder.watch(0..900) {
             if scattered(iteration, 55) == 0 {
                 all = [all, block(200_000)].concat();
             }
