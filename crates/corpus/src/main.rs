@@ -126,7 +126,7 @@ fn score_all(mut args: Arguments, device: DeviceChoice, json: bool) -> Result<Ex
         true => early::checks(job, device, &command),
         false => run_apart(job, device).unwrap_or_else(|why| score::failed(job, &why.to_string())),
     };
-    let board = Scoreboard::new(&workers::run_all(jobs, run));
+    let board = Scoreboard::new(&workers::run_all(jobs, run), quick);
     if json {
         println!("{}", serde_json::to_string_pretty(&board)?);
     } else {

@@ -63,9 +63,12 @@ impl Row {
 }
 
 impl Scoreboard {
-    pub(crate) fn new(results: &[(Job, Vec<Check>)]) -> Self {
+    pub(crate) fn new(results: &[(Job, Vec<Check>)], is_quick: bool) -> Self {
         let mut board = Self { runs: results.len(), rows: Vec::new(), misses: Vec::new() };
         for (measure, label, target_percent) in ROWS {
+            // The tree is allowed some misses, and a few cases are too few to tell their rate.
+            let target_percent =
+                target_percent.filter(|_| !is_quick || measure != Measure::TreeStep);
             let mut row = Row { measure: label, right: 0, of: 0, target_percent };
             for (job, checks) in results {
                 for check in checks.iter().filter(|check| check.measure == measure) {
@@ -117,7 +120,7 @@ mod tests {
             Job { case: crate::cases::all()[0], variant: Variant::Plain, seed: 0, large: None };
         let mut checks = vec![Check { measure: Measure::Step, miss: None }; count];
         checks[0].miss = Some("expected log, got forward".to_owned());
-        Scoreboard::new(&[(job, checks)])
+        Scoreboard::new(&[(job, checks)], false)
     }
 
     #[test]

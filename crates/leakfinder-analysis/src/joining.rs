@@ -14,6 +14,8 @@ pub enum Standing {
         has_changed: bool,
         /// Whether an earlier iteration left it. Every graph points at the weights, which none did.
         is_survivor: bool,
+        /// How many owners it can have: its strong count, or else one.
+        owners: u32,
     },
 }
 
@@ -23,6 +25,9 @@ pub enum Standing {
 pub fn joined(blocks: &[Standing], edges: &[Edge]) -> Vec<Option<usize>> {
     let (mut pending, mut links) = (Vec::new(), Vec::new());
     let [mut onward, mut back] = [(); 2].map(|()| vec![Vec::new(); blocks.len()]);
+    let mut old_owners = vec![0; blocks.len()];
+    let from_old = edges.iter().filter(|edge| blocks[edge.from] != Standing::New && !edge.interior);
+    from_old.for_each(|edge| old_owners[edge.to] += 1);
     for edge in edges {
         match (blocks[edge.from], blocks[edge.to]) {
             (Standing::New, Standing::New) => {
@@ -32,7 +37,10 @@ pub fn joined(blocks: &[Standing], edges: &[Edge]) -> Vec<Option<usize>> {
             (Standing::Old { has_changed: true, .. }, Standing::New) => {
                 pending.push((edge.to, edge.from))
             }
-            (Standing::New, Standing::Old { is_survivor: true, .. }) if !edge.interior => {
+            // If older blocks account for all its owners, the word is a leftover in padding.
+            (Standing::New, Standing::Old { is_survivor: true, owners, .. })
+                if !edge.interior && old_owners[edge.to] < owners =>
+            {
                 links.push(edge.from);
             }
             _ => {}
@@ -85,8 +93,19 @@ mod tests {
     }
 
     #[test]
+    fn a_link_needs_an_owner_to_spare() {
+        let edges =
+            [(0, 1), (2, 1)].map(|(from, to)| Edge { from, to, offset: 0, interior: false });
+        let links = |owners| {
+            let old = Standing::Old { has_changed: false, is_survivor: true, owners };
+            joined(&[old, old, Standing::New], &edges)[2].is_some()
+        };
+        assert_eq!([1, 2].map(links), [false, true]);
+    }
+
+    #[test]
     fn a_push_and_a_link_join_and_weights_and_leftovers_do_not() {
-        let old = |has_changed, is_survivor| Standing::Old { has_changed, is_survivor };
+        let old = |has_changed, is_survivor| Standing::Old { has_changed, is_survivor, owners: 1 };
         let through = |other: Standing, from: usize, to: usize| {
             let edge = |(from, to)| Edge { from, to, offset: 0, interior: false };
             joined(&[other, Standing::New, Standing::New], &[(1, 2), (from, to)].map(edge))[2]

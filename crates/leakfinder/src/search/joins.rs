@@ -78,6 +78,7 @@ impl JoinWatch {
                     .fingerprints
                     .get(&block.serial)
                     .is_some_and(|&then| then != links.heads[index].fingerprint),
+                owners: links.heads[index].strong.unwrap_or(1),
                 // The first iteration builds what all the others share.
                 is_survivor: meter.ledger().birth(block).is_some_and(|(_, birth)| birth > Some(0)),
             },
