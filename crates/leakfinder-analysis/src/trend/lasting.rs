@@ -183,9 +183,10 @@ impl Layer<'_> {
         let enough = (rises.len() as f64 / MANY as f64).min(1.0);
         // They do not go on at one pace from the first to the last, as a copied buffer does.
         let is_even = floor.counts_blocks && !was_faster && rises.len() >= MANY / 2 && lately > 1;
+        let is_clear = rises.len() > MANY * 3 / 4 && total(rises) > STANDS_OUT * STANDS_OUT * noise;
         let widest = match piles_up {
             true => SHOWN,
-            false if is_even && total(rises) > STANDS_OUT * STANDS_OUT * noise => SHOWN * enough,
+            false if is_even && is_clear => SHOWN * enough,
             false => SHOWN_WITHOUT_BLOCKS * enough,
         };
         let is_shown =
