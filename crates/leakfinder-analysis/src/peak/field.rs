@@ -151,6 +151,15 @@ mod tests {
     }
 
     #[test]
+    fn unevenly_spaced_values_give_the_same_parabola() {
+        let points = [1.0, 2.0, 4.0, 8.0, 32.0].map(|x| (x, 7.0 + 5.0 * x + 3.0 * x * x));
+        assert_eq!(
+            least_squares(&points).1.terms.map(|term| (1e6 * term).round()),
+            [7e6, 5e6, 3e6]
+        );
+    }
+
+    #[test]
     fn only_the_law_of_the_larger_values_goes_on() {
         assert_eq!(fit_of(|x| f64::max(5e7, 1e6 * x)).unwrap().largest, Some(1000.0));
     }
