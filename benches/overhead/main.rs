@@ -46,6 +46,7 @@ fn main() -> Result {
                 ("blocks", || ballast("live blocks", None)),
                 ("fragmented", || ballast("holes", Some(worker::ALL_SMALL_SIZES))),
                 ("few-holes", || ballast("holes of 7 sizes", Some(7))),
+                ("unbinned", unbinned),
                 ("allocators", allocators),
             ],
         )
@@ -178,6 +179,16 @@ fn ballast(name: &str, hole_sizes: Option<usize>) -> Result {
         against_bare(&format!("{live_blocks} {name}"), &bare, plan, HOLES_TARGET)?;
     }
     Ok(())
+}
+
+/// What counting costs where no bins win it back.
+fn unbinned() -> Result {
+    let bare = |model| Job { allocator: Choice::UNBINNED, ..Job::bare(model) };
+    clean("tiny MLP", bare(Model::TINY), TINY_TARGET)?;
+    clean("mid-sized MLP", bare(Model::MID), TARGET)?;
+    clean("small transformer", bare(Model::SMALL_TRANSFORMER), TARGET)?;
+    let holes = Job { live_blocks: 1_000_000, hole_sizes: Some(7), ..bare(Model::TINY) };
+    clean("holes of 7 sizes", holes, HOLES_TARGET)
 }
 
 fn allocators() -> Result {

@@ -275,3 +275,8 @@ pub fn live(memory: Memory) -> Amount {
 pub fn ledger_tables() -> i64 {
     (table::bytes() + large::table_size()) as i64
 }
+
+/// What the free blocks in all threads' bins take up in `malloc`.
+pub fn binned_bytes() -> i64 {
+    Slot::all().map(|slot| slot.bins.footprint() as i64).sum()
+}

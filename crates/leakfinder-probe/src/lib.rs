@@ -10,6 +10,7 @@ mod ages;
 mod amount;
 mod arena;
 mod atomic;
+mod bins;
 mod bypass;
 mod capture;
 mod displaced;
@@ -43,7 +44,7 @@ pub use capture::{Capture, EndlessCapture, scrub_stack};
 pub use failure::{Failure, on_failure};
 pub use fork::forks;
 pub use forwarder::Forwarder;
-pub use ledger::{Births, Ledger, Reading, ledger_tables, live};
+pub use ledger::{Births, Ledger, Reading, binned_bytes, ledger_tables, live};
 pub use lock::once;
 pub use novelty::RESERVATION;
 pub use own::{

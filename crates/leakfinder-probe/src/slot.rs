@@ -8,6 +8,7 @@ use leakfinder_recording::{Flow, Memory};
 
 use crate::account::{Account, Entry, PerSource, sources};
 use crate::amount::{Amount, Tally, add_as_owner};
+use crate::bins::Bins;
 use crate::displaced::{Displaced, Whence};
 use crate::gate::Gate;
 use crate::lock::Lock;
@@ -125,6 +126,8 @@ pub(crate) struct Slot {
     /// Its place in the table, counted from 1.
     number: AtomicU32,
     pub(crate) running: PerSource<Running>,
+    /// A lane has no use for them.
+    pub(crate) bins: Bins,
     pub(crate) novelty: Novelty,
     /// How much more of this thread a capture may trace.
     pub(crate) credit: AtomicI64,
@@ -162,6 +165,7 @@ impl Slot {
             gate: Gate::new(),
             number: AtomicU32::new(0),
             running: PerSource::new(Running::new()),
+            bins: Bins::new(),
             novelty: Novelty::new(),
             credit: AtomicI64::new(0),
             tripwires: AtomicUsize::new(0),

@@ -9,10 +9,10 @@ use leakfinder_recording::Memory;
 
 use crate::amount::Amount;
 use crate::lock::once;
-use crate::os;
 use crate::own::OwnMemory;
 use crate::slot::{self, BASE, Slot};
 use crate::tag::Tag;
+use crate::{bins, os};
 
 /// The time of birth of what is allocated now on threads that run no loop.
 pub(crate) static CLOCK: AtomicU64 = AtomicU64::new(0);
@@ -46,6 +46,10 @@ fn claim() -> Option<&'static Slot> {
     let slot =
         namesake.or_else(|| Slot::make(CLOCK.load(Relaxed))).or_else(|| Slot::all().find(take))?;
     slot.name.iter().zip(name).for_each(|(to, byte)| to.store(byte, Relaxed));
+    if !os::switched_off() {
+        // SAFETY: the slot is new, or its last thread shut them before it left it vacant.
+        unsafe { slot.bins.open() };
+    }
     slot::set_home(Some(slot));
     Some(slot)
 }
@@ -72,6 +76,7 @@ struct Lease;
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        bins::shut();
         let Some(slot) = slot::home().filter(|slot| !slot.is_lane.load(Relaxed)) else { return };
         slot::set_active(None);
         slot::set_home(None);

@@ -3,6 +3,7 @@
 #![allow(unsafe_code, reason = "the raw interface is what is tested")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::hint::black_box;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -41,25 +42,31 @@ fn turn_to_capture() -> MutexGuard<'static, ()> {
 }
 
 fn use_every_shape() {
+    use_every_shape_of(&ALLOCATOR);
+    // Bins would hide a stray write from valgrind.
+    use_every_shape_of(&Allocator::new(System));
+}
+
+fn use_every_shape_of(allocator: &Allocator) {
     for align in [1, 2, 8, 16, 64, 4096] {
-        for size in [1, 7, 8, 319, 320, 4097, 65_535, 65_536, 70_000] {
+        for size in [1, 7, 8, 16, 17, 160, 319, 320, 321, 4097, 65_535, 65_536, 70_000] {
             let layout = Layout::from_size_align(size, align).unwrap();
             let larger = Layout::from_size_align(2 * size + 1, align).unwrap();
             // SAFETY: each block is used within its size, and freed with its latest layout.
             unsafe {
-                let block = ALLOCATOR.alloc_zeroed(layout);
+                let block = allocator.alloc_zeroed(layout);
                 assert!(block.addr().is_multiple_of(align));
                 assert_eq!(std::slice::from_raw_parts(block, size), vec![0; size]);
                 block.write_bytes(0xff, size);
 
-                let block = ALLOCATOR.realloc(block, layout, larger.size());
+                let block = allocator.realloc(block, layout, larger.size());
                 assert!(block.addr().is_multiple_of(align));
                 assert_eq!(std::slice::from_raw_parts(block, size), vec![0xff; size]);
                 block.write_bytes(0xee, larger.size());
 
-                let block = ALLOCATOR.realloc(block, larger, size);
+                let block = allocator.realloc(block, larger, size);
                 assert_eq!(std::slice::from_raw_parts(block, size), vec![0xee; size]);
-                ALLOCATOR.dealloc(block, layout);
+                allocator.dealloc(block, layout);
             }
         }
     }
@@ -117,6 +124,53 @@ fn a_large_block_keeps_its_size_class() {
         [kept(&ledger, 0).bytes, kept(&ledger, 1).bytes]
     });
     assert_eq!(left, [[0, 65_536], [0, 0]]);
+}
+
+#[test]
+fn a_freed_block_is_used_again_by_the_next_request_of_its_class() {
+    let [small, alike] = [33, 48].map(|size| Layout::from_size_align(size, 4).unwrap());
+    // SAFETY: each block is used within its size, and freed with its layout.
+    unsafe {
+        // More than glibc would keep at hand.
+        let blocks = [(); 20].map(|()| ALLOCATOR.alloc(small));
+        for block in blocks {
+            block.write_bytes(0xff, small.size());
+            ALLOCATOR.dealloc(block, small);
+        }
+        let mut again = [(); 20].map(|()| ALLOCATOR.alloc_zeroed(alike));
+        again.reverse();
+        assert_eq!(again, blocks);
+        for block in again {
+            assert_eq!(std::slice::from_raw_parts(block, alike.size()), [0; 48]);
+            ALLOCATOR.dealloc(block, alike);
+        }
+    }
+}
+
+#[test]
+fn a_wrapped_allocator_sees_every_call() {
+    struct Counting<'a>(&'a Cell<[u32; 2]>);
+    // SAFETY: it forwards to the system.
+    unsafe impl GlobalAlloc for Counting<'_> {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            self.0.update(|[made, freed]| [made + 1, freed]);
+            // SAFETY: passed on to the caller.
+            unsafe { System.alloc(layout) }
+        }
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            self.0.update(|[made, freed]| [made, freed + 1]);
+            // SAFETY: passed on to the caller.
+            unsafe { System.dealloc(block, layout) }
+        }
+    }
+    let calls = Cell::new([0; 2]);
+    let (allocator, layout) = (Allocator::new(Counting(&calls)), Layout::new::<u64>());
+    drop(black_box(Box::new(0_u64)));
+    for _ in 0..3 {
+        // SAFETY: the layout is not empty, and the block is freed with it.
+        unsafe { allocator.dealloc(allocator.alloc(layout), layout) };
+    }
+    assert_eq!(calls.get(), [3, 3]);
 }
 
 #[test]

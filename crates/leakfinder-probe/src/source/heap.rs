@@ -1,6 +1,7 @@
 //! The global allocator: a tag for each block, and arithmetic on the thread's slot.
 
 mod listing;
+mod supply;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
@@ -9,13 +10,13 @@ use std::sync::OnceLock;
 
 use leakfinder_recording::Memory;
 
+use self::supply::Supply;
 use super::book;
-use crate::bypass::unhooked;
 use crate::lock::once;
 use crate::novelty::{self, Event};
 use crate::own::OwnMemory;
 use crate::tag::Tag;
-use crate::{arena, failure, fork, large, os, slot};
+use crate::{arena, bins, failure, fork, large, os, slot};
 
 /// Wraps an allocator and counts live bytes by where and when they were born.
 ///
@@ -28,20 +29,22 @@ use crate::{arena, failure, fork, large, os, slot};
 /// ```
 #[derive(Debug, Default)]
 pub struct Allocator<A = System> {
-    inner: A,
+    inner: Supply<A>,
 }
 
 impl Allocator {
-    /// Wraps the system's allocator.
+    /// Wraps the system's allocator, and has each thread use its small blocks again, which wins back
+    /// the time that counting takes. `Allocator::new(System)` passes every call on, as valgrind and the
+    /// sanitizers need.
     pub const fn system() -> Self {
-        Self::new(System)
+        Self { inner: Supply::with_bins() }
     }
 }
 
 impl<A> Allocator<A> {
     /// Wraps another allocator, such as jemalloc or mimalloc.
     pub const fn new(inner: A) -> Self {
-        Self { inner }
+        Self { inner: Supply::new(inner) }
     }
 }
 
@@ -50,11 +53,17 @@ impl<A> Allocator<A> {
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // Most blocks have this alignment, and knowing it spares a quarter of the instructions.
-        if layout.align() != align_of::<usize>() {
-            return self.allocate_data(layout);
+        let slot = slot::active_or_shut();
+        if layout.size() < large::SIZE
+            && slot.gate.admits(layout.size())
+            && let Some(block) = self.inner.at_hand(padded(layout))
+        {
+            slot.running.heap.count_allocation(layout.size());
+            // SAFETY: the block is new, and has room for a tag.
+            unsafe { slot.tag().give_to(block, layout.size()) };
+            return block;
         }
-        self.allocate(layout, Contents::Any)
+        self.allocate_anew(layout)
     }
 
     #[inline]
@@ -89,9 +98,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
                 && slot.gate.admits(novelty::weight(new_layout, Event::Fresh))
                 && Tag::of(block, layout.size()) == slot.tag();
             if is_temporary {
-                let moved = unhooked(|| {
-                    self.inner.realloc(block, padded(layout), padded(new_layout).size())
-                });
+                let moved = self.inner.realloc(block, padded(layout), padded(new_layout).size());
                 if !moved.is_null() {
                     slot.running.heap.count_free(layout.size());
                     slot.running.heap.count_allocation(new_size);
@@ -132,7 +139,7 @@ impl<A: GlobalAlloc> Allocator<A> {
     }
 
     #[inline(never)]
-    fn allocate_data(&self, layout: Layout) -> *mut u8 {
+    fn allocate_anew(&self, layout: Layout) -> *mut u8 {
         self.allocate(layout, Contents::Any)
     }
 
@@ -153,6 +160,7 @@ impl<A: GlobalAlloc> Allocator<A> {
         if let Some(block) = in_arena(arena::allocate) {
             return block;
         }
+        bins::make_way_for(layout.size());
         let ask = || self.ask_inner(layout, contents);
         let block = Some(ask()).filter(|block| !block.is_null());
         let block = block.unwrap_or_else(|| after_failure(layout.size(), &ask));
@@ -168,12 +176,12 @@ impl<A: GlobalAlloc> Allocator<A> {
     fn ask_inner(&self, layout: Layout, contents: Contents) -> *mut u8 {
         let padded = padded(layout);
         // SAFETY: `padded` is not empty.
-        unhooked(|| unsafe {
+        unsafe {
             match contents {
                 Contents::Any => self.inner.alloc(padded),
                 Contents::Zeroes => self.inner.alloc_zeroed(padded),
             }
-        })
+        }
     }
 
     /// # Safety
@@ -222,9 +230,7 @@ impl<A: GlobalAlloc> Allocator<A> {
             // Unlisted first: once it has moved, another thread may be given its address.
             let resize = || {
                 let listed = listing::unlist(block, tag);
-                let moved = unhooked(|| {
-                    self.inner.realloc(block, padded(layout), padded(new_layout).size())
-                });
+                let moved = self.inner.realloc(block, padded(layout), padded(new_layout).size());
                 listed.filter(|_| moved.is_null()).into_iter().for_each(listing::relist);
                 moved
             };
@@ -272,6 +278,7 @@ fn padded(layout: Layout) -> Layout {
 #[cold]
 #[inline(never)]
 fn after_failure(size: usize, ask: &dyn Fn() -> *mut u8) -> *mut u8 {
+    bins::empty();
     let mut block = std::ptr::null_mut();
     failure::report(Memory::Heap, size, &mut || {
         block = ask();

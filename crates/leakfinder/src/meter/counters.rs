@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use leakfinder_probe::os::{self, AddressSpace, Statm};
 use leakfinder_probe::{
-    allocator_installed, busy_threads, ledger_tables, live, own_in_allocator, own_memory,
-    rust_uses_malloc,
+    allocator_installed, binned_bytes, busy_threads, ledger_tables, live, own_in_allocator,
+    own_memory, rust_uses_malloc,
 };
 use leakfinder_recording::{Coverage, Flow, Gap, Gauges, Memory, Note, Recording, StepId};
 
@@ -281,9 +281,9 @@ impl Counters {
     }
 }
 
-/// What the ledger's blocks take up in the allocator, on all threads.
+/// What the ledger's blocks, and those kept for reuse, take up in the allocator on all threads.
 fn heap_footprint() -> i64 {
-    footprint(Memory::Heap, BLOCK_OVERHEAD)
+    footprint(Memory::Heap, BLOCK_OVERHEAD) + binned_bytes()
 }
 
 fn footprint(memory: Memory, per_block: i64) -> i64 {
