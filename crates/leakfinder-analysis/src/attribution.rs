@@ -9,7 +9,7 @@ mod intake;
 #[cfg(test)]
 mod tests;
 
-use leakfinder_recording::{Holder, Memory, Recording, Snapshot, StepId};
+use leakfinder_recording::{Arrange, Holder, Memory, Recording, Snapshot, StepId};
 
 use crate::build_up::BuildUp;
 use crate::growth::Growth;
@@ -118,7 +118,7 @@ fn charge_all<'a>(
     shares_of: impl Fn(&Growth, &[&Holder]) -> Shares<'a>,
 ) -> Vec<Charge<'a>> {
     let mut growing = growing.to_vec();
-    growing.sort_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
+    growing.arrange_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
     let mut charges: Vec<Charge<'a>> = Vec::new();
     for growth in &growing {
         let known: Vec<_> = charges.iter().filter_map(|c| Some(c.found?.holder)).collect();
@@ -141,7 +141,7 @@ fn charge_all<'a>(
             }
         }
     }
-    charges.sort_by(|a, b| b.rate().total_cmp(&a.rate()));
+    charges.arrange_by(|a, b| b.rate().total_cmp(&a.rate()));
     charges
 }
 
@@ -151,7 +151,7 @@ impl Charge<'_> {
             Some(part) => part.1 += share,
             None => self.parts.push((*growth, share)),
         }
-        self.parts.sort_by(|a, b| (b.0.trend.rate * b.1).total_cmp(&(a.0.trend.rate * a.1)));
+        self.parts.arrange_by(|a, b| (b.0.trend.rate * b.1).total_cmp(&(a.0.trend.rate * a.1)));
     }
 }
 
@@ -230,7 +230,7 @@ fn divide<'a>(
 ) -> Shares<'a> {
     let enough = if growth.trend.pace.is_steady() { EXPLAINED } else { ROUGHLY_EXPLAINED };
     let is_new = |claim: &Claim<'_>| !known.iter().any(|h| is_same_holder(h, claim.holder));
-    claims.sort_by(|a, b| {
+    claims.arrange_by(|a, b| {
         let rank = |claim: &Claim<'_>| (claim.tenure, is_new(claim));
         rank(a).cmp(&rank(b)).then(a.share.ln().abs().total_cmp(&b.share.ln().abs()))
     });
@@ -264,7 +264,7 @@ fn divide<'a>(
             && claim.lately >= enough * left
     };
     let mut queues: Vec<_> = claims.iter().filter(is_queue).collect();
-    queues.sort_by(|a, b| (a.held / left).ln().abs().total_cmp(&(b.held / left).ln().abs()));
+    queues.arrange_by(|a, b| (a.held / left).ln().abs().total_cmp(&(b.held / left).ln().abs()));
     // So does a holder that has taken over from one that is full.
     let of_full: f64 =
         claims.iter().filter(|claim| claim.tenure == Tenure::Ended).map(|claim| claim.held).sum();

@@ -2,7 +2,7 @@
 
 mod turnover;
 
-use leakfinder_recording::{Account, Memory, Recording, StepId, StepRole};
+use leakfinder_recording::{Account, Arrange, Memory, Recording, StepId, StepRole};
 
 use crate::remark::{Doubt, Remark};
 
@@ -94,7 +94,7 @@ pub(crate) fn assess(recording: &Recording) -> Assessment {
             |g: &Growth| !counters::are_frees_missed(recording, memory, g.trend.onset..end);
         result.growing.extend(spread.filter(is_real));
     }
-    result.growing.sort_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
+    result.growing.arrange_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
     result
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use leakfinder_recording::{Account, Holder, Kind, Memory, Recording, Reservation};
+use leakfinder_recording::{Account, Arrange, Holder, Kind, Memory, Recording, Reservation};
 use serde::Serialize;
 
 use crate::attribution::{self, is_same_holder};
@@ -76,7 +76,7 @@ pub(crate) fn held(
     held.retain(|(keeper, _)| keeper.total() >= LEAST_HELD);
     held.extend(bounded.into_iter().map(|keeper| (keeper, Pattern::Bounded)));
     held.retain(|(keeper, _)| keeper.rate() >= recording.run.tolerance as f64);
-    held.sort_by_key(|(keeper, _)| std::cmp::Reverse(keeper.total()));
+    held.arrange_by_key(|(keeper, _)| std::cmp::Reverse(keeper.total()));
     keeper::number_problems(held.iter_mut().map(|held| &mut held.0).collect());
     held
 }
@@ -91,7 +91,7 @@ pub fn unexplained_build_ups(recording: &Recording, growing: &[Growth]) -> Vec<B
         charges.iter().all(|charge| charge.found.is_none())
     };
     all.retain(|b| total >= LEAST_HELD && b.growth.trend.total >= LEAST_HELD / 4 && is_open(b));
-    all.sort_by_key(|b| std::cmp::Reverse(b.growth.trend.total));
+    all.arrange_by_key(|b| std::cmp::Reverse(b.growth.trend.total));
     all
 }
 

@@ -1,5 +1,6 @@
 //! Which blocks of the running iteration have become joined to what earlier ones left.
 
+use leakfinder_recording::Arrange;
 use leakfinder_recording::scan::Edge;
 
 /// What a block is at one checkpoint.
@@ -70,7 +71,7 @@ pub fn newest_owners(births: &[u64], edges: &[Edge]) -> Vec<usize> {
     let among_new = edges.iter().filter(|edge| edge.from.max(edge.to) < births.len());
     among_new.for_each(|edge| onward[edge.from].push(edge.to));
     let mut pending: Vec<_> = (0..births.len()).map(|block| (block, block)).collect();
-    pending.sort_by_key(|&(block, _)| births[block]);
+    pending.arrange_by_key(|&(block, _)| births[block]);
     let mut owners = vec![None; births.len()];
     while let Some((block, owner)) = pending.pop() {
         if owners[block].is_none() {

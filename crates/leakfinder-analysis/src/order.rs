@@ -1,6 +1,6 @@
 //! The order of steps in the loop.
 
-use leakfinder_recording::{Recording, StepId, StepRole};
+use leakfinder_recording::{Arrange, Recording, StepId, StepRole};
 
 /// The steps in the order of the loop, followed by those outside it.
 pub fn step_order(recording: &Recording) -> Vec<StepId> {
@@ -19,7 +19,7 @@ pub fn step_order(recording: &Recording) -> Vec<StepId> {
         order.push(id);
         pending.append(&mut followers[id]);
     }
-    order.sort_by_key(|&id| match steps[id].role {
+    order.arrange_by_key(|&id| match steps[id].role {
         StepRole::Next => 0,
         StepRole::Checkpoint => 1,
         StepRole::End => 2,

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use leakfinder_recording::{Account, Location, Memory, Recording, Sample, StepId, StepRole};
+use leakfinder_recording::{
+    Account, Arrange, Location, Memory, Recording, Sample, StepId, StepRole,
+};
 use serde::Serialize;
 
 use crate::growth::Growth;
@@ -133,7 +135,7 @@ fn step_curves(recording: &Recording) -> impl Iterator<Item = Curve> {
     let accounts = recording.accounts.iter().enumerate();
     let mut accounts: Vec<_> = accounts.filter_map(|(i, a)| Some((i, a.memory, a.step?))).collect();
     accounts.retain(|&(_, _, step)| recording.steps[step].role != StepRole::BeforeLoop);
-    accounts.sort_by_key(|&(account, ..)| std::cmp::Reverse(gain(account)));
+    accounts.arrange_by_key(|&(account, ..)| std::cmp::Reverse(gain(account)));
     accounts.into_iter().take(MAX_STEP_CURVES).map(move |(account, memory, step)| Curve {
         memory,
         step: Some(recording.steps[step].name.clone()),

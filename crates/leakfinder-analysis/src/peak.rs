@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leakfinder_recording::{Frame, Memory, Part, Peak, PeakShare, Recording, StepId};
+use leakfinder_recording::{Arrange, Frame, Memory, Part, Peak, PeakShare, Recording, StepId};
 use rustc_hash::FxHashMap;
 
 pub use self::field::FieldFit;
@@ -179,7 +179,7 @@ fn by_line<'a>(shares: impl Iterator<Item = &'a PeakShare>) -> Vec<PeakLine> {
             }),
         }
     }
-    lines.sort_by_key(|line| Reverse(line.bytes));
+    lines.arrange_by_key(|line| Reverse(line.bytes));
     lines
 }
 

@@ -1,6 +1,6 @@
 //! Sets the result of a search by cuts beside the passive answer.
 
-use leakfinder_recording::{BisectionEnd, Boundary, Recording, Sample, StepId, StepRole};
+use leakfinder_recording::{Arrange, BisectionEnd, Boundary, Recording, Sample, StepId, StepRole};
 
 use crate::growth::Growth;
 use crate::keeper::{Basis, Confidence, Keeper};
@@ -26,7 +26,7 @@ pub(crate) fn conclude(
     let search = recording.evidence.bisection.as_ref()?;
     let with_step = |b: &Boundary| (b.clone(), step_of(recording, b, growing, keepers));
     let mut boundaries: Vec<_> = search.boundaries.iter().map(with_step).collect();
-    boundaries.sort_by(|a, b| b.0.bytes_per_iteration.total_cmp(&a.0.bytes_per_iteration));
+    boundaries.arrange_by(|a, b| b.0.bytes_per_iteration.total_cmp(&a.0.bytes_per_iteration));
 
     let watched = keepers.first().and_then(|keeper| Some((keeper.step?, keeper.confidence)));
     let both = watched.zip(boundaries.first().and_then(|largest| largest.1));

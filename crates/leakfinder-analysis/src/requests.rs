@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leakfinder_recording::{Level, Memory, Outcome, Recording, Requests, StepId};
+use leakfinder_recording::{Arrange, Level, Memory, Outcome, Recording, Requests, StepId};
 
 use crate::trend::{self, Course, Series};
 
@@ -66,7 +66,7 @@ pub(crate) fn routes(
     let mut rates: Vec<_> = rates
         .map(|(&route, part)| (route.clone(), rate * count * part.0 / bytes / part.1))
         .collect();
-    rates.sort_by(|a, b| b.1.total_cmp(&a.1));
+    rates.arrange_by(|a, b| b.1.total_cmp(&a.1));
     Routes { rates, only_route: only_route.map(|only| (*only.0).clone()), only_outcome }
 }
 

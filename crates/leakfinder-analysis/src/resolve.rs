@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use leakfinder_recording::{OutOfMemory, Part, Peak, PeakShare, Recording, Snapshot};
+use leakfinder_recording::{Arrange, OutOfMemory, Part, Peak, PeakShare, Recording, Snapshot};
 use rustc_hash::FxHashMap;
 
 use crate::condense::{condense, failed_request};
@@ -65,7 +65,7 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
             }),
         }
     }
-    shares.sort_by_key(|share| Reverse(share.bytes));
+    shares.arrange_by_key(|share| Reverse(share.bytes));
     shares.truncate(MAX_SHARES);
     Peak {
         shares,

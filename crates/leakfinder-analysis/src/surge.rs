@@ -1,6 +1,6 @@
 //! Growth so large that it cannot wait for a trend: a real model is dead in 5 to 15 iterations.
 
-use leakfinder_recording::{Level, Place, Recording, Sample};
+use leakfinder_recording::{Arrange, Level, Place, Recording, Sample};
 
 use crate::levels::{self, last_room, resident_change};
 use crate::trend::{Pace, Trend};
@@ -141,7 +141,7 @@ impl Run {
         let mut rises: Vec<_> = (1..floor.len()).map(|i| (i, floor[i] - floor[i - 1])).collect();
         // The largest may be a single jump.
         let mut sizes: Vec<_> = rises.iter().map(|rise| rise.1).collect();
-        sizes.sort_by(|a, b| b.total_cmp(a));
+        sizes.arrange_by(|a, b| b.total_cmp(a));
         let usual = sizes.get(1).copied().filter(|&usual| usual > 0.0)?;
         rises.retain(|rise| rise.1 >= usual / ALIKE);
         let gaps: Vec<_> = rises.windows(2).map(|pair| pair[1].0 - pair[0].0).collect();

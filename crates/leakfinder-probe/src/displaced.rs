@@ -5,7 +5,14 @@
 //! one is taken to last until the request ends.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicI64, AtomicU32};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicUsize};
+
+/// How many of them have anything, which spares most readings a walk through every lane.
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+pub(crate) fn is_any() -> bool {
+    IN_USE.load(Relaxed) > 0
+}
 
 /// The account that displaced blocks were in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +42,9 @@ impl Displaced {
                 Whence::Hub(index) => 2 * index,
                 Whence::Lane(index) => 2 * index + 1,
             };
-            self.whence.store(word, Relaxed);
+            if self.whence.swap(word, Relaxed) == 0 {
+                IN_USE.fetch_add(1, Relaxed);
+            }
         }
     }
 
@@ -54,7 +63,9 @@ impl Displaced {
     }
 
     pub(crate) fn clear(&self) {
-        self.whence.store(0, Relaxed);
+        if self.whence.swap(0, Relaxed) != 0 {
+            IN_USE.fetch_sub(1, Relaxed);
+        }
         self.bytes.store(0, Relaxed);
     }
 }

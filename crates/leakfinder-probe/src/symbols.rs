@@ -33,7 +33,8 @@ pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
     let _in_use = IN_USE.lock();
     let own = in_own_binary(addresses).unwrap_or_default();
     // The symbolizer lists the loaded objects when it is first used.
-    let is_usable = are_usable()
+    let is_usable = addresses.iter().any(|address| !own.contains_key(address))
+        && are_usable()
         && os::with_loader(|| backtrace::resolve(ptr::dangling_mut(), |_| {})).is_some();
     let calls_at = |&address: &usize| {
         if let Some(calls) = own.get(&address) {

@@ -3,6 +3,7 @@
 //! A [`Recording`] is all that an analysis may look at, so a live run and a file read back give
 //! the same report. This crate does not know how anything was measured.
 
+mod arrange;
 mod binary;
 mod bisection;
 mod census;
@@ -22,6 +23,7 @@ mod source;
 mod thinning;
 mod watches;
 
+pub use arrange::Arrange;
 pub use binary::{Build, UserCode};
 pub use bisection::{Bisection, BisectionEnd, Boundary, Cut, Trial, TrialOutcome};
 pub use census::{Census, CensusLine, OutOfMemory, StepBytes};

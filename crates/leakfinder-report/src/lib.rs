@@ -5,7 +5,8 @@
 //! paths and source always come out as text.
 //!
 //! The features `csv`, `html` and `perfetto` add the functions of those names. They are off by default, so
-//! that a watched program does not build them.
+//! that a watched program does not build them. It also turns off `runs`, which merges and compares
+//! recordings.
 //!
 //! ```
 //! use leakfinder_analysis::Verdict;
@@ -18,6 +19,7 @@
 mod content;
 #[cfg(feature = "csv")]
 mod csv;
+#[cfg(feature = "runs")]
 pub mod diff;
 mod findings;
 #[cfg(feature = "html")]
@@ -26,7 +28,9 @@ mod json;
 pub mod live;
 #[cfg(feature = "perfetto")]
 mod perfetto;
+#[cfg(feature = "runs")]
 mod ranks;
+#[cfg(feature = "runs")]
 mod runs;
 mod terminal;
 mod text;
@@ -45,7 +49,9 @@ pub use html::html;
 pub use json::json;
 #[cfg(feature = "perfetto")]
 pub use perfetto::perfetto;
+#[cfg(feature = "runs")]
 pub use ranks::merge_ranks;
+#[cfg(feature = "runs")]
 pub use runs::{by_run, several_runs};
 pub use terminal::{Colour, census, terminal};
 pub use text::printable;

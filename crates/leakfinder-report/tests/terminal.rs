@@ -142,3 +142,14 @@ fn json_has_the_documented_shape() {
         assert_eq!(report.pointer(pointer), Some(&expected), "{pointer}");
     }
 }
+
+#[test]
+fn cutting_and_watching_agree_only_on_the_same_step() {
+    let says_so = |watched: &str| {
+        let mut findings = common::full();
+        let search = findings.bisection.as_mut().unwrap();
+        (search.watched, search.agrees) = (Some(watched.into()), Some(true));
+        terminal(&findings, Colour::Plain).split_whitespace().any(|word| word == "agree")
+    };
+    assert_eq!(["backward", "log"].map(says_so), [true, false]);
+}

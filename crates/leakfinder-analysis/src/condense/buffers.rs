@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use leakfinder_recording::{Holder, Holding, Kind, StepId};
+use leakfinder_recording::{Arrange, Holder, Holding, Kind, StepId};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Graph, Role};
@@ -28,7 +28,7 @@ pub(super) fn add(
         }
     }
     let mut buffers: Vec<_> = places.values().filter_map(|blocks| buffer(graph, blocks)).collect();
-    buffers.sort_by_key(|(largest, holding)| (Reverse(holding.buffer), *largest));
+    buffers.arrange_by_key(|(largest, holding)| (Reverse(holding.buffer), *largest));
 
     for (largest, holding) in buffers.into_iter().take(MAX_BUFFERS) {
         let kind =

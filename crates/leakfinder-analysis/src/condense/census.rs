@@ -1,7 +1,7 @@
 //! Live memory by the line and the op that made it.
 
 use leakfinder_recording::scan::Scan;
-use leakfinder_recording::{CensusLine, Frame};
+use leakfinder_recording::{Arrange, CensusLine, Frame};
 use rustc_hash::FxHashMap;
 
 use super::graph::{Graph, Role};
@@ -45,6 +45,6 @@ fn lines(scan: &Scan, storages: impl Iterator<Item = (usize, usize)>) -> Vec<Cen
         lines[index].count += 1;
         lines[index].bytes += data.size;
     }
-    lines.sort_by_key(|line| std::cmp::Reverse(line.bytes));
+    lines.arrange_by_key(|line| std::cmp::Reverse(line.bytes));
     lines
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use leakfinder_recording::{Holder, Holding, Kind, Memory, PinnedView, SiteShare, StepId};
+use leakfinder_recording::{Arrange, Holder, Holding, Kind, Memory, PinnedView, SiteShare, StepId};
 use rustc_hash::FxHashMap;
 
 use super::cohorts::Cohorts;
@@ -58,7 +58,7 @@ pub(super) fn describe(
             group.held.iter().copied().filter(|&b| graph.kept_since(b).is_some() && !is_buffer(b));
         let mut kept: Vec<_> =
             kept.map(|b| (b, graph.blocks[b].size as f64 / sharers[b])).collect();
-        kept.sort_unstable_by_key(|&(block, _)| block);
+        kept.arrange_by_key(|&(block, _)| block);
         (holder.holds, holder.sites) = (holdings(graph, cohorts, &kept), sites(graph, &kept));
         holder.c_function = c_function(graph, kept.iter().map(|kept| kept.0));
         holders.push(holder);
@@ -185,7 +185,7 @@ fn holdings(graph: &Graph<'_>, cohorts: &Cohorts, kept: &[(usize, f64)]) -> Vec<
         Holding { memory, step, items, buffer: 0, gain: None }
     };
     let mut holdings: Vec<_> = accounts.into_iter().map(holding).collect();
-    holdings.sort_by_key(|holding| (holding.memory, holding.step));
+    holdings.arrange_by_key(|holding| (holding.memory, holding.step));
     holdings
 }
 
@@ -208,7 +208,7 @@ pub(super) fn sites(graph: &Graph<'_>, kept: &[(usize, f64)]) -> Vec<SiteShare> 
     }
     let mut sites: Vec<_> = by_line.into_values().collect();
     sites.iter_mut().for_each(|site| site.share = tidy(site.share / totals[&site.memory]));
-    sites.sort_by(|a, b| a.memory.cmp(&b.memory).then(b.share.total_cmp(&a.share)));
+    sites.arrange_by(|a, b| a.memory.cmp(&b.memory).then(b.share.total_cmp(&a.share)));
     let top =
         sites.chunk_by(|a, b| a.memory == b.memory).flat_map(|sites| sites.iter().take(MAX_SITES));
     top.filter(|site| site.share >= 0.05).cloned().collect()

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use leakfinder_recording::Arrange;
 use leakfinder_recording::scan::Edge;
 use rustc_hash::FxHashSet;
 
@@ -73,7 +74,7 @@ pub(super) fn by_place(graph: &Graph<'_>, blocks: impl Iterator<Item = usize>) -
     let mut places: BTreeMap<Place, Vec<usize>> = BTreeMap::new();
     blocks.for_each(|block| places.entry(graph.place(block)).or_default().push(block));
     let mut places: Vec<_> = places.into_values().collect();
-    places.sort_by_key(|blocks| std::cmp::Reverse(blocks.len()));
+    places.arrange_by_key(|blocks| std::cmp::Reverse(blocks.len()));
     places
 }
 
@@ -146,7 +147,7 @@ fn chains(graph: &Graph<'_>, collected: &FxHashSet<usize>) -> Vec<Group> {
     let mut places =
         by_place(graph, (0..graph.blocks.len()).filter(|&b| graph.from(b).iter().any(is_link)));
     places.truncate(MAX_GROUPS);
-    places.sort_by_key(|holders| holders[0]);
+    places.arrange_by_key(|holders| holders[0]);
 
     let has_only_two = graph.scan.traced.last().is_some_and(|range| range.end - range.start <= 2);
     let mut groups: Vec<Group> = Vec::new();

@@ -1,6 +1,6 @@
 //! Which iterations leak, when only some do.
 
-use leakfinder_recording::{Recording, Sample, StepId};
+use leakfinder_recording::{Arrange, Recording, Sample, StepId};
 use linfa::prelude::{Dataset, Fit};
 use linfa_trees::DecisionTree;
 use ndarray::{Array1, Array2};
@@ -48,7 +48,7 @@ pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> 
     let mut columns: Vec<_> = steps.chain(fields).filter(varies).collect();
     // Of two features that split equally well the first wins, and a step that ran says most.
     let rare_step = |column: &[f64]| column.iter().sum::<f64>() as usize <= samples.len() / 2;
-    columns.sort_by_key(|(feature, column)| {
+    columns.arrange_by_key(|(feature, column)| {
         !(matches!(feature, Feature::Ran(_)) && rare_step(column))
     });
 

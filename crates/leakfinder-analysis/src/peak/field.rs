@@ -1,6 +1,6 @@
 //! Fits what an iteration needs against one of the user's fields.
 
-use leakfinder_recording::{Memory, Recording, Sample};
+use leakfinder_recording::{Arrange, Memory, Recording, Sample};
 use serde::Serialize;
 
 use crate::levels;
@@ -68,7 +68,7 @@ fn fit(
     room: Option<f64>,
     is_training: bool,
 ) -> Option<(FieldFit, f64)> {
-    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    points.arrange_by(|a, b| a.0.total_cmp(&b.0));
     let mut values: Vec<_> = points.iter().map(|point| point.0).collect();
     values.dedup();
     let seen = [*values.first().filter(|&&least| least >= 0.0)?, *values.last()?];

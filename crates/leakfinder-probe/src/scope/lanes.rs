@@ -15,7 +15,7 @@ use super::steps::account_of;
 use crate::account::{Account, Entry, sources};
 use crate::ages::Ages;
 use crate::amount::Amount;
-use crate::displaced::Whence;
+use crate::displaced::{self, Whence};
 use crate::own::OwnMemory;
 use crate::slot::{self, FIRST_STEP, OPEN, Slot};
 use crate::tag::Tag;
@@ -52,6 +52,9 @@ impl Hub {
 
     /// The bytes that requests in flight are [replacing](crate::displaced), by where they were.
     pub(crate) fn being_replaced(memory: Memory) -> Vec<(Origin, i64)> {
+        if !displaced::is_any() {
+            return Vec::new();
+        }
         let of = |lane: &Slot| {
             let (whence, bytes) = lane.running.get(memory)?.displaced.get()?;
             let (origin, instead) = match whence {

@@ -9,7 +9,7 @@ use std::path::Path;
 use gimli::{Dwarf, EndianSlice, NativeEndian};
 use leakfinder_recording::Symbol;
 use memmap2::{Mmap, UncheckedAdvice};
-use object::{CompressionFormat, Object, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{CompressionFormat, NativeFile, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::dwarf::{self, function_name};
 
@@ -21,7 +21,7 @@ pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>>
     let image = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
     // SAFETY: the mapping is of a file and read-only, so its pages come back as they were.
     let drop_pages = || _ = unsafe { image.unchecked_advise(UncheckedAdvice::DontNeed) };
-    let file = object::File::parse(&*image).ok()?;
+    let file = NativeFile::parse(&*image).ok()?;
     file.section_by_name(".debug_aranges")?;
     let sections = Dwarf::load(|id| {
         let data = file.section_by_name(id.name()).map(|section| section.compressed_data());

@@ -45,6 +45,8 @@ pub fn is_other_json(path: impl AsRef<Path>) -> bool {
         && !is_ours(lines.text())
 }
 
+// Inlined so that only a program which reads recordings compiles their deserializers.
+#[inline]
 fn parse(lines: &mut Lines, stated_bytes: u64) -> Result<Recording, Problem> {
     let run = match lines.advance() {
         Ok(true) => parse_header(lines.text())?,
@@ -75,6 +77,7 @@ fn parse(lines: &mut Lines, stated_bytes: u64) -> Result<Recording, Problem> {
     Ok(recording.finish())
 }
 
+#[inline]
 fn parse_header(text: &[u8]) -> Result<Run, Problem> {
     let version = match serde_json::from_slice::<Header<Option<IgnoredAny>>>(text) {
         Ok(header) if header.format == FORMAT => header.version,

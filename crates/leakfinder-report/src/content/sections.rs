@@ -153,7 +153,11 @@ pub(crate) fn bisection(findings: &Findings) -> Option<Section> {
 fn comparison(search: &BisectionFinding, passive: Option<&Leak>) -> Option<String> {
     let by_cuts = name_at(search.step.as_ref()?, search.at.as_ref());
     let by_watching = name_at(search.watched.as_ref()?, passive?.kept_at.as_ref());
-    let relation = if search.agrees? { "they agree" } else { "they DISAGREE" };
+    let relation = match search.agrees? {
+        true if search.step == search.watched => "they agree",
+        true => "cutting found growth there too, but less",
+        false => "they DISAGREE",
+    };
     Some(format!("by cutting: {by_cuts}; by watching: {by_watching}; {relation}"))
 }
 

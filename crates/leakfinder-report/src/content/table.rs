@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use leakfinder_recording::Arrange;
+
 use crate::units::counted;
 
 /// A table shows no more rows than this.
@@ -31,7 +33,7 @@ impl Table {
         let mut shown: Vec<_> = items.iter().enumerate().collect();
         shown.sort_by_cached_key(|&(_, item)| Reverse(weight(item)));
         shown.truncate(MAX_ROWS);
-        shown.sort_by_key(|&(index, _)| index);
+        shown.arrange_by_key(|&(index, _)| index);
         let omitted = (items.len() - shown.len()) as u64;
         Self {
             columns: columns.into(),

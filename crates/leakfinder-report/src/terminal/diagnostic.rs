@@ -2,6 +2,8 @@
 
 use annotate_snippets::{Annotation, AnnotationKind, Level, Origin, Renderer, Snippet};
 
+use leakfinder_recording::Arrange;
+
 use super::Colour;
 use crate::content::{Excerpt, ExcerptLine, Problem};
 use crate::text::{printable, shortened_path};
@@ -37,7 +39,7 @@ fn snippets(excerpt: &Excerpt) -> Vec<Snippet<'_, Annotation<'_>>> {
         |earlier: &ExcerptLine, later: &ExcerptLine| later.number - earlier.number <= MAX_GAP;
     let mut runs: Vec<_> = excerpt.lines.chunk_by(near).collect();
     // The first snippet gives the `-->` line, which must be the line to change.
-    runs.sort_by_key(|run| !run.iter().flat_map(|line| &line.marks).any(|mark| mark.primary));
+    runs.arrange_by_key(|run| !run.iter().flat_map(|line| &line.marks).any(|mark| mark.primary));
     runs.into_iter().map(|run| snippet(run).path(printable(&excerpt.file))).collect()
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use leakfinder_probe::{Origin, Reading};
-use leakfinder_recording::{Memory, Requests as Left, StepId};
+use leakfinder_recording::{Arrange, Memory, Requests as Left, StepId};
 use rustc_hash::FxHashMap;
 
 use super::steps::Steps;
@@ -117,7 +117,7 @@ impl Requests {
         };
         let mut table: Vec<_> =
             self.now.counts.iter().map(row).filter(|row| row.count > 0).collect();
-        table.sort_by(|a, b| (&a.route, a.outcome as u8).cmp(&(&b.route, b.outcome as u8)));
+        table.arrange_by(|a, b| (&a.route, a.outcome as u8).cmp(&(&b.route, b.outcome as u8)));
         Some(table)
     }
 }

@@ -1,7 +1,7 @@
 //! Follows how much of each account's regrown buffers has never been written.
 
 use leakfinder_probe::{LiveBlock, Marked};
-use leakfinder_recording::{Account, Memory, StepId};
+use leakfinder_recording::{Account, Arrange, Memory, StepId};
 
 /// Beyond so many buffers, the smallest count as full.
 const MAX_BUFFERS: usize = 32;
@@ -45,7 +45,7 @@ impl Spare {
         self.buffers.extend(new.filter_map(|marked| Some((step_of(&marked.block)?, marked, 0))));
         if is_due {
             self.next_look = iteration + 1 + iteration / LOOKS;
-            self.buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.1.block.size));
+            self.buffers.arrange_by_key(|buffer| std::cmp::Reverse(buffer.1.block.size));
         }
         let mut room = 0..MAX_BUFFERS;
         self.buffers.retain_mut(|(step, marked, told)| {

@@ -2,7 +2,7 @@
 
 use leakfinder_analysis::LEAST_HELD;
 use leakfinder_probe::{LiveBlock, RESERVATION, listed_blocks, resident_bytes};
-use leakfinder_recording::{Memory, Reservation};
+use leakfinder_recording::{Arrange, Memory, Reservation};
 
 use super::symbols::Symbols;
 use crate::meter::Meter;
@@ -35,7 +35,7 @@ impl Reservations {
                 let is_large = block.memory == Memory::Heap && block.size >= RESERVATION;
                 self.blocks.extend(is_large.then_some((*block, Vec::new())));
             });
-            self.blocks.sort_by_key(|(block, _)| std::cmp::Reverse(block.size));
+            self.blocks.arrange_by_key(|(block, _)| std::cmp::Reverse(block.size));
             self.blocks.truncate(MAX_BLOCKS);
         }
         let mut has_news = false;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use leakfinder_recording::{Census, Memory, Step, StepBytes, StepId};
+use leakfinder_recording::{Arrange, Census, Memory, Step, StepBytes, StepId};
 
 use crate::meter::Meter;
 use crate::search::Counted;
@@ -33,7 +33,7 @@ pub(super) fn rows(steps: &[Step], parts: Vec<(StepId, Memory, i64)>) -> Vec<Ste
         })
     };
     let mut rows: Vec<_> = sums.into_iter().filter_map(row).collect();
-    rows.sort_by_key(|row| Reverse(row.bytes));
+    rows.arrange_by_key(|row| Reverse(row.bytes));
     rows.truncate(MAX_ROWS);
     rows
 }

@@ -9,7 +9,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use leakfinder_recording::{Device, Pool};
 
 use crate::account::MAX_DEVICES;
-use crate::lock::once;
 use crate::os::Library;
 
 type Handle = *mut c_void;
@@ -33,7 +32,7 @@ macro_rules! driver_calls {
                 None => {
                     let symbol = library()?.symbol($symbol).map_or(ptr::null_mut(), |symbol| symbol.as_ptr());
                     // SAFETY: the signature is the one in `cuda.h`, and null becomes `None`.
-                    *once(&FUNCTION, || unsafe {
+                    *FUNCTION.get_or_init(|| unsafe {
                         std::mem::transmute::<*mut std::ffi::c_void, Option<Function>>(symbol)
                     })
                 }
@@ -69,7 +68,7 @@ pub(super) fn library() -> Option<&'static Library> {
     static LIBRARY: OnceLock<Library> = OnceLock::new();
     LIBRARY
         .get()
-        .or_else(|| Library::loaded(c"libcuda.so.1").map(|library| once(&LIBRARY, || library)))
+        .or_else(|| Library::loaded(c"libcuda.so.1").map(|library| LIBRARY.get_or_init(|| library)))
 }
 
 pub(super) static HOOK_WAS_CALLED: AtomicBool = AtomicBool::new(false);
@@ -111,7 +110,7 @@ pub(super) fn count() -> Option<u16> {
     COUNT.get().copied().or_else(|| {
         // SAFETY: the pointer is to a live `c_int`.
         let count = ask(0, |count| unsafe { device_count(count) })?;
-        Some(*once(&COUNT, || count.clamp(0, MAX_DEVICES.into()) as u16))
+        Some(*COUNT.get_or_init(|| count.clamp(0, MAX_DEVICES.into()) as u16))
     })
 }
 
