@@ -32,6 +32,8 @@ pub(crate) struct Floor {
     pub(crate) settling: u64,
     /// The last iteration that added blocks for good.
     pub(crate) last_gain: u64,
+    /// So many of the last iterations were in flight together, and have ended in no telling order.
+    pub(crate) unordered: u64,
     /// A counter knows no blocks.
     pub(crate) counts_blocks: bool,
 }

@@ -165,7 +165,8 @@ impl Layer<'_> {
         };
 
         // A dip of a full buffer in the same account can hide the last rises, but not their blocks.
-        let silence = |since: u64| self.end.saturating_sub(since) as f64;
+        let heard_until = self.end.min(floor.end.saturating_sub(floor.unordered));
+        let silence = |since: u64| heard_until.saturating_sub(since) as f64;
         let is_hidden = silence(floor.last_gain) <= interval.patience(last)
             && interval.rate * silence(last.at) <= STANDS_OUT * noise
             && silence(last.at) <= span as f64 / STANDS_OUT;

@@ -110,7 +110,9 @@ impl Series {
                 is_timed(recording, accounts).then(|| class((next, vec![(0, Level::default())]))),
             );
         }
-        Self { all: Class::new(0, &in_use(recording, accounts), counts_blocks), older }
+        let mut all = Class::new(0, &in_use(recording, accounts), counts_blocks);
+        all.bytes.unordered = drained(recording);
+        Self { all, older }
     }
 
     /// A class has no noise of its own, but whoever measures the account will meet the total's.
@@ -118,6 +120,17 @@ impl Series {
         let floor = &self.all.bytes;
         Trend { noise: floor.noise_since(0) as u64, settling: floor.settling, ..trend }
     }
+}
+
+/// How many requests have drained away at the end, where fewer than half as many began as ended.
+/// Those that fail early or are cancelled end first, so their leak seems to stop that much sooner.
+fn drained(recording: &Recording) -> u64 {
+    let Some(left) = recording.samples.last().and_then(|sample| sample.in_flight) else { return 0 };
+    let falls = recording.samples.iter().filter_map(|sample| {
+        let fall = u64::from(sample.in_flight?.saturating_sub(left));
+        (recording.sampled_iterations().saturating_sub(sample.end()) < 2 * fall).then_some(fall)
+    });
+    falls.max().unwrap_or(0)
 }
 
 /// Other threads' blocks get no age while another finder keeps their time.

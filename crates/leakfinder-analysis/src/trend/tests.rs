@@ -2,7 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use leakfinder_recording::Level;
+use leakfinder_recording::{Account, Level, Memory, Sample};
 
 use super::*;
 use crate::mix::mix;
@@ -36,6 +36,24 @@ fn a_steady_leak_has_its_exact_rate_despite_a_jump() {
     assert!((trend.rate - 1000.0).abs() < 1.0, "{trend:?}");
     assert_eq!((trend.onset, trend.pace), (0, Pace::Every(1)));
     assert_eq!(rising(judge(20, |i| (64 * i, i))).rate, 64.0);
+}
+
+#[test]
+fn a_leak_has_not_stopped_because_the_last_requests_in_flight_were_clean() {
+    let judge = |clients: u64| {
+        let sample = |i: u64| Sample {
+            first: i,
+            count: 1,
+            levels: vec![Some(Level::new(9000 * (i.min(960) / 3) as i64, i.min(960) as i64 / 3))],
+            in_flight: Some(clients.min(999 - i) as u32),
+            ..Sample::default()
+        };
+        let accounts = vec![Account { memory: Memory::Heap, step: Some(0) }];
+        let samples = (0..1000).map(sample).collect();
+        course(&Series::of(&Recording { accounts, samples, ..Recording::default() }, &[0]))
+    };
+    assert!((rising(judge(64)).rate - 3000.0).abs() < 30.0);
+    assert!(matches!(judge(4), Course::Stopped(_, 960)));
 }
 
 #[test]
