@@ -9,11 +9,11 @@ mod publishing;
 mod serving;
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use leakfinder_analysis::Verdict;
-use leakfinder_probe::{Ledger, own_memory_ran_short};
+use leakfinder_probe::{Ledger, once, own_memory_ran_short};
 use leakfinder_recording::{Census, Ending, Gap, Note, Recording, Run, Sample, StepId, file};
 use leakfinder_report::{Findings, findings};
 
@@ -31,8 +31,7 @@ use crate::traffic::{self, Parent};
 /// The recording is written after each of so many iterations, since a large model dies within them.
 const SAVED_AT_ONCE: u64 = 32;
 /// A random number, small enough for any reader of JSON.
-static PROCESS: LazyLock<u32> =
-    LazyLock::new(|| RandomState::new().hash_one(SystemTime::now()) as u32);
+static PROCESS: OnceLock<u32> = OnceLock::new();
 
 pub(crate) struct Session {
     options: Options,
@@ -80,7 +79,7 @@ impl Session {
             program: program.to_string_lossy().into_owned(),
             pid: std::process::id(),
             rank: options.rank.or_else(file::rank_from_env),
-            process: *PROCESS,
+            process: *once(&PROCESS, || RandomState::new().hash_one(SystemTime::now()) as u32),
             started: started.as_secs(),
             started_millis: Some(started.subsec_millis()),
             tolerance: options.tolerance,
