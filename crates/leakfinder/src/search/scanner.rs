@@ -39,15 +39,18 @@ impl Scanner {
         let room = usize::try_from(room).unwrap_or(usize::MAX);
         let fewest = if room > FEWEST_ITERATIONS * MAX_BLOCKS { FEWEST_ITERATIONS } else { 0 };
         let selection = tracer.select(meter.births(), room.min(MAX_BLOCKS), fewest);
-        let (mut blocks, mut complete) = (Vec::new(), true);
+        let (mut listed, mut complete, births) = (Vec::new(), true, meter.births());
+        // Births are read at once: requests go on, and a dead block's tag may soon lead elsewhere.
         listed_blocks(|block| {
-            let birth = meter.births().of(block);
-            if birth.is_some_and(|(_, birth)| all || selection.wants(block, birth)) {
-                complete &= blocks.len() < room && blocks.try_reserve(1).is_ok();
-                blocks.extend(complete.then_some(*block));
+            if let Some(born) =
+                births.of(block).filter(|born| all || selection.wants(block, born.1))
+            {
+                complete &= listed.len() < room && listed.try_reserve(1).is_ok();
+                listed.extend(complete.then_some((*block, born)));
             }
         });
-        blocks.sort_unstable_by_key(|block| block.serial);
+        listed.sort_unstable_by_key(|(block, _)| block.serial);
+        let (blocks, born): (Vec<_>, Vec<_>) = listed.into_iter().unzip();
         let links = scan::links(&blocks, Instant::now() + SCAN_TIME)?;
 
         let (mut stacks, mut known) = (Vec::new(), FxHashMap::default());
@@ -58,21 +61,22 @@ impl Scanner {
                 stacks.len() - 1
             })
         };
-        let described = blocks.iter().zip(links.heads).map(|(live, head)| {
-            let (step, birth) = meter.birth(live).unwrap_or_default();
-            let is_traced = birth.is_some_and(|birth| live.captured && selection.is_traced(birth));
-            Block {
-                memory: live.memory,
-                size: live.size as u64,
-                step,
-                birth: birth.filter(|_| is_traced),
-                untraced_birth: birth.filter(|_| !is_traced),
-                stack: stack_of(live.stack),
-                strong: head.strong,
-                product: head.product,
-                rooted: false,
-            }
-        });
+        let described =
+            blocks.iter().zip(born).zip(links.heads).map(|((live, (origin, birth)), head)| {
+                let is_traced =
+                    birth.is_some_and(|birth| live.captured && selection.is_traced(birth));
+                Block {
+                    memory: live.memory,
+                    size: live.size as u64,
+                    step: meter.step_of(origin),
+                    birth: birth.filter(|_| is_traced),
+                    untraced_birth: birth.filter(|_| !is_traced),
+                    stack: stack_of(live.stack),
+                    strong: head.strong,
+                    product: head.product,
+                    rooted: false,
+                }
+            });
         let described = described.collect();
         let failed = failure.map(|failure| (failure.memory, stack_of(failure.stack)));
         let scan = Scan {
