@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Packages the crates, and uses them from outside the checkout as a new user would.
-#   scripts/check-package.sh [OLDER_CANDLE_VERSION]
+#   scripts/check-package.sh [--quick | OLDER_CANDLE_VERSION]
+# With --quick, one project depends on the packages. Otherwise two more try a git URL and an older candle.
 # The project that depends on the git URL gets the last commit, not the working tree.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -39,7 +40,9 @@ MANIFEST
   fi
 }
 
-cargo package --workspace --exclude leakfinder-workspace --exclude corpus --exclude trainer --allow-dirty
+# The packages are built below, as their users build them.
+cargo package --quiet --no-verify --allow-dirty \
+  --workspace --exclude leakfinder-workspace --exclude corpus --exclude trainer
 
 version=$(cargo pkgid --package leakfinder | sed 's/.*[#@]//')
 patches=$'[patch.crates-io]\n'
@@ -52,6 +55,9 @@ echo "$patches" >"$work/patches.toml"
 
 cargo install --quiet --debug --root "$work" --config "$work/patches.toml" \
   --path "$work/leakfinder-cli-$version"
-finds_the_leak from-git 0.11 "{ git = \"file://$root\" }"
 finds_the_leak from-packages 0.11 "\"$version\"" "$patches"
-finds_the_leak older-candle "$older_candle" "\"$version\"" "$patches"
+if [ "${1:-}" != --quick ]; then
+  cargo check --quiet --config "$work/patches.toml" --manifest-path "$work/leakfinder-candle-$version/Cargo.toml"
+  finds_the_leak from-git 0.11 "{ git = \"file://$root\" }"
+  finds_the_leak older-candle "$older_candle" "\"$version\"" "$patches"
+fi
