@@ -81,6 +81,10 @@ impl Novelty {
         self.context.store(step as u32, Relaxed);
     }
 
+    pub(crate) fn context(&self) -> usize {
+        self.context.load(Relaxed) as usize
+    }
+
     /// Whether the block deserves a stack.
     #[inline]
     pub(crate) fn is_notable(&self, layout: Layout, event: Event, in_loop: bool) -> bool {

@@ -337,7 +337,12 @@ impl Meter {
 
     /// The step that has not ended yet is taken for the usual one.
     pub(crate) fn step_of(&mut self, origin: Origin) -> StepId {
-        let known = self.steps.of(origin).or(self.steps.forecast().map(|forecast| forecast.step));
+        let known = self.steps.of(origin).or_else(|| match origin {
+            Origin::RunningRequest(previous) if self.is_serving() => {
+                self.steps.follower_in_requests(previous)
+            }
+            _ => self.steps.forecast().map(|forecast| forecast.step),
+        });
         known.unwrap_or_else(|| self.steps.builtin(Builtin::End))
     }
 

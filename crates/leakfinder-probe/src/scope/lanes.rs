@@ -64,7 +64,7 @@ impl Hub {
                 // Work that frees its request's input has nothing of that step to put in its place.
                 Whence::Lane(index) => {
                     let of_step = lane.account(index as usize).map(|account| account.live(memory));
-                    let step = (index as usize).checked_sub(FIRST_STEP);
+                    let step = (index as usize).checked_sub(FIRST_STEP)?;
                     (Origin::InFlight(step), of_step.unwrap_or_default() + lane.survivors(memory))
                 }
             };
@@ -95,8 +95,11 @@ impl Hub {
             let since = Entry::at(tag.entry())?.since.load(Relaxed);
             return Some((Origin::Request(number?), Some(tag.birth().max(since))));
         }
-        (slot.is_lane.load(Relaxed) && (number.is_none() || account.is_passing.load(Relaxed)))
-            .then_some((Origin::InFlight(number), None))
+        let origin = match number {
+            Some(step) => account.is_passing.load(Relaxed).then_some(Origin::InFlight(step))?,
+            None => Origin::RunningRequest(slot.novelty.context().checked_sub(1)),
+        };
+        slot.is_lane.load(Relaxed).then_some((origin, None))
     }
 }
 

@@ -28,8 +28,10 @@ pub enum Origin {
     Thread(ThreadId),
     /// In a request that has ended. The number is the one that its [`Lane`](crate::Lane) was closed with.
     Request(usize),
-    /// In a request that is in flight, and in its step of this number if that has ended.
-    InFlight(Option<usize>),
+    /// In a request that is in flight, and in its ended step of this number.
+    InFlight(usize),
+    /// In the running step of a request, after the step of this number if there was one.
+    RunningRequest(Option<usize>),
 }
 
 /// A thread, or a succession of threads of one name.

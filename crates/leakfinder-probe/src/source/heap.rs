@@ -63,7 +63,12 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Allocator<A> {
             unsafe { slot.tag().give_to(block, layout.size()) };
             return block;
         }
-        self.allocate_anew(layout)
+        // Most blocks have this alignment, and knowing it spares a quarter of the instructions.
+        match layout.align() == align_of::<usize>() {
+            // SAFETY: the size is this layout's.
+            true => unsafe { self.allocate_words(layout.size()) },
+            false => self.allocate_data(layout),
+        }
     }
 
     #[inline]
@@ -138,8 +143,19 @@ impl<A: GlobalAlloc> Allocator<A> {
         block
     }
 
+    /// # Safety
+    /// `size` is that of a layout which is aligned for a word.
     #[inline(never)]
-    fn allocate_anew(&self, layout: Layout) -> *mut u8 {
+    unsafe fn allocate_words(&self, size: usize) -> *mut u8 {
+        // SAFETY: passed on to the caller.
+        self.allocate(
+            unsafe { Layout::from_size_align_unchecked(size, align_of::<usize>()) },
+            Contents::Any,
+        )
+    }
+
+    #[inline(never)]
+    fn allocate_data(&self, layout: Layout) -> *mut u8 {
         self.allocate(layout, Contents::Any)
     }
 
@@ -172,7 +188,7 @@ impl<A: GlobalAlloc> Allocator<A> {
         block
     }
 
-    #[inline]
+    #[inline(always)]
     fn ask_inner(&self, layout: Layout, contents: Contents) -> *mut u8 {
         let padded = padded(layout);
         // SAFETY: `padded` is not empty.

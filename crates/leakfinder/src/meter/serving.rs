@@ -140,7 +140,7 @@ impl Meter {
     pub(crate) fn step_at_peak(&mut self, number: usize) -> StepId {
         number
             .checked_sub(FIRST_AT_PEAK)
-            .map_or(number, |step| self.step_of(Origin::InFlight(Some(step))))
+            .map_or(number, |step| self.step_of(Origin::InFlight(step)))
     }
 }
 

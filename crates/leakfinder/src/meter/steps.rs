@@ -168,9 +168,15 @@ impl Steps {
                 Some(known.unwrap_or_else(|| self.add_thread(thread)))
             }
             Origin::Request(account) => self.of_request(*self.of_hub.get(account)?),
-            Origin::InFlight(step) => self.of_request(step?),
-            Origin::RunningStep => None,
+            Origin::InFlight(step) => self.of_request(step),
+            Origin::RunningStep | Origin::RunningRequest(_) => None,
         }
+    }
+
+    /// The checkpoint that requests were first seen to pass after the traffic's step `previous`.
+    pub(super) fn follower_in_requests(&mut self, previous: Option<usize>) -> Option<StepId> {
+        let previous = previous.and_then(|previous| self.of_request(previous));
+        self.of_requests.iter().copied().find(|&step| self.table[step].after == previous)
     }
 
     /// The step to which the traffic has given this number.

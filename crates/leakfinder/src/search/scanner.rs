@@ -79,6 +79,17 @@ impl Scanner {
             });
         let described = described.collect();
         let failed = failure.map(|failure| (failure.memory, stack_of(failure.stack)));
+        // Each thread has its own id for one stack, and a buffer's next version may be another thread's.
+        let mut gone = FxHashMap::<Vec<u64>, (u64, u64)>::default();
+        for (&id, &earlier) in
+            tracer.earlier.iter().filter(|(id, _)| !known.contains_key(&Some(**id)))
+        {
+            let first = gone.entry(offsets_of(Some(id))).or_insert(earlier);
+            *first = earlier.min(*first);
+        }
+        for stack in stacks.iter_mut().filter(|stack| stack.earlier.is_none()) {
+            stack.earlier = gone.remove(&stack.addresses);
+        }
         let scan = Scan {
             iteration: meter.iterations,
             traced: selection.traced,

@@ -25,7 +25,7 @@ impl<A> Supply<A> {
 
     #[inline]
     fn class(&self, layout: Layout) -> Option<Class> {
-        Class::of(layout).filter(|_| self.uses_bins)
+        self.uses_bins.then(|| Class::of(layout))?
     }
 
     /// A block that is at hand, without a call that could fail.
