@@ -79,17 +79,10 @@ impl Scanner {
             });
         let described = described.collect();
         let failed = failure.map(|failure| (failure.memory, stack_of(failure.stack)));
-        // Each thread has its own id for one stack, and a buffer's next version may be another thread's.
-        let mut gone = FxHashMap::<Vec<u64>, (u64, u64)>::default();
-        for (&id, &earlier) in
-            tracer.earlier.iter().filter(|(id, _)| !known.contains_key(&Some(**id)))
-        {
-            let first = gone.entry(offsets_of(Some(id))).or_insert(earlier);
-            *first = earlier.min(*first);
-        }
-        for stack in stacks.iter_mut().filter(|stack| stack.earlier.is_none()) {
-            stack.earlier = gone.remove(&stack.addresses);
-        }
+        inherit_sizes(
+            &mut stacks,
+            tracer.earlier.iter().filter(|(id, _)| !known.contains_key(&Some(**id))),
+        );
         let scan = Scan {
             iteration: meter.iterations,
             traced: selection.traced,
@@ -112,5 +105,21 @@ impl Scanner {
 
     pub(super) fn block(&self, index: usize) -> &LiveBlock {
         &self.blocks[index]
+    }
+}
+
+/// Gives stacks the earlier sizes of those with the same addresses whose blocks are `gone`. Each
+/// thread has its own id for a stack, and a buffer's next version may be another thread's.
+fn inherit_sizes<'a>(
+    stacks: &mut [Stack],
+    gone: impl Iterator<Item = (&'a StackId, &'a (u64, u64))>,
+) {
+    let mut by_addresses = FxHashMap::default();
+    for (&id, &earlier) in gone {
+        let first = by_addresses.entry(offsets_of(Some(id))).or_insert(earlier);
+        *first = earlier.min(*first);
+    }
+    for stack in stacks.iter_mut().filter(|stack| stack.earlier.is_none()) {
+        stack.earlier = by_addresses.remove(&stack.addresses);
     }
 }

@@ -113,34 +113,28 @@ fn a_buffer_that_overlapping_requests_replace_leaks_only_if_it_grows() {
 fn a_buffer_has_its_line_though_it_changes_threads_and_is_always_in_a_running_step() {
     isolated(|| {
         let (finder, cache) = (LeakFinder::new(), &Mutex::new(block(100_000)));
-        let regrow = || {
-            checkpoint!("parse");
-            let mut cache = cache.lock().unwrap();
-            *cache = vec![1; cache.len() + 4000];
-        };
-        // Each thread's stack lies elsewhere, and the last one has run no earlier request.
-        let on_a_thread = |stack_bytes: usize, work: &(dyn Fn() + Sync)| {
-            let thread = thread::Builder::new().stack_size(stack_bytes);
-            thread::scope(|scope| _ = thread.spawn_scoped(scope, work).unwrap());
-        };
-        let report = Mutex::new(None);
-        let request = |is_last: bool| {
+        let request = |asks: bool| {
             finder.iteration(|| {
-                regrow();
-                *report.lock().unwrap() = is_last.then(|| finder.report());
+                checkpoint!("parse");
+                let mut cache = cache.lock().unwrap();
+                *cache = vec![1; cache.len() + 4000];
+                let report = asks.then(|| finder.report());
                 checkpoint!("attend");
+                report
             })
         };
-        let serve = |stack_bytes, requests: usize, asks: bool| {
-            on_a_thread(stack_bytes, &|| {
-                (1..=requests).for_each(|n| request(asks && n == requests))
-            });
+        // A stack of another size lies elsewhere.
+        let on_a_thread = |asks: bool| {
+            let thread = thread::Builder::new().stack_size(if asks { 8 << 20 } else { 1 << 20 });
+            thread::scope(|scope| {
+                thread.spawn_scoped(scope, || request(asks)).unwrap().join().unwrap()
+            })
         };
-        serve(1 << 20, 39, false);
-        serve(4 << 20, 1, true);
-        let report = report.lock().unwrap().take().unwrap();
-        only_leak(&report, "attend");
-        assert_blamed(&report, &["vec![1; cache.len() + 4000]"]);
+        // An early report starts the search, if the finder's own thread has not got to that yet.
+        let reports: Vec<_> = (1..=66).filter_map(|number| on_a_thread(number % 11 == 0)).collect();
+        let report = reports.last().unwrap();
+        only_leak(report, "attend");
+        assert_blamed(report, &["vec![1; cache.len() + 4000]"]);
     });
 }
 
