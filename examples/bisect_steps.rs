@@ -5,8 +5,7 @@
 use candle_core::{D, DType, Result};
 use candle_nn::{Optimizer, loss::nll, ops::log_softmax};
 use leakfinder::LeakFinder;
-use leakfinder_workspace::Options;
-use trainer::{Batching, Clusters, Mlp, Weights};
+use trainer::{Batching, Clusters, Mlp, Options, Weights};
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

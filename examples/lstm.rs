@@ -6,8 +6,7 @@
 use candle_core::Result;
 use candle_nn::{Optimizer, rnn::LSTMState};
 use leakfinder::{LeakFinder, checkpoint};
-use leakfinder_workspace::Options;
-use trainer::{Batching, Lstm, Text, Weights, next_token_loss};
+use trainer::{Batching, Lstm, Options, Text, Weights, next_token_loss};
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

@@ -6,8 +6,7 @@
 use candle_core::{Result, Tensor};
 use candle_nn::{Optimizer, loss::cross_entropy};
 use leakfinder::{LeakFinder, checkpoint};
-use leakfinder_workspace::Options;
-use trainer::{Batching, Clusters, Cnn, Weights};
+use trainer::{Batching, Clusters, Cnn, Options, Weights};
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

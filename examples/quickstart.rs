@@ -5,8 +5,7 @@
 use candle_core::{Module, Result};
 use candle_nn::{Optimizer, loss::cross_entropy};
 use leakfinder::{LeakFinder, checkpoint};
-use leakfinder_workspace::Options;
-use trainer::{Batching, Clusters, Mlp, Weights};
+use trainer::{Batching, Clusters, Mlp, Options, Weights};
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

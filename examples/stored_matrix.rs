@@ -6,8 +6,7 @@
 use candle_core::{D, DType, Module, Result, Tensor};
 use candle_nn::{Optimizer, loss::cross_entropy, ops::softmax};
 use leakfinder::{LeakFinder, checkpoint};
-use leakfinder_workspace::Options;
-use trainer::{Batching, CLASSES, Clusters, Mlp, Weights};
+use trainer::{Batching, CLASSES, Clusters, Mlp, Options, Weights};
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use candle_core::{Module, Result};
 use candle_nn::Optimizer;
 use leakfinder::{LeakFinder, checkpoint};
-use leakfinder_workspace::Options;
-use trainer::{Batching, Text, Transformer, TransformerConfig, Weights, next_token_loss};
+use trainer::{Batching, Options, Text, Transformer, TransformerConfig, Weights, next_token_loss};
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

@@ -18,10 +18,10 @@ use candle_transformers::models::bert::Config;
 use encoder::Encoder;
 use hub::Result;
 use leakfinder::{LeakFinder, checkpoint};
-use leakfinder_workspace::Options;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tokenizers::Tokenizer;
+use trainer::Options;
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

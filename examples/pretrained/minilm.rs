@@ -12,11 +12,10 @@ use candle_nn::{Optimizer, linear, loss::cross_entropy};
 use candle_transformers::models::bert::{BertModel, Config};
 use hub::Result;
 use leakfinder::{LeakFinder, checkpoint};
-use leakfinder_workspace::Options;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use tokenizers::{PaddingParams, Tokenizer};
-use trainer::Weights;
+use trainer::{Options, Weights};
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

@@ -12,7 +12,7 @@ use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
 use hub::Result;
 use leakfinder::{LeakFinder, checkpoint};
-use leakfinder_workspace::Options;
+use trainer::Options;
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

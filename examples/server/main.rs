@@ -9,11 +9,11 @@ use std::error::Error;
 use std::sync::Arc;
 
 use leakfinder::{LeakFinder, TowerLayer};
-use leakfinder_workspace::Options;
 use load::Load;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
+use trainer::Options;
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();

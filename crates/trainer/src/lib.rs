@@ -1,4 +1,4 @@
-//! Small candle models and seeded, synthetic data.
+//! Small candle models, seeded synthetic data, and the command line that the examples share.
 //!
 //! Nothing is downloaded, and no control flow depends on a computed value, so every loop also runs
 //! on a CUDA driver whose kernels do nothing.
@@ -22,10 +22,12 @@ mod batching;
 mod data;
 mod device;
 mod models;
+mod options;
 mod weights;
 
 pub use batching::Batching;
 pub use data::{Batch, CLASSES, Clusters, FEATURES, IMAGE_SIDE, Text, VOCABULARY};
 pub use device::DeviceChoice;
 pub use models::{Cnn, Lstm, Mlp, Transformer, TransformerConfig, next_token_loss};
+pub use options::Options;
 pub use weights::Weights;

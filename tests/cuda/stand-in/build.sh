@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds the stand-in driver into FOLDER. A program then uses it with LD_LIBRARY_PATH=FOLDER.
 set -euo pipefail
-mkdir -p "${1:?usage: cuda/stand-in/build.sh FOLDER}"
+mkdir -p "${1:?usage: tests/cuda/stand-in/build.sh FOLDER}"
 out=$(realpath "$1")
 cd "$(dirname "$0")"
 

@@ -1,7 +1,7 @@
 # Shared by the scripts that build.
 # shellcheck shell=bash disable=SC2034
 
-root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
 cache=${CUDA_BUILD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/candle-cuda}
 
 die() {

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Runs cargo so that candle's CUDA backend builds on a machine with no GPU and no CUDA toolkit:
-#   KERNELS=none cuda/cargo.sh build --features cuda --examples
+#   KERNELS=none tests/cuda/cargo.sh build --features cuda --examples
 # README.md describes KERNELS.
 set -euo pipefail
-# shellcheck source=cuda/common.sh
+# shellcheck source=tests/cuda/common.sh
 . "$(dirname "$0")/common.sh"
 export KERNELS=${KERNELS:-lite}
 case $KERNELS in
@@ -45,5 +45,5 @@ fi
 
 export NVCC=$shim/$KERNELS/nvcc REAL_NVCC=$toolkit/bin/nvcc CUDA_HOME=$shim
 export CUDA_COMPUTE_CAP=${CUDA_COMPUTE_CAP:-90} CUDARC_CUDA_VERSION=13000 CUDAFORGE_THREADS=1
-cmp -s "$root/cuda/nvcc.sh" "$NVCC" || install "$root/cuda/nvcc.sh" "$NVCC"
+cmp -s "$root/tests/cuda/nvcc.sh" "$NVCC" || install "$root/tests/cuda/nvcc.sh" "$NVCC"
 CARGO_TARGET_DIR=$(target_dir) exec cargo "$@"

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Packs the programs that check leakfinder on a real GPU. The machine that packs needs none.
-#   cuda/bundle.sh [ARCHIVE]
+#   tests/cuda/bundle.sh [ARCHIVE]
 set -euo pipefail
-# shellcheck source=cuda/common.sh
+# shellcheck source=tests/cuda/common.sh
 . "$(dirname "$0")/common.sh"
 archive=$(realpath --canonicalize-missing "${1:-$root/target/gpu-check.tar.xz}")
 cd "$root"
@@ -15,7 +15,7 @@ trap 'rm -rf "$stage"' EXIT
 bundle=$stage/gpu-check
 mkdir -p "$bundle/bin" "$(dirname "$archive")"
 
-cuda/cargo.sh build --release --package leakfinder-workspace --package corpus \
+tests/cuda/cargo.sh build --release --package leakfinder-workspace --package corpus \
   --features cuda,corpus/cuda --examples --bench overhead --bin corpus \
   --message-format json-render-diagnostics >"$stage/built.json"
 sed -nE 's/.*"executable":"([^"]+)".*/\1/p' "$stage/built.json" | while read -r program; do
@@ -26,9 +26,9 @@ sed -nE 's/.*"executable":"([^"]+)".*/\1/p' "$stage/built.json" | while read -r 
 done
 
 # Reports quote the lines that they name.
-find examples benches cuda/check crates/{corpus,trainer}/src -name '*.rs' ! -name 'bisect_*' \
+find examples benches tests/cuda/check crates/{corpus,trainer}/src -name '*.rs' ! -name 'bisect_*' \
   -exec cp --parents --target-directory "$bundle" {} +
-cp cuda/{run,parts}.sh "$bundle"
+cp tests/cuda/{run,parts}.sh "$bundle"
 echo "leakfinder $(git describe --always --dirty 2>/dev/null), KERNELS=$KERNELS" >"$bundle/version.txt"
 
 # The programs are much alike, so a window that reaches back to the last one shrinks them most.

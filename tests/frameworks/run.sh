@@ -3,7 +3,7 @@
 # its fixed twin must be cleared. It needs micromamba and curl, and downloads about 200 MB.
 set -euo pipefail
 cd "$(dirname "$0")"
-work=$PWD/../target/trials
+work=$PWD/../../target/frameworks
 export CARGO_TARGET_DIR=$work ORT_DYLIB_PATH=$work/onnxruntime/lib/libonnxruntime.so
 model=$work/minilm.onnx
 

@@ -4,7 +4,8 @@ use std::process;
 
 use candle_core::{Device, Tensor};
 use leakfinder::Report;
-use trainer::DeviceChoice;
+
+use crate::DeviceChoice;
 
 const USAGE: &str = "\
 Options:

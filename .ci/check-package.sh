@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Packages the crates, and uses them from outside the checkout as a new user would.
-#   scripts/check-package.sh [--quick | OLDER_CANDLE_VERSION]
+#   .ci/check-package.sh [--quick | OLDER_CANDLE_VERSION]
 # With --quick, one project depends on the packages. Otherwise two more try a git URL and an older candle.
 # The project that depends on the git URL gets the last commit, not the working tree.
 set -euo pipefail
@@ -11,7 +11,7 @@ work=$(mktemp --directory)
 trap 'rm -rf "$work"' EXIT
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target}
 
-program=$root/scripts/first-user/main.rs
+program=$root/.ci/first-user/main.rs
 fault_line=$(grep --line-number 'the fault' "$program" | cut -d: -f1)
 
 # finds_the_leak NAME CANDLE_VERSION DEPENDENCY [MORE_MANIFEST]

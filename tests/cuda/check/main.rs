@@ -1,6 +1,6 @@
 //! One check of leakfinder against the CUDA driver that is loaded, real or stand-in.
 //!
-//! `cuda/test.sh` and the bundle's `run.sh` run it. It fails if the check does.
+//! `tests/cuda/test.sh` and the bundle's `run.sh` run it. It fails if the check does.
 
 mod calls;
 mod capture;

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Tests CUDA support with no GPU: candle's real CUDA backend runs on the stand-in driver.
 set -euo pipefail
-cd "$(dirname "$0")/.."
-. cuda/common.sh
-. cuda/parts.sh
+cd "$(dirname "$0")/../.."
+. tests/cuda/common.sh
+. tests/cuda/parts.sh
 export KERNELS=none
 built=$(target_dir)/debug
 examples=$built/examples
@@ -11,13 +11,13 @@ check=$examples/cuda_check
 limit=300
 
 build() {
-  cuda/cargo.sh build --package leakfinder-workspace "$@"
+  tests/cuda/cargo.sh build --package leakfinder-workspace "$@"
 }
 build --features trainer/cuda --example quickstart
 cp "$examples/quickstart" "$built/quickstart-without-feature"
 build --features cuda,corpus/cuda --examples --package corpus --bin corpus
 
-cuda/stand-in/build.sh "$cache/stand-in"
+tests/cuda/stand-in/build.sh "$cache/stand-in"
 export LD_LIBRARY_PATH=$cache/stand-in
 
 for pools in 1 0; do

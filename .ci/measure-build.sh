@@ -18,9 +18,9 @@ build() (
 )
 
 mkdir -p "$work"/{bare,watched}/src
-cp scripts/first-user/main.rs "$work/watched/src"
+cp .ci/first-user/main.rs "$work/watched/src"
 sed --regexp-extended 's/finder\.watch//; /leakfinder|finder|checkpoint!|global_allocator/d' \
-  scripts/first-user/main.rs >"$work/bare/src/main.rs"
+  .ci/first-user/main.rs >"$work/bare/src/main.rs"
 export RUSTFLAGS=--cap-lints=allow
 build bare
 build watched "leakfinder.path = \"$root/crates/leakfinder\""

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks that the API of the working tree breaks no program that was written against an earlier commit.
-#   scripts/check-api.sh COMMIT
+#   .ci/check-api.sh COMMIT
 # It needs cargo-semver-checks. That does not follow a re-export from another crate, so the result
 # types are left to tests/released_api.rs.
 set -euo pipefail

@@ -6,7 +6,7 @@ results=$(realpath "${1:-results.txt}")
 corpus_options=("${@:2}")
 [ $# -gt 1 ] || corpus_options=(--seeds 1)
 cd "$(dirname "$0")" || exit 2
-# shellcheck source=cuda/parts.sh
+# shellcheck source=tests/cuda/parts.sh
 . ./parts.sh
 bin=$PWD/bin
 
