@@ -114,6 +114,7 @@ fn filling(recording: &Recording, reservation: &Reservation) -> Option<Keeper> {
         kind: Kind::GrowingBuffer,
         step: None,
         path: reservation.path.clone(),
+        inside: Vec::new(),
         reserved: true,
         regrown_in: None,
         container: None,

@@ -6,7 +6,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leakfinder_recording::{Arrange, Frame, Memory, Part, Peak, PeakShare, Recording, StepId};
+use leakfinder_recording::{
+    Arrange, DependencyCall, Frame, Memory, Part, Peak, PeakShare, Recording, StepId,
+};
 use rustc_hash::FxHashMap;
 
 pub use self::field::FieldFit;
@@ -43,6 +45,8 @@ pub struct Breakdown {
 pub struct PeakLine {
     /// The innermost call in the user's code.
     pub frame: Frame,
+    /// The calls that go on from the user's line through dependencies, outermost first.
+    pub inside: Vec<DependencyCall>,
     /// The candle function that the line called.
     pub op: Option<String>,
     /// The step in which most of them were born.
@@ -160,7 +164,7 @@ fn by_line<'a>(shares: impl Iterator<Item = &'a PeakShare>) -> Vec<PeakLine> {
     let (mut lines, mut indices) = (Vec::<PeakLine>::new(), FxHashMap::default());
     for (share, frame) in shares.filter_map(|share| Some((share, share.path.first()?))) {
         let place = frame.at.as_ref().map(|at| (&at.file, at.line)).ok_or(&frame.function);
-        let index = *indices.entry((place, &share.op)).or_insert(lines.len());
+        let index = *indices.entry((place, share.inside.last(), &share.op)).or_insert(lines.len());
         let &PeakShare { step, part, bytes, blocks, largest, .. } = share;
         match lines.get_mut(index) {
             Some(line) => {
@@ -170,6 +174,7 @@ fn by_line<'a>(shares: impl Iterator<Item = &'a PeakShare>) -> Vec<PeakLine> {
             }
             None => lines.push(PeakLine {
                 frame: frame.clone(),
+                inside: share.inside.clone(),
                 op: share.op.clone(),
                 step,
                 part,

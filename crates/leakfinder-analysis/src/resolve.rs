@@ -47,7 +47,7 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
             .clone();
         let by_stack = site.pass.or(site.op.as_ref().map(|_| Part::Graph));
         let part = by_stack.filter(|_| share.part == Part::Rest).unwrap_or(share.part);
-        let key = (site.path.clone(), site.op.clone(), share.step, part);
+        let key = (site.path.clone(), site.inside.clone(), site.op.clone(), share.step, part);
         let index = *indices.entry(key).or_insert(shares.len());
         match shares.get_mut(index) {
             Some(known) => {
@@ -59,6 +59,7 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
                 addresses: Vec::new(),
                 beside: Vec::new(),
                 path: site.path,
+                inside: site.inside,
                 op: site.op,
                 part,
                 ..*share

@@ -183,6 +183,7 @@ impl Sites {
             is_delegated: callees.len() == frames.len() && frames.iter().any(computes),
             pass: PASSES.iter().find(is_in).map(|pass| pass.3),
             path: users.take(MAX_PATH).map(|(frame, _)| self.frame(frame)).collect(),
+            inside: Vec::new(),
             op: ops.find_map(|(frame, _)| short_name(frame.function.as_deref()?)),
             c_function: c_function(frames),
             by_candle,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, Memory};
+use crate::{DependencyCall, Frame, Memory};
 
 /// The live tensors at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +52,9 @@ pub struct OutOfMemory {
     pub step: String,
     /// The call that failed.
     pub frame: Option<Frame>,
+    /// The calls that go on from the user's line through dependencies, outermost first.
+    #[serde(default)]
+    pub inside: Vec<DependencyCall>,
     /// The bytes asked for.
     pub requested: u64,
     /// What was live there at that moment, largest first.

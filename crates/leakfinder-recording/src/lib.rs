@@ -39,5 +39,5 @@ pub use sample::{Aged, Flow, Gauges, Level, Pool, Sample, Visit};
 pub use snapshot::{
     Cohort, Container, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Unresolved,
 };
-pub use source::{Frame, Location, SourceLine, Symbol};
+pub use source::{DependencyCall, Frame, Location, SourceLine, Symbol};
 pub use watches::{Join, Reservation, Stores};

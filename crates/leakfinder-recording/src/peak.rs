@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::scan::Stack;
-use crate::{Build, Frame, Memory, StepId};
+use crate::{Build, DependencyCall, Frame, Memory, StepId};
 
 /// The highest moment of one memory since the loop began, over all threads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,9 @@ pub struct PeakShare {
     pub beside: Vec<u64>,
     /// The user's calls, innermost first.
     pub path: Vec<Frame>,
+    /// The calls that go on from the user's line through dependencies, outermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inside: Vec<DependencyCall>,
     /// The outermost function of candle's core that was running.
     pub op: Option<String>,
     /// The step in which they were born.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Container, Frame, Memory, Part, StepId};
+use crate::{Container, DependencyCall, Frame, Memory, Part, StepId};
 
 /// The listed blocks that were live at one moment, and the words in them that point at one another.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -86,6 +86,8 @@ pub struct Stack {
 pub struct Site {
     /// The user's calls, innermost first.
     pub path: Vec<Frame>,
+    /// The calls that go on from the user's line through dependencies, outermost first.
+    pub inside: Vec<DependencyCall>,
     /// The outermost function of candle's core that was running.
     pub op: Option<String>,
     /// The outermost function outside Rust that was running, or its library.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::scan::Scan;
-use crate::{Build, Frame, Memory, StepId};
+use crate::{Build, DependencyCall, Frame, Memory, StepId};
 
 /// The holders of the blocks that were live at one moment. It does not say which of them leak.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub struct Holder {
     pub step: Option<StepId>,
     /// The user's calls that lead to it, innermost first.
     pub path: Vec<Frame>,
+    /// The calls that go on from the user's line through dependencies, outermost first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inside: Vec<DependencyCall>,
     /// Whether it was made ahead of its items, so that another line stores them.
     pub reserved: bool,
     /// The iteration in which its buffer last moved to a larger one, if it is of that sort.

@@ -42,6 +42,38 @@ pub struct Frame {
     pub at: Option<Location>,
 }
 
+/// One call in a dependency, on the way from the user's line to an allocation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DependencyCall {
+    /// The package, as Cargo names it: `candle-transformers`.
+    pub package: String,
+    /// The package's version, if its path shows one. That of a git or path dependency does not.
+    pub version: Option<String>,
+    /// The function, unless the binary is stripped.
+    pub function: Option<String>,
+    /// The line. Its file is relative to the package's root, as in `src/models/llama.rs`.
+    pub at: Option<Location>,
+}
+
+impl DependencyCall {
+    #[doc(hidden)]
+    pub fn new(package: String, version: Option<String>, frame: Frame) -> Self {
+        Self { package, version, function: frame.function, at: frame.at }
+    }
+
+    /// The name under which a recording stores the lines of this call's file, as in
+    /// `candle-transformers-0.11.1/src/models/llama.rs`.
+    #[doc(hidden)]
+    pub fn source_file(&self) -> Option<String> {
+        let file = &self.at.as_ref()?.file;
+        Some(match &self.version {
+            Some(version) => format!("{}-{version}/{file}", self.package),
+            None => format!("{}/{file}", self.package),
+        })
+    }
+}
+
 /// The text of a line, copied while the program ran so that no reader has to open a source file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceLine {

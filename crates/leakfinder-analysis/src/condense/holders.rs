@@ -78,6 +78,7 @@ pub(super) fn born_with(graph: &Graph<'_>, block: usize, kind: Kind) -> Holder {
         c_function: c_function(graph, [block].into_iter()),
         step: Some(graph.blocks[block].step),
         path: graph.site(block).path.clone(),
+        inside: graph.site(block).inside.clone(),
         reserved: false,
         regrown_in: graph.regrown_in(block),
         container: graph.site(block).container,

@@ -93,6 +93,7 @@ impl Keeper {
             kind: self.kind,
             step: self.step,
             path: self.path.clone(),
+            inside: Vec::new(),
             reserved: self.reserved,
             regrown_in: None,
             container: None,

@@ -27,6 +27,7 @@ impl Session {
                 iteration: self.recording.sampled_iterations(),
                 step: meter.steps.table()[step].name.clone(),
                 frame,
+                inside: Vec::new(),
                 requested: failure.requested,
                 live: census::rows(meter.steps.table(), live),
                 lines,

@@ -108,6 +108,7 @@ fn read(
                 addresses: offsets_of(stack),
                 beside: offsets_of(beside),
                 path: Vec::new(),
+                inside: Vec::new(),
                 op: None,
                 step: meter.steps.of(origin).unwrap_or(step),
                 part,
