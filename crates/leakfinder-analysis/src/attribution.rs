@@ -1,294 +1,244 @@
-//! Divides each account's growth among the holders that the snapshots show.
+//! Divides an account's rise among the holders that a snapshot has measured.
 //!
-//! A snapshot only says who holds bytes. The ledger says how many of them last, so its growth is
-//! the budget, and the holders whose items reach furthest back are served first.
+//! The ledger says how much lasts, and the snapshot who has gained what. A bounded neighbour may
+//! have gained by chance, so holders are taken in the order of their evidence, for as long as that
+//! brings their sum closer to the ledger's figure. Leaks and build-ups are both divided here.
 
-mod claim;
-mod history;
-mod intake;
 #[cfg(test)]
 mod tests;
 
-use leakfinder_recording::{Arrange, Holder, Memory, Recording, Snapshot, StepId};
+use leakfinder_recording::{Arrange, Gain, Holder, Holding, Kind, Recording, Snapshot};
 
 use crate::build_up::BuildUp;
 use crate::growth::Growth;
-use crate::trend::Pace;
-use claim::{Claim, Tenure};
-pub(crate) use history::is_same_holder;
+use crate::trend::in_use;
 
-/// Batches vary, so holders that were seen to take this share of an account explain all of it.
-const EXPLAINED: f64 = 0.7;
-/// A short look at rare events gives only a rough rate.
-const ROUGHLY_EXPLAINED: f64 = 0.3;
-/// For the same reason, holders may together take this share more than there is.
-const SLACK: f64 = 0.25;
-/// A queue takes in faster than it grows, but a holder that takes this many times as much is bounded.
-const OVERDRAFT: f64 = 8.0;
-/// A buffer holds all that it has gained, so one with less than this share of the growth is not it.
-const LEAST_OF_A_BUFFER: f64 = 0.1;
-/// So many bytes per iteration are no more than a collection's own pointers.
-const POINTERS: f64 = 64.0;
+/// Holders that have gained this share of a rise explain it. Rates of rare events are rough.
+const EXPLAINED: f64 = 0.5;
+/// A holder that has gained this many times the rise is mostly a buffer that is being filled.
+const TOO_MUCH: f64 = 2.5;
+/// By [`Gain`]: the share of the rise that must be unexplained for such a holder to be taken.
+const ROOM_FOR_STEADY: f64 = 0.05;
+const ROOM_FOR_UNEVEN: f64 = 0.5;
+/// Less than this share of a rise, with no holder that was located, is a few stray blocks.
+const STRAY: f64 = 0.02;
+/// A snapshot shows a build-up's holders if it was taken with this share of it in place.
+const OF_A_BUILD_UP: f64 = 0.25;
 
-/// A holder's part in the growth of one memory, or growth that no holder explains.
-#[derive(Clone, Debug)]
-pub(crate) struct Charge<'a> {
-    pub(crate) found: Option<Found<'a>>,
-    pub(crate) memory: Memory,
-    /// Growing accounts and the share of each, fastest first.
-    pub(crate) parts: Vec<(Growth, f64)>,
-}
-
-/// A holder that was found to keep growing memory.
+/// A holder's part in one account's rise.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Found<'a> {
+pub(crate) struct Portion<'a> {
     pub(crate) holder: &'a Holder,
-    pub(crate) snapshot: &'a Snapshot,
-    /// Whether another holder would explain it too.
-    pub(crate) is_contested: bool,
-    /// Whether it was not seen to need more room, and is blamed for want of another.
-    pub(crate) is_static: bool,
+    /// From 0 to 1. The portions of one rise add up to 1 at most.
+    pub(crate) share: f64,
+    /// Whether the holder has only gained unevenly, or another would explain the rise too.
+    pub(crate) is_doubtful: bool,
 }
 
-impl Charge<'_> {
-    pub(crate) fn rate(&self) -> f64 {
-        self.parts.iter().map(|(growth, share)| growth.trend.rate * share).sum()
+/// The holders of lasting growth, from the latest snapshot that explains it. `growing` is all growth.
+pub(crate) fn of_growth<'a>(
+    recording: &'a Recording,
+    growth: &Growth,
+    growing: &[Growth],
+) -> Vec<Portion<'a>> {
+    let is_of =
+        |growth: &Growth, h: &Holding| h.memory == growth.memory && Some(h.step) == growth.step;
+    let counts = |_: &Holder, holding: &Holding| match growth.is_spread {
+        true => {
+            holding.memory == growth.memory
+                && !growing.iter().any(|g| !g.is_spread && is_of(g, holding))
+        }
+        false => is_of(growth, holding),
+    };
+    let (trend, levels) = (growth.trend, Levels::of(recording, growth));
+    // A snapshot that counts from the start of the loop was taken for a build-up, and has its warm-up.
+    let snapshots =
+        recording.snapshots.iter().rev().filter(|s| s.since > 0 && s.iteration > trend.onset);
+    let mut answers = Vec::new();
+    for snapshot in snapshots {
+        let from = snapshot.since.max(trend.onset);
+        let expected =
+            trend.rate_in(from.midpoint(snapshot.iteration)) * (snapshot.iteration - from) as f64;
+        // Few rare events may have fallen into that time.
+        let least = if growth.is_spread { expected } else { expected.min(levels.rise(snapshot)) };
+        let portions = divide(snapshot, &counts, expected, least);
+        if is_whole(&portions) && portions.iter().all(|portion| is_certain(portion.holder)) {
+            return best_of(answers, portions);
+        }
+        answers.push(portions);
+    }
+    best_of(answers, Vec::new())
+}
+
+/// Chooses between later answers, newest first, and an earlier one that has all its lines.
+///
+/// A snapshot after the loop's variables are dropped shows nothing, and one of a huge heap may not
+/// find the holder again. But if a later one shows other memory, the earlier holder was a neighbour.
+fn best_of<'a>(later: Vec<Vec<Portion<'a>>>, certain: Vec<Portion<'a>>) -> Vec<Portion<'a>> {
+    let main_site = |portions: &[Portion<'a>]| {
+        let main = portions.iter().max_by(|a, b| a.share.total_cmp(&b.share))?;
+        Some(&main.holder.sites.first()?.frame)
+    };
+    match later.iter().position(|portions| is_whole(portions)) {
+        Some(whole) => {
+            let is_same_memory =
+                main_site(&later[whole]).is_none_or(|s| Some(s) == main_site(&certain));
+            if is_same_memory && !certain.is_empty() { certain } else { later[whole].clone() }
+        }
+        None if certain.is_empty() => later.into_iter().find(|p| !p.is_empty()).unwrap_or_default(),
+        None => certain,
     }
 }
 
-/// Holders and their shares of one account's growth.
-type Shares<'a> = Vec<(Found<'a>, f64)>;
-
-/// The growth in the ledger for which the latest snapshot has no undisputed holder.
-pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
-    let latest = &recording.snapshots[recording.snapshots.len().saturating_sub(1)..];
-    let charges = charges(latest, growing).into_iter();
-    let is_open =
-        |found: Found<'_>| found.is_contested || found.is_static || !is_located(found.holder);
-    let open = charges.filter(|charge| charge.found.is_none_or(is_open));
-    open.flat_map(|charge| charge.parts).map(|part| part.0).filter(|g| g.step.is_some()).collect()
-}
-
-/// For how many iterations a bounded holder was seen to keep what is born in growing accounts.
-pub fn turnover(recording: &Recording, growing: &[Growth]) -> u64 {
-    let keepers = charges(&recording.snapshots, growing);
-    let is_keeper =
-        |holder| keepers.iter().flat_map(|c| c.found).any(|f| is_same_holder(f.holder, holder));
-    let mut longest = 0;
-    for (index, snapshot) in recording.snapshots.iter().enumerate() {
-        for growth in growing {
-            for mut claim in
-                snapshot.holders.iter().filter_map(|h| Claim::of(snapshot, h, growth, growing))
-            {
-                history::review(&mut claim, growth, &recording.snapshots, index);
-                let is_bounded = claim.tenure == Tenure::Brief && !is_keeper(claim.holder);
-                let oldest = history::oldest(snapshot, claim.holder).filter(|_| is_bounded);
-                longest =
-                    longest.max(oldest.map_or(0, |first| snapshot.iteration.saturating_sub(first)));
+/// The holders of memory that rose and did not last, from the snapshot that has most of it.
+/// `leaking` are the holders of any lasting growth in the same account, which is `leak_rate`.
+pub(crate) fn of_build_up<'a>(
+    recording: &'a Recording,
+    build_up: &BuildUp,
+    leaking: &[&Holder],
+    leak_rate: f64,
+) -> Vec<Portion<'a>> {
+    let growth = build_up.growth;
+    let counts = |holder: &Holder, holding: &Holding| {
+        (holding.memory, Some(holding.step)) == (growth.memory, growth.step)
+            && is_located(holder)
+            && !leaking.iter().any(|leaking| is_same_holder(leaking, holder))
+            // A value of a random size rises a few times by chance, but then nothing piles up.
+            && (holder.joined > 2 || build_up.is_sure)
+    };
+    let (levels, mut best, mut best_rise) = (Levels::of(recording, &growth), Vec::new(), 0.0);
+    for snapshot in &recording.snapshots {
+        let rise = levels.rise(snapshot) - leak_rate * (snapshot.iteration - snapshot.since) as f64;
+        if rise >= (OF_A_BUILD_UP * growth.trend.total as f64).max(best_rise) {
+            // The account may also have gained what is built once.
+            let expected = rise.min(growth.trend.total as f64);
+            let portions = divide(snapshot, &counts, expected, expected);
+            if is_whole(&portions) {
+                (best, best_rise) = (portions, rise);
             }
         }
     }
-    longest
+    best
 }
 
-/// Fastest first.
-pub(crate) fn charges<'a>(
-    snapshots: &'a [impl AsRef<Snapshot>],
-    growing: &[Growth],
-) -> Vec<Charge<'a>> {
-    charge_all(growing, |growth, known| best_shares(snapshots, growth, growing, known))
-}
+/// The bytes that one account has had in use.
+struct Levels(Vec<(u64, leakfinder_recording::Level)>);
 
-/// The same for memory that rose and did not last.
-pub(crate) fn of_build_ups<'a>(recording: &'a Recording, build_ups: &[BuildUp]) -> Vec<Charge<'a>> {
-    let shares = |growth: &Growth, _: &[&Holder]| {
-        let build_up = build_ups.iter().filter(|build_up| build_up.growth == *growth);
-        let holders = build_up.flat_map(|build_up| intake::holders(&recording.snapshots, build_up));
-        let found = |(snapshot, holder, share)| {
-            (Found { holder, snapshot, is_contested: false, is_static: false }, share)
+impl Levels {
+    fn of(recording: &Recording, growth: &Growth) -> Self {
+        Self(in_use(recording, &[growth.account]))
+    }
+
+    /// By how much it rose in the time that a snapshot has measured.
+    fn rise(&self, snapshot: &Snapshot) -> f64 {
+        let after = |ended: u64| {
+            let readings = &self.0[..self.0.partition_point(|reading| reading.0 < ended)];
+            readings.last().map_or(0.0, |reading| reading.1.last as f64)
         };
-        holders.map(found).collect()
-    };
-    charge_all(&build_ups.iter().map(|build_up| build_up.growth).collect::<Vec<_>>(), shares)
+        after(snapshot.iteration) - after(snapshot.since)
+    }
 }
 
-/// `shares_of` is also told the holders that have been charged already.
-fn charge_all<'a>(
-    growing: &[Growth],
-    shares_of: impl Fn(&Growth, &[&Holder]) -> Shares<'a>,
-) -> Vec<Charge<'a>> {
-    let mut growing = growing.to_vec();
-    growing.arrange_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
-    let mut charges: Vec<Charge<'a>> = Vec::new();
-    for growth in &growing {
-        let known: Vec<_> = charges.iter().filter_map(|c| Some(c.found?.holder)).collect();
-        let shares = shares_of(growth, &known);
-        let left = 1.0 - shares.iter().map(|share| share.1).sum::<f64>();
-        let owner = collection_of(&charges, growth, left * growth.trend.rate);
-        let shares = shares.into_iter().map(|(found, share)| (Some(found), share));
-        for (found, share) in shares.chain((left > 1e-9).then_some((owner, left))) {
-            let is_same = |charge: &&mut Charge<'_>| match (charge.found, found) {
-                _ if charge.memory != growth.memory => false,
-                (Some(a), Some(b)) => is_same_holder(a.holder, b.holder),
-                (a, b) => a.is_none() && b.is_none(),
+/// Takes holders until they have gained about the `expected` bytes. If they have less than a good
+/// share of `least`, the rest is left unexplained.
+fn divide<'a>(
+    snapshot: &'a Snapshot,
+    counts: &dyn Fn(&Holder, &Holding) -> bool,
+    expected: f64,
+    least: f64,
+) -> Vec<Portion<'a>> {
+    let mut claims = Vec::new();
+    for holder in &snapshot.holders {
+        let holdings = || holder.holds.iter().filter(|holding| counts(holder, holding));
+        let Some(largest) = holdings().max_by_key(|holding| holding.gained) else { continue };
+        let bytes: f64 = holdings().map(|holding| holding.gained as f64).sum();
+        if bytes > if is_certain(holder) { 0.0 } else { STRAY * expected } {
+            // Whatever it has of the rise is hidden in its bulk, so it is as weak as any buffer.
+            let gain = if bytes > TOO_MUCH * expected { Gain::Uneven } else { largest.gain };
+            claims.push((holder, gain, bytes));
+        }
+    }
+    let miss = |bytes: f64| (bytes / expected).ln().abs();
+    claims.arrange_by(|a, b| a.1.cmp(&b.1).then(miss(a.2).total_cmp(&miss(b.2))));
+
+    let (mut taken, mut sum) = (Vec::new(), 0.0);
+    for &(holder, gain, bytes) in &claims {
+        let (room, is_closer) = (1.0 - sum / expected, miss(sum + bytes) < miss(sum));
+        let is_taken = match gain {
+            Gain::Lasting => sum + bytes <= TOO_MUCH * expected,
+            Gain::Steady => is_closer && room > ROOM_FOR_STEADY,
+            Gain::Uneven => is_closer && room > ROOM_FOR_UNEVEN && sum < EXPLAINED * least.max(1.0),
+        };
+        if is_taken {
+            let is_rival = |other: &(&Holder, Gain, f64)| {
+                !std::ptr::eq(other.0, holder)
+                    && other.1 == gain
+                    && miss(other.2) < miss(1.0 / EXPLAINED * expected)
             };
-            match charges.iter_mut().find(is_same) {
-                Some(charge) => charge.add(growth, share),
-                None => {
-                    let parts = vec![(*growth, share)];
-                    charges.push(Charge { found, memory: growth.memory, parts });
-                }
-            }
+            let has_rival = gain != Gain::Lasting
+                && claims.iter().any(is_rival)
+                && bytes > EXPLAINED * expected;
+            taken.push((holder, bytes, gain == Gain::Uneven || has_rival));
+            sum += bytes;
         }
     }
-    charges.arrange_by(|a, b| b.rate().total_cmp(&a.rate()));
-    charges
+    let whole = if sum >= EXPLAINED * least { sum } else { expected };
+    let portion =
+        |(holder, bytes, is_doubtful)| Portion { holder, share: bytes / whole, is_doubtful };
+    taken.into_iter().map(portion).collect()
 }
 
-impl Charge<'_> {
-    fn add(&mut self, growth: &Growth, share: f64) {
-        match self.parts.iter_mut().find(|part| part.0.account == growth.account) {
-            Some(part) => part.1 += share,
-            None => self.parts.push((*growth, share)),
-        }
-        self.parts.arrange_by(|a, b| (b.0.trend.rate * b.1).total_cmp(&(a.0.trend.rate * a.1)));
-    }
-}
-
-/// What is left over in a keeper's own step, if small, is its buffer.
-fn collection_of<'a>(charges: &[Charge<'a>], growth: &Growth, left: f64) -> Option<Found<'a>> {
-    let is_own = |step: Option<StepId>| step.is_some() && step == growth.step;
-    let fits = |charge: &&Charge<'_>| {
-        let share = if growth.trend.pace == Pace::Doubling { 1.0 } else { LEAST_OF_A_BUFFER };
-        charge.found.is_some_and(|found| is_own(found.holder.step))
-            && left <= (share * charge.rate()).max(POINTERS)
-    };
-    charges.iter().find(fits).filter(|_| growth.memory == Memory::Heap)?.found
+/// Whether the portions leave nothing unexplained.
+pub(crate) fn is_whole(portions: &[Portion<'_>]) -> bool {
+    portions.iter().map(|portion| portion.share).sum::<f64>() > 1.0 - 1e-9
 }
 
 fn is_located(holder: &Holder) -> bool {
     holder.step.is_some() || holder.reserved
 }
 
-/// The answer of the latest snapshot that has one, so that an emptier one erases nothing.
-fn best_shares<'a>(
-    snapshots: &'a [impl AsRef<Snapshot>],
-    growth: &Growth,
-    growing: &[Growth],
-    known: &[&Holder],
-) -> Shares<'a> {
-    let worth = |shares: &Shares<'_>| {
-        let weight = |found: &Found<'_>| match found.holder.path.is_empty() {
-            _ if !is_located(found.holder) => 0.1,
-            _ if found.is_static => 0.3,
-            true => 0.6,
-            false => 1.0,
-        };
-        shares.iter().map(|(found, share)| share * weight(found)).sum::<f64>()
-    };
-    let (mut best, mut released): (Shares<'a>, Vec<&Holder>) = (Vec::new(), Vec::new());
-    for (index, snapshot) in snapshots.iter().map(AsRef::as_ref).enumerate().rev() {
-        let claim = |holder| Claim::of(snapshot, holder, growth, growing);
-        let mut claims: Vec<_> = snapshot.holders.iter().filter_map(claim).collect();
-        for claim in &mut claims {
-            history::review(claim, growth, snapshots, index);
-        }
-        // A holder that has since been seen without its old items was not their keeper.
-        claims.retain(|claim| !released.iter().any(|later| is_same_holder(later, claim.holder)));
-        if claims.iter().any(|claim| claim.tenure < Tenure::Brief) {
-            let brief = claims.iter().filter(|claim| claim.tenure == Tenure::Brief);
-            released.extend(brief.map(|claim| claim.holder).filter(|holder| is_located(holder)));
-        }
-        // Nor is one that has since stopped taking any in, while another goes on.
-        if claims.iter().any(|claim| claim.tenure < Tenure::Ended && claim.lately >= EXPLAINED) {
-            let full =
-                claims.iter().filter(|claim| claim.tenure == Tenure::Ended && claim.held > 0.0);
-            released.extend(full.map(|claim| claim.holder).filter(|holder| is_located(holder)));
-        }
-        // A collection that was filled earlier, or drained, has room for a leak without growing.
-        let (unchanged, grown) = claims.into_iter().partition(|claim| claim.is_static);
-        let mut shares = divide(snapshot, grown, growth, known);
-        if shares.is_empty() {
-            shares = divide(snapshot, unchanged, growth, known);
-        }
-        if worth(&shares) > worth(&best) + 0.01 {
-            best = shares;
-        }
-        if worth(&best) >= EXPLAINED {
-            break;
-        }
-    }
-    best
+/// Whether a later snapshot could tell no more of what and where it is.
+pub(crate) fn is_certain(holder: &Holder) -> bool {
+    is_located(holder) && holder.kind != Kind::Unknown
 }
 
-/// Serves the claims of one snapshot. `known` holders keep the growth of other accounts.
-fn divide<'a>(
-    snapshot: &'a Snapshot,
-    mut claims: Vec<Claim<'a>>,
-    growth: &Growth,
-    known: &[&Holder],
-) -> Shares<'a> {
-    let enough = if growth.trend.pace.is_steady() { EXPLAINED } else { ROUGHLY_EXPLAINED };
-    let is_new = |claim: &Claim<'_>| !known.iter().any(|h| is_same_holder(h, claim.holder));
-    claims.arrange_by(|a, b| {
-        let rank = |claim: &Claim<'_>| (claim.tenure, is_new(claim));
-        rank(a).cmp(&rank(b)).then(a.share.ln().abs().total_cmp(&b.share.ln().abs()))
-    });
-
-    let (mut served, mut refused) = (Vec::<(&Claim<'a>, f64)>::new(), Vec::new());
-    let taken = |served: &[(&Claim<'a>, f64)]| served.iter().map(|part| part.1).sum::<f64>();
-    for claim in claims.iter().filter(|claim| claim.tenure < Tenure::Brief) {
-        let most = if served.is_empty() { OVERDRAFT } else { 1.0 + SLACK - taken(&served) };
-        if claim.share <= most { served.push((claim, claim.share)) } else { refused.push(claim) }
-    }
-    // Growth may quicken, and items may be shared with a bounded holder while they are young.
-    for index in 0..served.len() {
-        let left = (1.0 - taken(&served)).max(0.0);
-        served[index].1 += (served[index].0.lately - served[index].1).clamp(0.0, left);
-    }
-    for claim in claims.iter().filter(|claim| claim.buffer >= LEAST_OF_A_BUFFER) {
-        let left = 1.0 - taken(&served);
-        served.extend((left >= LEAST_OF_A_BUFFER).then_some((claim, claim.buffer.min(left))));
-    }
-    // A queue with a slow consumer lets its oldest items go, and still leaks.
-    let left = 1.0 - taken(&served);
-    let is_brief_look =
-        growth.is_large || !growth.trend.pace.is_steady() || snapshot.cohorts.len() <= 2;
-    let is_queue = |claim: &&Claim<'_>| {
-        let needs_room = !claim.is_static && !claim.holder.reserved;
-        // One item is no queue: a request in flight may be holding a shared buffer just then.
-        claim.tenure == Tenure::Brief
-            && (claim.cohorts > 1 || is_brief_look)
-            && needs_room
-            && left > 1.0 - enough
-            && claim.lately >= enough * left
-    };
-    let mut queues: Vec<_> = claims.iter().filter(is_queue).collect();
-    queues.arrange_by(|a, b| (a.held / left).ln().abs().total_cmp(&(b.held / left).ln().abs()));
-    // So does a holder that has taken over from one that is full.
-    let of_full: f64 =
-        claims.iter().filter(|claim| claim.tenure == Tenure::Ended).map(|claim| claim.held).sum();
-    served.extend(
-        queues.first().filter(|queue| queue.held + of_full >= enough * left).map(|&q| (q, left)),
-    );
-
-    let all = taken(&served);
-    // Beside another, a small part or a collection that never needs room may be a neighbour's churn.
-    let is_shared = served.iter().filter(|part| part.1 > 0.0).count() > 1;
-    let found = |claim: &Claim<'a>, share: f64| {
-        let has_rival = match claim.tenure {
-            Tenure::Brief => queues.len() > 1,
-            tenure => refused.iter().any(|r| r.tenure <= tenure && r.share <= 1.0 + SLACK),
-        };
-        Found {
-            holder: claim.holder,
-            snapshot,
-            is_contested: has_rival
-                || (is_shared && (claim.holder.reserved || share < SLACK * all)),
-            is_static: claim.is_static,
+/// Whether both were made by one line in one step, and by one line of a dependency.
+pub(crate) fn is_same_holder(a: &Holder, b: &Holder) -> bool {
+    let is_same_line = match (a.path.first(), b.path.first()) {
+        (Some(a), Some(b)) => {
+            a.at.as_ref().zip(b.at.as_ref()).map_or(a == b, |(a, b)| a.same_line(b))
         }
+        (a, b) => a.is_none() && b.is_none(),
     };
-    let scale = if all >= enough { 1.0 / all } else { 1.0 };
-    let served = served.into_iter().filter(|(_, share)| *share > 0.0);
-    served.map(|(claim, share)| (found(claim, share), share * scale)).collect()
+    let is_same_inside = match (a.inside.last(), b.inside.last()) {
+        (Some(a), Some(b)) => {
+            a.package == b.package
+                && a.at.as_ref().zip(b.at.as_ref()).map_or(a == b, |(a, b)| a.same_line(b))
+        }
+        (a, b) => a.is_none() && b.is_none(),
+    };
+    is_same_line && is_same_inside && a.step == b.step && a.reserved == b.reserved
+}
+
+/// The growth in the ledger for which no snapshot has a holder that is beyond doubt.
+pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
+    let is_explained = |growth: &Growth| {
+        let portions = of_growth(recording, growth, growing);
+        let is_sure =
+            |p: &Portion<'_>| is_certain(p.holder) && !p.is_doubtful && !p.holder.is_contested;
+        is_whole(&portions) && portions.iter().all(is_sure)
+    };
+    growing
+        .iter()
+        .filter(|growth| growth.step.is_some() && !is_explained(growth))
+        .copied()
+        .collect()
+}
+
+/// For how many iterations a bounded holder was seen to keep what is born in growing accounts.
+pub fn turnover(recording: &Recording, growing: &[Growth]) -> u64 {
+    let ages = recording.snapshots.iter().flat_map(|snapshot| &snapshot.turnover);
+    let of_growth =
+        ages.filter(|age| growing.iter().any(|g| (g.memory, g.step) == (age.0, Some(age.1))));
+    of_growth.map(|age| age.2).max().unwrap_or(0)
 }

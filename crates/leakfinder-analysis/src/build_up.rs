@@ -28,6 +28,21 @@ pub struct BuildUp {
     pub(crate) is_over: bool,
 }
 
+impl BuildUp {
+    /// Whether most of it is live at the end of the recording, so that a snapshot would show it.
+    pub fn is_in_place(&self, recording: &Recording) -> bool {
+        let recent = recording
+            .samples
+            .iter()
+            .rev()
+            .take(2 * (self.until + 1 - self.growth.trend.onset) as usize);
+        let mut levels = recent.filter_map(|sample| sample.level(self.growth.account));
+        let Some(now) = levels.next() else { return false };
+        let lowest = levels.map(|level| level.floor).min().unwrap_or(now.last);
+        !self.is_cycle || now.last - lowest >= self.growth.trend.total as i64 / 2
+    }
+}
+
 /// A stretch that ends when half of what it gained has been given back.
 #[derive(Default)]
 struct Climb {

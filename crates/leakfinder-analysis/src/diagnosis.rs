@@ -198,11 +198,9 @@ fn over_the_tolerance(recording: &Recording, keepers: Vec<Keeper>) -> (Vec<Keepe
 /// A few rises that meet nowhere are different things, each built once.
 fn dismiss_unheld_surge(recording: &Recording, keepers: &mut Vec<Keeper>) -> Option<Doubt> {
     let was_seen_whole = |keeper: &Keeper| {
-        let since_onset =
-            |cohort: &&leakfinder_recording::Cohort| cohort.first >= keeper.main().trend.onset;
         let mut snapshots = recording.snapshots.iter().filter(|s| s.unresolved.is_none());
         !recording.evidence.notes.contains(&Note::PartialScan)
-            && snapshots.any(|snapshot| snapshot.cohorts.iter().filter(since_onset).count() > 2)
+            && snapshots.any(|snapshot| snapshot.iteration > keeper.main().trend.onset + 2)
     };
     let is_unheld = |keeper: &Keeper| {
         let mut alike = keepers.iter().filter(|other| other.memory == keeper.memory);

@@ -5,7 +5,7 @@ use std::fmt;
 use leakfinder_recording::{Account, Arrange, Holder, Kind, Memory, Recording, Reservation};
 use serde::Serialize;
 
-use crate::attribution::{self, is_same_holder};
+use crate::attribution::{self, Portion, is_same_holder};
 use crate::bounds;
 use crate::build_up::{BuildUp, build_ups};
 use crate::growth::Growth;
@@ -51,7 +51,9 @@ pub(crate) fn held(
     let of = |growth: &Growth| build_ups.iter().find(|b| b.growth.account == growth.account);
 
     let mut held = Vec::new();
-    for keeper in keeper::of_charges(recording, &attribution::of_build_ups(recording, &build_ups)) {
+    let leak_holders: Vec<_> = leaks.iter().filter_map(|leak| leak.holder.as_ref()).collect();
+    let with_portions = |b: &BuildUp| (b.growth, portions(recording, b, growing, &leak_holders));
+    for keeper in keeper::of_portions(recording, build_ups.iter().map(with_portions).collect()) {
         let Some(build_up) = of(keeper.main()) else { continue };
         let is_its = |leak: &Keeper| {
             let both = leak.holder.as_ref().zip(keeper.holder.as_ref());
@@ -81,15 +83,25 @@ pub(crate) fn held(
     held
 }
 
-/// The build-ups that are worth a search, and whose holder no snapshot shows, largest first.
+/// The holders of a build-up. Where its account leaks too, those of the leak are left out.
+fn portions<'a>(
+    recording: &'a Recording,
+    build_up: &BuildUp,
+    growing: &[Growth],
+    leak_holders: &[&Holder],
+) -> Vec<Portion<'a>> {
+    match growing.iter().find(|growth| growth.account == build_up.growth.account) {
+        Some(leak) => attribution::of_build_up(recording, build_up, leak_holders, leak.trend.rate),
+        None => attribution::of_build_up(recording, build_up, &[], 0.0),
+    }
+}
+
+/// The build-ups that are worth a snapshot, and whose holder no snapshot shows, largest first.
 pub fn unexplained_build_ups(recording: &Recording, growing: &[Growth]) -> Vec<BuildUp> {
     let mut all = build_ups(recording, growing);
     all.retain(|b| b.growth.trend.rate >= recording.run.tolerance as f64);
     let total = all.iter().map(|b| b.growth.trend.total).fold(0, u64::saturating_add);
-    let is_open = |build_up: &BuildUp| {
-        let charges = attribution::of_build_ups(recording, std::slice::from_ref(build_up));
-        charges.iter().all(|charge| charge.found.is_none())
-    };
+    let is_open = |build_up: &BuildUp| portions(recording, build_up, growing, &[]).is_empty();
     all.retain(|b| total >= LEAST_HELD && b.growth.trend.total >= LEAST_HELD / 4 && is_open(b));
     all.arrange_by_key(|b| std::cmp::Reverse(b.growth.trend.total));
     all
@@ -116,13 +128,13 @@ fn filling(recording: &Recording, reservation: &Reservation) -> Option<Keeper> {
         path: reservation.path.clone(),
         inside: Vec::new(),
         reserved: true,
-        regrown_in: None,
         container: None,
         c_function: None,
         holds: Vec::new(),
         sites: Vec::new(),
         view: None,
         joined: 0,
+        is_contested: false,
     };
     Some(Keeper {
         kind: holder.kind,

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use leakfinder_recording::{Holder, Kind, Location, Memory, Recording, StepId};
+use leakfinder_recording::{Arrange, Holder, Kind, Location, Memory, Recording, StepId};
 use serde::Serialize;
 
-use crate::attribution::{self, Charge, Found};
+use crate::attribution::{self, Portion, is_same_holder};
 use crate::growth::Growth;
 use crate::models::{self, Condition};
 use crate::requests::Routes;
@@ -80,13 +80,13 @@ impl fmt::Display for Confidence {
 pub enum Basis {
     /// It holds blocks of several iterations.
     Joins {
-        /// Of how many.
+        /// Of how many, among the blocks that were read.
         joined: u64,
-        /// How many were traced.
-        traced: u64,
         /// Whether another holder would explain the growth too.
         is_contested: bool,
     },
+    /// No holder was found, but not all of the process could be searched for one.
+    NoHolderFound,
     /// One buffer holds the growth.
     OneBuffer,
     /// The pages of a reservation of so many bytes are being written to.
@@ -111,11 +111,41 @@ pub enum Basis {
 
 /// One for each holder and memory, and one for what no holder explains, fastest first.
 pub(crate) fn keepers(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
-    of_charges(recording, &attribution::charges(&recording.snapshots, growing))
+    let with_portions =
+        |growth: &Growth| (*growth, attribution::of_growth(recording, growth, growing));
+    of_portions(recording, growing.iter().map(with_portions).collect())
 }
 
-pub(crate) fn of_charges(recording: &Recording, charges: &[Charge<'_>]) -> Vec<Keeper> {
-    let mut keepers: Vec<_> = charges.iter().map(|charge| Keeper::new(recording, charge)).collect();
+/// Gathers each holder's portions of all accounts, so that its growth is never split into parts.
+pub(crate) fn of_portions(
+    recording: &Recording,
+    mut rises: Vec<(Growth, Vec<Portion<'_>>)>,
+) -> Vec<Keeper> {
+    rises.arrange_by(|a, b| b.0.trend.rate.total_cmp(&a.0.trend.rate));
+    let mut keepers: Vec<(Option<Portion<'_>>, Keeper)> = Vec::new();
+    for (growth, portions) in rises {
+        let rest = 1.0 - portions.iter().map(|portion| portion.share).sum::<f64>();
+        let unexplained = (!attribution::is_whole(&portions)).then_some((None, rest));
+        for (portion, share) in portions.into_iter().map(|p| (Some(p), p.share)).chain(unexplained)
+        {
+            let is_same = |(known, keeper): &&mut (Option<Portion<'_>>, Keeper)| {
+                keeper.memory == growth.memory
+                    && match (known, portion) {
+                        (Some(a), Some(b)) => is_same_holder(a.holder, b.holder),
+                        (a, b) => a.is_none() && b.is_none(),
+                    }
+            };
+            match keepers.iter_mut().find(is_same) {
+                Some((_, keeper)) => keeper.add_part(growth, share),
+                None => {
+                    keepers.push((portion, Keeper::unknown(growth.memory, vec![(growth, share)])))
+                }
+            }
+        }
+    }
+    let mut keepers: Vec<_> =
+        keepers.into_iter().map(|(portion, keeper)| keeper.located(recording, portion)).collect();
+    keepers.arrange_by(|a, b| b.rate().total_cmp(&a.rate()));
     number_problems(keepers.iter_mut().collect());
     keepers
 }
@@ -124,7 +154,7 @@ pub(crate) fn number_problems(mut keepers: Vec<&mut Keeper>) {
     for index in 0..keepers.len() {
         let same = |other: &&mut Keeper| {
             let both = keepers[index].holder.as_ref().zip(other.holder.as_ref());
-            both.is_some_and(|(a, b)| attribution::is_same_holder(a, b))
+            both.is_some_and(|(a, b)| is_same_holder(a, b))
         };
         keepers[index].problem = keepers.iter().position(same).unwrap_or(index);
     }
@@ -153,15 +183,24 @@ impl Keeper {
         }
     }
 
-    fn new(recording: &Recording, charge: &Charge<'_>) -> Self {
-        let main = charge.parts[0].0;
+    fn add_part(&mut self, growth: Growth, share: f64) {
+        match self.parts.iter_mut().find(|part| part.0.account == growth.account) {
+            Some(part) => part.1 += share,
+            None => self.parts.push((growth, share)),
+        }
+        self.parts.arrange_by(|a, b| (b.0.trend.rate * b.1).total_cmp(&(a.0.trend.rate * a.1)));
+    }
+
+    /// Gives it its step, and its holder if there is one.
+    fn located(self, recording: &Recording, portion: Option<Portion<'_>>) -> Self {
+        let main = *self.main();
         let lasted = recording.sampled_iterations().saturating_sub(main.trend.onset);
-        let mut keeper = Self::unknown(charge.memory, charge.parts.clone());
+        let mut keeper = Self::unknown(self.memory, self.parts);
         keeper.may_be_accumulation = main.is_surge || (main.is_large && lasted <= ACCUMULATION);
-        match (charge.found, main.step) {
-            (Some(found), _) => keeper.adopt(recording, found),
+        match (portion, main.step) {
+            (Some(portion), _) => keeper.adopt(recording, portion),
             (None, None) => keeper.locate_counter(recording),
-            (None, Some(_)) => keeper.kind = kind_without_holder(charge.memory),
+            (None, Some(_)) => keeper.kind = kind_without_holder(keeper.memory),
         }
         keeper
     }
@@ -187,30 +226,28 @@ impl Keeper {
         order::predecessor(recording, self.step?)
     }
 
-    fn adopt(
-        &mut self,
-        recording: &Recording,
-        Found { holder, snapshot, is_contested, is_static }: Found<'_>,
-    ) {
+    fn adopt(&mut self, recording: &Recording, Portion { holder, is_doubtful, .. }: Portion<'_>) {
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
-        self.stored_between = stores::lines(recording, holder);
-        self.stored_at = self
-            .stored_between
-            .as_ref()
-            .and_then(|lines| stores::line(recording, &holder.path, lines));
+        (self.stored_at, self.stored_between) = stores::storing_line(recording, holder);
         let Some(step) = stores::step(recording, holder).or(holder.step) else { return };
-        let (joined, traced) = (holder.joined, snapshot.cohorts.iter().map(|c| c.count).sum());
+        let (joined, is_contested) = (holder.joined, holder.is_contested);
         self.step = Some(step);
         self.basis = match holder.kind {
             _ if joined == 0 => Basis::OneBuffer,
             Kind::Unreachable => Basis::NoPointer(joined),
             Kind::Native | Kind::Mapping => Basis::NeverReleased(joined),
-            _ => Basis::Joins { joined, traced, is_contested },
+            Kind::Unknown if !holder.path.is_empty() => Basis::NoHolderFound,
+            _ => Basis::Joins { joined, is_contested },
         };
         let is_thin = matches!(self.basis, Basis::Joins { .. } | Basis::NeverReleased(_))
             && joined < CONVINCING;
-        let is_unsure = is_thin || is_contested || is_static || self.may_be_accumulation;
-        self.confidence = if is_unsure { Confidence::Medium } else { Confidence::High };
+        self.confidence = if self.basis == Basis::NoHolderFound {
+            Confidence::Low
+        } else if is_thin || is_contested || is_doubtful || self.may_be_accumulation {
+            Confidence::Medium
+        } else {
+            Confidence::High
+        };
     }
 
     /// Without birth steps, all that is known is how the counter moves while each step runs.

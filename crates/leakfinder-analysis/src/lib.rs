@@ -35,7 +35,9 @@ mod usage;
 
 pub use attribution::{turnover, unexplained};
 pub use build_up::{BuildUp, FEWEST_HIGHS};
-pub use condense::{Condensed, Storage, condense, failed_request, tensor_lines};
+pub use condense::{
+    Condensed, FailedRequest, Storage, condense, failed_request, piles_up, tensor_lines,
+};
 pub use diagnosis::{Diagnosis, Verdict, current_leaks, diagnose, leaking};
 pub use growth::{Growth, growth};
 pub use held::{LEAST_HELD, Pattern, unexplained_build_ups};

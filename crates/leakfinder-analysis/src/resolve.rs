@@ -10,7 +10,7 @@ use crate::condense::{condense, failed_request};
 use crate::sites::Sites;
 
 /// The smaller shares of a peak are too thin to be drawn.
-const MAX_SHARES: usize = 400;
+const MAX_SHARES: usize = 1000;
 
 /// `sites` must have learnt the addresses of [`Recording::unresolved`].
 pub fn resolve(recording: &mut Recording, sites: &mut Sites) {
@@ -28,7 +28,8 @@ pub fn resolve(recording: &mut Recording, sites: &mut Sites) {
         };
         let failure = recording.evidence.out_of_memory.as_mut().filter(is_its_scan);
         if let Some((failure, request)) = failure.zip(failed_request(&scan)) {
-            (failure.frame, failure.lines) = request;
+            (failure.frame, failure.inside, failure.lines) =
+                (request.frame, request.inside, request.lines);
         }
         *snapshot =
             Arc::new(Snapshot { number: snapshot.number, ..condense(&scan, before_loop).snapshot });
@@ -42,12 +43,11 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
     let (mut shares, mut indices) = (Vec::<PeakShare>::new(), FxHashMap::default());
     for (share, [own, beside]) in peak.shares.iter().zip(stacks.as_chunks().0) {
         // An op allocates its output, and then has the pool fill it.
-        let site = if own.site.is_delegated && beside.site.op.is_some() { beside } else { own }
-            .site
-            .clone();
+        let site =
+            &if own.site.is_delegated && beside.site.op.is_some() { beside } else { own }.site;
         let by_stack = site.pass.or(site.op.as_ref().map(|_| Part::Graph));
         let part = by_stack.filter(|_| share.part == Part::Rest).unwrap_or(share.part);
-        let key = (site.path.clone(), site.inside.clone(), site.op.clone(), share.step, part);
+        let key = (&site.path, &site.inside, &site.op, share.step, part);
         let index = *indices.entry(key).or_insert(shares.len());
         match shares.get_mut(index) {
             Some(known) => {
@@ -58,9 +58,9 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
             None => shares.push(PeakShare {
                 addresses: Vec::new(),
                 beside: Vec::new(),
-                path: site.path,
-                inside: site.inside,
-                op: site.op,
+                path: site.path.clone(),
+                inside: site.inside.clone(),
+                op: site.op.clone(),
                 part,
                 ..*share
             }),

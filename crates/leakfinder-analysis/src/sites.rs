@@ -1,40 +1,22 @@
-//! Makes sites of stacks, by telling the user's frames from those of std and of dependencies.
+//! Reads a stack as the user would: their own line, the calls inside dependencies, and the op.
+
+mod call;
+mod owner;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use leakfinder_recording::scan::{Site, Stack};
-use leakfinder_recording::{Container, Frame, Location, Part, Symbol, UserCode};
+use leakfinder_recording::{Container, Symbol, UserCode};
 use rustc_hash::FxHashMap;
 
+use self::call::Call;
+use self::owner::{Owner, owner};
+
+/// The most calls of the user's that a site keeps, from the innermost on.
 const MAX_PATH: usize = 8;
-/// Parts of the paths of the files that define each container, those built on others first.
-const CONTAINERS: [(&str, Container); 10] = [
-    ("/mpmc/", Container::Channel),
-    ("/mpsc/", Container::Channel),
-    ("channel", Container::Channel),
-    ("hashbrown", Container::Map),
-    ("/btree/", Container::Map),
-    ("/vec_deque/", Container::Queue),
-    ("/binary_heap/", Container::Queue),
-    ("/alloc/src/sync.rs", Container::Links),
-    ("/alloc/src/rc.rs", Container::Links),
-    ("/alloc/src/boxed.rs", Container::Links),
-];
-
-/// The passes of training that a stack can show: a part of candle's path, its file, and its module.
-const PASSES: [(&str, &str, &str, Part); 2] = [
-    ("/candle-core", "/backprop.rs", "candle_core::backprop::", Part::Backward),
-    ("/candle-nn", "/optim.rs", "candle_nn::optim::", Part::Optimizer),
-];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Owner {
-    Std,
-    Candle,
-    /// Another dependency, or leakfinder itself.
-    Other,
-    User,
-}
+/// The most calls inside dependencies that it keeps. More are dropped from the middle.
+const MAX_INSIDE: usize = 16;
 
 /// The symbols that have been read of one binary, and what they say of stacks.
 #[derive(Debug, Default)]
@@ -43,12 +25,17 @@ pub struct Sites {
     pub user_code: UserCode,
     symbols: FxHashMap<u64, Vec<Symbol>>,
     workspace: Option<PathBuf>,
+    /// What has been worked out already, and the workspace and the number of crates known then.
+    calls: FxHashMap<u64, Vec<Call>>,
+    described: FxHashMap<Vec<u64>, Arc<Site>>,
+    premises: (Option<PathBuf>, usize),
 }
 
 impl Sites {
     /// The addresses of `stacks` whose symbols have not been read, in order.
     pub fn unknown(&self, stacks: &[Stack]) -> Vec<u64> {
-        let addresses = stacks.iter().flat_map(|stack| &stack.addresses).copied();
+        let new = stacks.iter().filter(|stack| !self.described.contains_key(&stack.addresses));
+        let addresses = new.flat_map(|stack| &stack.addresses).copied();
         let mut unknown: Vec<_> = addresses.filter(|a| !self.symbols.contains_key(a)).collect();
         unknown.sort_unstable();
         unknown.dedup();
@@ -60,174 +47,121 @@ impl Sites {
         self.symbols.extend(symbols);
     }
 
-    /// Where the file of a site lay when the binary was built, if its symbols say so.
+    /// Where a file lay when the binary was built, if its symbols say so. A dependency's file is
+    /// named as by [`DependencyCall::source_file`](leakfinder_recording::DependencyCall::source_file).
     pub fn source_path(&self, file: &str) -> Option<PathBuf> {
-        let path = self.workspace.as_deref().unwrap_or(Path::new("")).join(file);
-        self.symbols.values().flatten().any(|s| s.file.as_ref() == Some(&path)).then_some(path)
+        let in_workspace = self.workspace.as_deref().unwrap_or(Path::new("")).join(file);
+        let paths = || self.symbols.values().flatten().filter_map(|symbol| symbol.file.as_ref());
+        let in_dependency =
+            || paths().filter(|path| !file.starts_with("src/") && path.ends_with(file)).min();
+        paths().find(|&path| *path == in_workspace).or_else(in_dependency).cloned()
     }
 
     /// Fills in the site of each stack whose symbols have all been read.
     pub fn describe(&mut self, stacks: &mut [Stack]) {
         if self.workspace.is_none() {
             // The loop's file comes first, but is on no stack if a helper there calls `watch`.
-            self.workspace = self.user_code.files.iter().find_map(|file| {
-                stacks.iter().find_map(|stack| self.workspace_of(Path::new(file), &stack.addresses))
-            });
+            self.workspace =
+                self.user_code.files.iter().find_map(|file| self.workspace_of(file, stacks));
         }
-        let owners = |symbols: &[Symbol]| symbols.iter().map(|s| self.owner(s)).collect::<Vec<_>>();
-        let owners: FxHashMap<_, _> = self.symbols.iter().map(|(a, s)| (a, owners(s))).collect();
-        let owned = |address| self.symbols[address].iter().zip(owners[address].iter().copied());
+        let premises = (self.workspace.clone(), self.user_code.crates.len());
+        if self.premises != premises {
+            (self.premises, self.calls, self.described) =
+                (premises, Default::default(), Default::default());
+        }
         for Stack { addresses, site, .. } in stacks {
-            if addresses.iter().all(|address| self.symbols.contains_key(address)) {
-                *site = self.site(addresses.iter().flat_map(owned).collect());
+            if let Some(known) = self.described.get(addresses) {
+                *site = Arc::clone(known);
+            } else if addresses.iter().all(|address| self.symbols.contains_key(address)) {
+                *site = Arc::new(self.site_at(addresses));
+                self.described.insert(addresses.clone(), Arc::clone(site));
             }
         }
     }
 
-    fn workspace_of(&self, relative: &Path, addresses: &[u64]) -> Option<PathBuf> {
-        let frames =
-            addresses.iter().rev().filter_map(|address| self.symbols.get(address)).flatten();
-        let mut files =
-            frames.filter(|frame| self.owner(frame) == Owner::User).filter_map(|f| f.file.as_ref());
-        let file = files.find(|file| file.ends_with(relative))?;
+    /// The root that makes a path on some stack of `relative`, which is one of the user's files.
+    fn workspace_of(&self, relative: &str, stacks: &[Stack]) -> Option<PathBuf> {
+        let relative = Path::new(relative);
+        let addresses = stacks.iter().flat_map(|stack| stack.addresses.iter().rev());
+        let symbols = addresses.filter_map(|address| self.symbols.get(address)).flatten();
+        // A dependency may have a `src/lib.rs` too.
+        let is_users = |symbol: &&Symbol| {
+            let by_name = Symbol { function: symbol.function.clone(), ..Symbol::default() };
+            [symbol, &&by_name]
+                .iter()
+                .any(|s| owner(s, None, &self.user_code.crates) == Owner::User)
+        };
+        let mut matching =
+            symbols.filter(|s| s.file.as_ref().is_some_and(|file| file.ends_with(relative)));
+        let file = matching.find(is_users)?.file.as_ref()?;
         file.ancestors().nth(relative.components().count()).map(Path::to_owned)
     }
 
-    fn owner(&self, frame: &Symbol) -> Owner {
-        let Some(file) = &frame.file else {
-            let name = frame.function.as_deref().unwrap_or_default();
-            let name = name.trim_start_matches(['<', '&']).trim_start_matches("mut ");
-            return match name.split("::").next().unwrap_or_default() {
-                "std" | "core" | "alloc" | "hashbrown" | "" => Owner::Std,
-                "candle_core" => Owner::Candle,
-                name if self.user_code.crates.iter().any(|known| known == name) => Owner::User,
-                _ => Owner::Other,
-            };
-        };
-        let within = self.workspace.as_ref().map(|workspace| file.strip_prefix(workspace));
-        let text = file.to_string_lossy();
-        let has = |parts: &[&str]| parts.iter().any(|part| text.contains(part));
-        if has(&["/rustc/", "/rust/deps/", "/rustlib/src/"]) {
-            Owner::Std
-        } else if has(&["/candle-core"]) && !has(&["/examples/", "/tests/"]) {
-            Owner::Candle
-        } else if has(&["/registry/src/", "/git/checkouts/", "crates/leakfinder/src/"])
-            || !text.ends_with(".rs")
-            || within.is_some_and(|path| {
-                path.is_err() || path.is_ok_and(|path| path.starts_with("vendor"))
-            })
-        {
-            Owner::Other
-        } else {
-            Owner::User
+    fn site_at(&mut self, addresses: &[u64]) -> Site {
+        for address in addresses {
+            let call =
+                |symbol| Call::new(symbol, self.workspace.as_deref(), &self.user_code.crates);
+            self.calls
+                .entry(*address)
+                .or_insert_with(|| self.symbols[address].iter().map(call).collect());
         }
+        site(&Vec::from_iter(addresses.iter().flat_map(|address| &self.calls[address])))
     }
+}
 
-    fn site(&self, frames: Vec<(&Symbol, Owner)>) -> Site {
-        let name = |frame: &Symbol| frame.function.clone().unwrap_or_default();
-        // The allocator's shim counts as code of the crate that installs it.
-        let is_ours = |(frame, _): &(&Symbol, Owner)| {
-            let function = frame.function.as_deref().unwrap_or_default();
-            ["__rust_alloc", "__rust_realloc", "leakfinder_probe::"]
-                .iter()
-                .any(|part| function.contains(part))
-                || frame
-                    .file
-                    .as_ref()
-                    .is_some_and(|file| file.to_string_lossy().contains("leakfinder-probe"))
-        };
-        let (ours, frames) =
-            frames.split_at(frames.iter().rposition(is_ours).map_or(0, |last| last + 1));
-        let is_resized_by_c = ours.last().is_some_and(|(hook, _)| {
-            short_name(&name(hook)).is_some_and(|name| name == "realloc")
-                && (name(hook).contains("::malloc::")
-                    || hook.file.as_ref().is_some_and(|file| file.ends_with("hook.rs")))
-        });
-        let callees =
-            &frames[..frames.iter().position(|f| f.1 == Owner::User).unwrap_or(frames.len())];
+/// `calls` are innermost first.
+fn site(calls: &[&Call]) -> Site {
+    let probe_end =
+        calls.iter().rposition(|call| call.owner == Owner::Probe).map_or(0, |last| last + 1);
+    let (of_probe, calls) = calls.split_at(probe_end);
+    let is_resized_by_c = of_probe.last().is_some_and(|hook| {
+        let is_a_hook = hook.file_name.as_deref() == Some("hook.rs")
+            || hook.frame.function.as_ref().is_some_and(|name| name.contains("::malloc::"));
+        is_a_hook && hook.is_named(&["realloc"])
+    });
+    let users = || calls.iter().filter(|call| call.owner == Owner::User);
+    // These are the calls that the user's line has made.
+    let callees =
+        &calls[..calls.iter().position(|c| c.owner == Owner::User).unwrap_or(calls.len())];
+    let below_candle = || callees.iter().take_while(|call| call.owner != Owner::Candle);
+    let regrown = is_resized_by_c || below_candle().any(|call| call.regrows);
 
-        let by_candle =
-            callees.iter().find(|f| f.1 != Owner::Std).is_some_and(|f| f.1 == Owner::Candle);
-        let calls = |parts: &[&str]| {
-            let mut of_std = callees.iter().take_while(|f| f.1 != Owner::Candle);
-            of_std.any(|(frame, _)| parts.iter().any(|part| name(frame).contains(part)))
-        };
-        let regrown = is_resized_by_c
-            || calls(&["finish_grow", "grow_amortized", "grow_one", "reserve_rehash"]);
-        let mut ops = callees.iter().rev().filter(|f| f.1 == Owner::Candle);
-        let users = frames.iter().filter(|f| f.1 == Owner::User);
-        let defines = |part: &str, callees: &[(&Symbol, Owner)]| {
-            let mut files = callees.iter().filter_map(|(frame, _)| frame.file.as_ref()?.to_str());
-            files.any(|file| file.contains(part))
-        };
-        let container = CONTAINERS.iter().find(|&&(part, container)| match container {
-            Container::Links => defines(part, &callees[callees.len().saturating_sub(1)..]),
-            _ => defines(part, callees),
-        });
-        let is_in = |&&(package, file, module, _): &&(&str, &str, &str, Part)| {
-            frames.iter().any(|(frame, _)| {
-                match frame.file.as_ref().and_then(|path| path.to_str()) {
-                    Some(path) => path.contains(package) && path.ends_with(file),
-                    None => name(frame).contains(module),
-                }
-            })
-        };
-        let computes = |(frame, owner): &(&Symbol, Owner)| {
-            let file = frame.file.as_ref().and_then(|file| file.to_str());
-            *owner == Owner::Candle
-                || file
-                    .map_or_else(|| name(frame).starts_with("gemm"), |file| file.contains("/gemm-"))
-        };
-        Site {
-            container: container.map(|container| container.1),
-            is_delegated: callees.len() == frames.len() && frames.iter().any(computes),
-            pass: PASSES.iter().find(is_in).map(|pass| pass.3),
-            path: users.take(MAX_PATH).map(|(frame, _)| self.frame(frame)).collect(),
-            inside: Vec::new(),
-            op: ops.find_map(|(frame, _)| short_name(frame.function.as_deref()?)),
-            c_function: c_function(frames),
-            by_candle,
-            regrown,
-            reserved: !regrown && calls(&["with_capacity"]),
-        }
+    // A `Box` or an `Arc` is the container only if the user's line has asked for it.
+    let containers = callees.iter().enumerate().filter_map(|(depth, call)| {
+        call.container.filter(|&(_, kind)| kind != Container::Links || depth + 1 == callees.len())
+    });
+    let mut ops = callees.iter().rev().filter(|call| call.owner == Owner::Candle);
+    Site {
+        path: users().take(MAX_PATH).map(|call| call.frame.clone()).collect(),
+        inside: inside(callees),
+        op: ops.find_map(|call| call.short_name.clone()),
+        c_function: c_function(calls),
+        pass: calls.iter().filter_map(|call| call.pass).min(),
+        is_delegated: users().next().is_none() && calls.iter().any(|call| call.computes()),
+        by_candle: callees
+            .iter()
+            .find(|c| c.owner != Owner::Std)
+            .is_some_and(|c| c.owner == Owner::Candle),
+        regrown,
+        reserved: !regrown && below_candle().any(|call| call.reserves),
+        container: containers.min_by_key(|&(rank, _)| rank).map(|(_, kind)| kind),
     }
+}
 
-    fn frame(&self, frame: &Symbol) -> Frame {
-        let at =
-            frame.file.as_ref().zip(frame.line.filter(|&line| line > 0)).map(|(file, line)| {
-                let relative =
-                    self.workspace.as_ref().and_then(|workspace| file.strip_prefix(workspace).ok());
-                let file = relative.unwrap_or(file).to_string_lossy().into_owned();
-                Location { file, line, column: frame.column.filter(|&column| column > 0) }
-            });
-        Frame { function: frame.function.clone(), at }
+/// The calls in dependencies, outermost first, until candle's core takes over.
+fn inside(callees: &[&Call]) -> Vec<leakfinder_recording::DependencyCall> {
+    let above_op = callees.iter().rev().take_while(|call| !call.is_op());
+    let mut inside: Vec<_> = above_op.filter_map(|call| call.in_dependency()).collect();
+    if inside.len() > MAX_INSIDE {
+        inside.drain(MAX_INSIDE / 2..inside.len() - MAX_INSIDE / 2);
     }
+    inside
 }
 
 /// The function by which Rust's code has left Rust, or else its library. On a thread of C's own, it
 /// is the one that allocates.
-fn c_function(frames: &[(&Symbol, Owner)]) -> Option<String> {
-    let is_foreign = |frame: &&Symbol| match &frame.file {
-        Some(file) => file.extension().is_none_or(|extension| extension != "rs"),
-        None => frame.function.as_ref().is_some_and(|name| !name.contains("::")),
-    };
-    let foreign: Vec<_> = frames.iter().map(|frame| frame.0).take_while(is_foreign).collect();
-    let entry = if foreign.len() < frames.len() { foreign.last() } else { foreign.first() }?;
-    entry
-        .function
-        .clone()
-        .or_else(|| Some(entry.file.as_ref()?.file_name()?.to_string_lossy().into_owned()))
-}
-
-/// The last name in a path, without generic arguments: `add` of `<Tensor as Add<B>>::add<f32>`.
-fn short_name(function: &str) -> Option<String> {
-    let mut depth = 0_usize;
-    let outside = |&character: &char| {
-        depth += usize::from(character == '<');
-        let outside = depth == 0;
-        depth = depth.saturating_sub(usize::from(character == '>'));
-        outside
-    };
-    let path: String = function.chars().filter(outside).collect();
-    path.rsplit("::").find(|name| !name.is_empty() && !name.starts_with('{')).map(str::to_owned)
+fn c_function(calls: &[&Call]) -> Option<String> {
+    let foreign = &calls[..calls.iter().take_while(|call| call.owner == Owner::Foreign).count()];
+    let entry = if foreign.len() < calls.len() { foreign.last() } else { foreign.first() }?;
+    entry.frame.function.clone().or_else(|| entry.file_name.clone())
 }

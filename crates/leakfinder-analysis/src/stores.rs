@@ -1,4 +1,4 @@
-//! The step and the line that store into a collection which was made ahead of its items.
+//! The step and the line that store into a collection, which need not be those that made it regrow.
 
 use std::ops::RangeInclusive;
 
@@ -28,17 +28,30 @@ pub(crate) fn step(recording: &Recording, holder: &Holder) -> Option<StepId> {
     steps.iter().copied().find(|step| 2 * count(step) > steps.len())
 }
 
-/// The lines between which a write was seen.
-pub(crate) fn lines(recording: &Recording, holder: &Holder) -> Option<[Location; 2]> {
-    stores_of(recording, holder)?.between.clone()
+/// The line that stores into a holder, if that is another than the one that made it, or else the
+/// lines between which that line lies.
+pub(crate) fn storing_line(
+    recording: &Recording,
+    holder: &Holder,
+) -> (Option<Location>, Option<[Location; 2]>) {
+    let Some(between) = stores_of(recording, holder).and_then(|stores| stores.between.as_ref())
+    else {
+        return (None, None);
+    };
+    let [from, to] = between;
+    let named = line(recording, &holder.path, between);
+    if holder.reserved {
+        let only = (from.line == to.line).then(|| Location { column: None, ..from.clone() });
+        return (named.or(only), Some(between.clone()));
+    }
+    let mut calls = holder.path.iter().flat_map(|frame| &frame.at);
+    let is_between =
+        calls.any(|at| at.file == from.file && (from.line..=to.line).contains(&at.line));
+    (named.filter(|_| !is_between), None)
 }
 
 /// The one line between `from` and `to` that stores into what the calls in `made_by` have named.
-pub(crate) fn line(
-    recording: &Recording,
-    made_by: &[Frame],
-    [from, to]: &[Location; 2],
-) -> Option<Location> {
+fn line(recording: &Recording, made_by: &[Frame], [from, to]: &[Location; 2]) -> Option<Location> {
     let code = |file: &str, lines: RangeInclusive<u32>| {
         let sources = recording.evidence.sources.iter();
         let wanted = sources.filter(|s| s.file == file && lines.contains(&s.line));
@@ -57,7 +70,6 @@ pub(crate) fn line(
 
     let (line, column) = match (storing.next(), storing.next()) {
         (Some(only), None) => only,
-        _ if from.line == to.line => (from.line, None),
         _ => return None,
     };
     Some(Location { file: from.file.clone(), line, column })

@@ -1,21 +1,30 @@
 //! The safe face of the accounts: end steps and iterations, and read what is live by origin and age.
 
+pub(crate) mod account;
+mod ages;
+pub(crate) mod amount;
+mod clock;
+mod displaced;
+pub(crate) mod peak;
+pub(crate) mod scope;
+pub(crate) mod slot;
+pub(crate) mod thread;
+
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::{Flow, Memory};
 
-use crate::account::{Account, Entry, other_sources};
-use crate::ages::{Ages, OLDEST, SHORTEST_PERIOD};
-use crate::amount::Amount;
+use self::account::{Account, Entry, other_sources};
+use self::ages::{Ages, OLDEST, SHORTEST_PERIOD};
+use self::amount::Amount;
+use self::peak::PeakPart;
+use self::scope::{Forecast, Hub, Origin, Scope, StepOrigins, Steps, ThreadId, Threads};
+use self::slot::Slot;
+use crate::blocks::LiveBlock;
+use crate::blocks::tag::Tag;
+use crate::own::table;
 use crate::own::{OwnMemory, allocator_installed};
-use crate::peak::PeakBlock;
-use crate::registry::LiveBlock;
-use crate::scope::{Forecast, Hub, Origin, Scope, StepOrigins, Steps, ThreadId, Threads};
-use crate::slot::Slot;
-use crate::source::native;
-use crate::tag::Tag;
-use crate::{fork, large, table, thread};
 
 /// No ledger that has been dropped gave a later time of birth than this.
 static LATEST: AtomicU64 = AtomicU64::new(0);
@@ -66,7 +75,6 @@ impl Ledger {
 
     fn beside(slot: Option<&'static Slot>, with_other_threads: bool) -> Option<Self> {
         let _own = OwnMemory::enter();
-        fork::watch();
         let latest = LATEST.load(Relaxed).max(slot.map_or(0, |slot| slot.tag().birth()));
         let start = (latest + OLDEST).next_multiple_of(OLDEST);
         let mut ledger = Self {
@@ -93,8 +101,8 @@ impl Ledger {
 
     #[inline]
     fn sources(&self) -> impl Iterator<Item = Memory> + use<> {
-        // The hooks of `malloc` and `mmap` belong to a finder that answers for the whole process.
-        let has_native = self.threads.is_some() && native::is_counting();
+        // What `malloc` and `mmap` give belongs to a finder that answers for the whole process.
+        let has_native = self.threads.is_some();
         let others = other_sources().filter(move |memory| has_native || memory.has_peak());
         self.has_heap.then_some(Memory::Heap).into_iter().chain(others)
     }
@@ -227,14 +235,16 @@ pub struct Births {
 
 impl Births {
     /// Where a block was born, and in which iteration, unless it is none of this ledger's.
+    #[inline]
     pub fn of(&self, block: &LiveBlock) -> Option<(Origin, Option<u64>)> {
         let is_counted = block.memory.has_peak() || self.threads_are_timed.is_some();
         self.within(Entry::at(block.tag.entry()).filter(|_| is_counted)?.account()?, block.tag)
     }
 
-    /// The same for a block of a peak. The step that is running is then the peak's.
-    pub fn at_peak(&self, block: &PeakBlock) -> Option<(Origin, Option<u64>)> {
-        self.within(block.account()?, block.tag)
+    /// The same for a part of a peak. The step that is running is then the peak's, and any earlier
+    /// iteration is given as the one just before the peak's.
+    pub fn at_peak(&self, part: &PeakPart) -> Option<(Origin, Option<u64>)> {
+        self.within(part.account, Tag::UNCOUNTED.born_at(part.birth))
     }
 
     fn within(&self, account: &Account, tag: Tag) -> Option<(Origin, Option<u64>)> {
@@ -273,10 +283,5 @@ pub fn live(memory: Memory) -> Amount {
 
 /// What the ledgers' tables take up in `malloc`.
 pub fn ledger_tables() -> i64 {
-    (table::bytes() + large::table_size()) as i64
-}
-
-/// What the free blocks in all threads' bins take up in `malloc`.
-pub fn binned_bytes() -> i64 {
-    Slot::all().map(|slot| slot.bins.footprint() as i64).sum()
+    table::bytes() as i64
 }

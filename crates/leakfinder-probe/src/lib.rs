@@ -5,57 +5,32 @@
 
 #![allow(unsafe_code)]
 
-mod account;
-mod ages;
-mod amount;
-mod arena;
-mod atomic;
-mod bins;
-mod bypass;
-mod capture;
-mod displaced;
-mod failure;
+mod blocks;
 mod fork;
-mod forwarder;
-mod gate;
-mod large;
 mod ledger;
-mod lock;
-mod novelty;
 pub mod os;
 mod own;
-mod peak;
-mod registry;
-pub mod reserve;
 pub mod scan;
-mod scope;
-mod slot;
 mod source;
-mod spare;
 mod stack;
 pub mod symbols;
-mod table;
-mod tag;
-mod thread;
-mod tripwire;
 
-pub use amount::Amount;
-pub use capture::{Capture, EndlessCapture, scrub_stack};
-pub use failure::{Failure, on_failure};
-pub use fork::forks;
-pub use forwarder::Forwarder;
-pub use ledger::{Births, Ledger, Reading, binned_bytes, ledger_tables, live};
-pub use lock::once;
-pub use novelty::RESERVATION;
+pub use blocks::{Address, LiveBlock, heap_block, live_blocks};
+pub use fork::{forks, watch_forks};
+pub use ledger::amount::Amount;
+pub use ledger::peak::{Course, High, PeakPart, PeakWatch};
+pub use ledger::scope::{Entered, Forecast, Hub, Lane, MAX_STEPS, Origin, ThreadId, busy_threads};
+pub use ledger::{Births, Ledger, Reading, ledger_tables, live};
+pub use os::lock::once;
 pub use own::{
-    OwnMemory, allocator_installed, own_in_allocator, own_memory, own_memory_ran_short, own_room,
+    OwnMemory, allocator_installed, has_lost_records, own_in_allocator, own_memory,
+    own_memory_ran_short, own_room, reserve,
 };
-pub use peak::{Course, High, PeakBlock, PeakWatch};
-pub use registry::{Address, LiveBlock, listed_blocks};
-pub use scope::{Entered, Forecast, Hub, Lane, MAX_STEPS, Origin, ThreadId, busy_threads};
+pub use scan::spare::{Marked, resident_bytes};
+pub use scan::tripwire::{Store, Tripwire};
 pub use source::cuda;
+pub use source::failure::{Failure, on_failure};
+pub use source::forwarder::Forwarder;
 pub use source::heap::{Allocator, rust_uses_malloc};
-pub use source::native::{Hooked, NativeHooks, NoHooks};
-pub use spare::{Marked, resident_bytes};
-pub use stack::{StackId, stacks_are_full};
-pub use tripwire::{Bracket, Tripwire};
+pub use source::native::{NoHooks, hook_native_libraries};
+pub use stack::{SiteId, scrub_stack, sites_are_full};

@@ -1,7 +1,9 @@
 //! What the operating system and its C library can tell. Off Linux, most of it is unknown.
 
+pub(crate) mod bypass;
 #[cfg(target_os = "linux")]
 mod linux;
+pub(crate) mod lock;
 #[cfg(not(target_os = "linux"))]
 mod other;
 mod types;

@@ -1,24 +1,30 @@
 //! Keeps the finder's own memory out of its figures.
 
+pub(crate) mod arena;
+mod atomic;
+pub(crate) mod bump;
+pub(crate) mod list;
+pub mod reserve;
+pub(crate) mod table;
+
 use std::cell::Cell;
 use std::hint::black_box;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
-use crate::lock::once;
-use crate::tag::Tag;
-use crate::{arena, slot};
+use crate::os::lock::once;
 
+static HAS_LOST_A_RECORD: AtomicBool = AtomicBool::new(false);
 static IN_ALLOCATOR: AtomicI64 = AtomicI64::new(0);
 
 thread_local! {
     static DEPTH: Cell<u32> = const { Cell::new(0) };
 }
 
-/// While it lives, what this thread allocates is the finder's own: in no account, and never
-/// traced. That also keeps the allocator from re-entering its slow paths.
+/// While it lives, what this thread allocates is the finder's own: in no account, and without
+/// a record. That also keeps the allocator from re-entering its slow paths.
 #[derive(Debug)]
 pub struct OwnMemory(PhantomData<*const ()>);
 
@@ -28,7 +34,6 @@ impl OwnMemory {
     #[must_use]
     pub fn enter() -> Self {
         DEPTH.set(DEPTH.get() + 1);
-        slot::set_active(None);
         Self(PhantomData)
     }
 
@@ -42,16 +47,13 @@ impl Drop for OwnMemory {
     #[inline]
     fn drop(&mut self) {
         DEPTH.set(DEPTH.get() - 1);
-        if !Self::is_entered() {
-            slot::set_active(slot::home());
-        }
     }
 }
 
-/// Counts so many own blocks of `size` as coming from the program's allocator. They are counted
-/// as glibc spends on them, to cancel exactly in `malloc`'s total.
+/// Counts own blocks of `size` that have come from the program's allocator, or gone back to it.
+/// They are counted as glibc spends on them, to cancel exactly in `malloc`'s total.
 pub(crate) fn count_in_allocator(blocks: i64, size: usize) {
-    let footprint = (size + Tag::room(size) + 8).next_multiple_of(16).max(32);
+    let footprint = (size + 8).next_multiple_of(16).max(32);
     IN_ALLOCATOR.fetch_add(blocks * footprint as i64, Relaxed);
 }
 
@@ -60,9 +62,9 @@ pub fn own_in_allocator() -> i64 {
     IN_ALLOCATOR.load(Relaxed)
 }
 
-/// The memory that the finder's own blocks take up, in all threads.
+/// The memory that the finder's own blocks, records and sites take up, in all threads.
 pub fn own_memory() -> u64 {
-    own_in_allocator().max(0) as u64 + arena::extent() as u64
+    own_in_allocator().max(0) as u64 + arena::extent() as u64 + bump::in_use() as u64
 }
 
 /// What the finder can still allocate without asking the system.
@@ -75,6 +77,15 @@ pub fn own_memory_ran_short() -> bool {
     arena::ran_short()
 }
 
+pub(crate) fn note_lost_record() {
+    HAS_LOST_A_RECORD.store(true, Relaxed);
+}
+
+/// Whether a block has gone uncounted, because there was no memory for its record.
+pub fn has_lost_records() -> bool {
+    HAS_LOST_A_RECORD.load(Relaxed)
+}
+
 /// Whether [`Allocator`](crate::Allocator) is the global allocator.
 #[inline]
 pub fn allocator_installed() -> bool {
@@ -82,6 +93,6 @@ pub fn allocator_installed() -> bool {
     *once(&INSTALLED, || {
         let _own = OwnMemory::enter();
         let _probe = black_box(Box::new(0_u8));
-        own_memory() > 0
+        own_in_allocator() > 0 || arena::extent() > 0
     })
 }

@@ -2,7 +2,9 @@
 
 mod book;
 pub mod cuda;
+pub(crate) mod failure;
 mod foreign;
+pub(crate) mod forwarder;
 pub(crate) mod heap;
 #[cfg(has_hooks)]
 mod hook;

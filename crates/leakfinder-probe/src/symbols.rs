@@ -12,8 +12,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::Symbol;
 
-use crate::lock::Lock;
 use crate::os;
+use crate::os::lock::Lock;
 use crate::own::OwnMemory;
 
 /// Held while the symbolizer holds a lock of its own, which no forked child could take back.

@@ -9,7 +9,7 @@ use crate::{DependencyCall, Frame, Memory};
 pub struct Census {
     /// The iteration at which it was taken.
     pub iteration: u64,
-    /// Tensors whose stacks are known, largest first.
+    /// The tensors by line, largest first.
     pub lines: Vec<CensusLine>,
     /// All other live memory, by the step in which it was born, largest first.
     pub other: Vec<StepBytes>,
@@ -59,7 +59,7 @@ pub struct OutOfMemory {
     pub requested: u64,
     /// What was live there at that moment, largest first.
     pub live: Vec<StepBytes>,
-    /// The part of that whose stacks were taken, largest first.
+    /// The same by the user's line, largest first.
     pub lines: Vec<CensusLine>,
     /// How many allocations have failed in the run, this one included.
     pub failures: u64,

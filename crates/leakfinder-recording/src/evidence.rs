@@ -56,7 +56,7 @@ pub struct Coverage {
     pub allocator_maps: bool,
     /// Whether blocks knew the iteration of their birth, which they did not in format version 1.
     pub births: bool,
-    /// Whether `malloc` and `mmap` were hooked whenever their counters rose.
+    /// Whether `malloc` and `mmap` were hooked.
     pub hooks: bool,
     /// The devices whose counter has all that this process takes of them, not only the pool's part.
     pub counted_devices: Vec<u16>,

@@ -23,6 +23,7 @@ mod naming;
 mod reader;
 mod sink;
 mod version_1;
+mod version_3;
 mod writer;
 
 pub use error::Error;

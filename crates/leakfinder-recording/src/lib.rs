@@ -37,7 +37,7 @@ pub use room::{Limit, Room};
 pub use run::{Account, Bound, Run, Step, StepId, StepRole};
 pub use sample::{Aged, Flow, Gauges, Level, Pool, Sample, Visit};
 pub use snapshot::{
-    Cohort, Container, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Unresolved,
+    Container, Gain, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Unresolved,
 };
 pub use source::{DependencyCall, Frame, Location, SourceLine, Symbol};
 pub use watches::{Join, Reservation, Stores};

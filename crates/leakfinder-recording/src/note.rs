@@ -62,6 +62,8 @@ pub enum Gap {
     HookBypassed,
     /// The thread had no ledger, for want of memory or among too many threads.
     NoLedger,
+    /// Some blocks went uncounted, because there was no memory for their records.
+    NoRecords,
     /// Another finder was running on the thread.
     ThreadTaken,
     /// The finder panicked.

@@ -16,11 +16,11 @@ pub struct Peak {
     pub iteration: u64,
     /// The step that the loop was in.
     pub step: StepId,
-    /// At most so much of what no share has is older than the finder.
+    /// The bytes that are older than the finder and have no share. Only formats 2 and 3 have any.
     pub older: u64,
-    /// The blocks that were followed, largest share first.
+    /// Its blocks, largest share first.
     pub shares: Vec<PeakShare>,
-    /// Times and levels through that iteration. Time counts the followed births and deaths.
+    /// Times and levels through that iteration. Time counts the changes of the level.
     pub course: Vec<(u64, u64)>,
     /// The times at which its steps ended.
     pub step_ends: Vec<(u64, StepId)>,
@@ -82,6 +82,6 @@ pub enum Part {
     Optimizer,
     /// Other code of this iteration made it.
     Rest,
-    /// It was not followed.
+    /// It is in no share.
     Unknown,
 }

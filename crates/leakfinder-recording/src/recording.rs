@@ -121,7 +121,18 @@ impl Recording {
             .filter_map(|frame| frame.at.as_ref())
             .chain(&between)
             .filter(is_missing);
-        let lines = SourceLine::read(wanted, paths);
+        let inside =
+            self.snapshots.iter().flat_map(|snapshot| &snapshot.holders).map(|h| &h.inside);
+        let inside =
+            inside.chain(self.evidence.out_of_memory.iter().map(|failure| &failure.inside));
+        let in_dependencies: Vec<_> = inside
+            .filter_map(|calls| {
+                let call = calls.last()?;
+                Some(Location { file: call.source_file()?, ..call.at.clone()? })
+            })
+            .collect();
+        let lines =
+            SourceLine::read(wanted.chain(in_dependencies.iter().filter(is_missing)), paths);
         self.evidence.sources.extend(lines);
     }
 

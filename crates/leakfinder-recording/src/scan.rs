@@ -1,25 +1,30 @@
 //! Live blocks and the pointers between them, before they are condensed into a snapshot.
 
-use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Container, DependencyCall, Frame, Memory, Part, StepId};
 
-/// The listed blocks that were live at one moment, and the words in them that point at one another.
+/// The blocks that were live at one moment, and the words in them that point at one another.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scan {
     /// How many iterations had ended.
     pub iteration: u64,
-    /// The ended iterations of which every block was listed, in order.
-    pub traced: Vec<Range<u64>>,
-    /// The blocks, oldest first.
+    /// How many had ended at [`History::then`]. At 0, all that was born in the loop is a gain.
+    pub since: u64,
+    /// How many had ended at [`History::midway`].
+    pub midway: Option<u64>,
+    /// If the blocks were too many, a site that piles up was read only for this many iterations,
+    /// from its [`History::first_birth`] on.
+    pub sample_width: Option<u64>,
+    /// The blocks that were read.
     pub blocks: Vec<Block>,
     /// Words that look like pointers. Some are stale: padding and spare capacity are read too.
     pub edges: Vec<Edge>,
-    /// The distinct stacks.
+    /// The sites that have live blocks, once for each kind of memory.
     pub stacks: Vec<Stack>,
-    /// Whether every listed block was read.
+    /// Whether all of the blocks were read in time.
     pub complete: bool,
     /// Whether all the rest of the process was searched for pointers, so that [`Block::rooted`] tells.
     pub swept: bool,
@@ -36,12 +41,9 @@ pub struct Block {
     pub size: u64,
     /// The step in which it was born.
     pub step: StepId,
-    /// The iteration in which it was born, if that was being traced.
+    /// The iteration in which it was born, unless that was before the loop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub birth: Option<u64>,
-    /// The same, if it was not.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub untraced_birth: Option<u64>,
     /// An index into [`Scan::stacks`].
     pub stack: usize,
     /// Its strong count, if it begins as an `Arc` or `Rc` does.
@@ -50,7 +52,10 @@ pub struct Block {
     /// The product of its words, if it is small enough to be a tensor's dimensions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub product: Option<u64>,
-    /// Whether a sweep found a pointer to it outside the listed blocks.
+    /// A number that tells it from all other `Arc`s of its size. Of two tensors, the older has the lower.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ordinal: Option<u64>,
+    /// Whether a sweep found a pointer to it outside the blocks that were read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rooted: bool,
 }
@@ -74,11 +79,63 @@ pub struct Edge {
 pub struct Stack {
     /// Its return addresses as offsets into the binary, innermost first.
     pub addresses: Vec<u64>,
-    /// An earlier count of ended iterations, and the live bytes that it had allocated then.
-    pub earlier: Option<(u64, u64)>,
+    /// The kind of memory that it allocates, if any of that is live.
+    pub memory: Option<Memory>,
+    /// What it has had live.
+    pub history: History,
     /// What the addresses mean, as far as their symbols were read.
     #[serde(skip)]
-    pub site: Site,
+    pub site: Arc<Site>,
+}
+
+/// What one site had live at up to three moments. All its blocks are counted, read or not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    /// At [`Scan::since`].
+    pub then: Tally,
+    /// At [`Scan::midway`].
+    pub midway: Tally,
+    /// At the scan, without the temporaries of the running iteration.
+    pub now: Tally,
+    /// The part of that which was born since [`Scan::since`].
+    pub new: Tally,
+    /// The first iteration of which that part has a block.
+    pub first_birth: Option<u64>,
+    /// Whether its blocks are of more than one iteration.
+    pub has_several_births: bool,
+    /// All that was live at the scan, with the temporaries.
+    pub live: Tally,
+}
+
+/// Some blocks. It is written as `[blocks, bytes]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "[u64; 2]", into = "[u64; 2]")]
+pub struct Tally {
+    /// How many they are.
+    pub blocks: u64,
+    /// Their size.
+    pub bytes: u64,
+}
+
+impl Tally {
+    /// Counts one more block.
+    #[inline]
+    pub fn add_block(&mut self, size: u64) {
+        self.blocks += 1;
+        self.bytes = self.bytes.saturating_add(size);
+    }
+}
+
+impl From<[u64; 2]> for Tally {
+    fn from([blocks, bytes]: [u64; 2]) -> Self {
+        Self { blocks, bytes }
+    }
+}
+
+impl From<Tally> for [u64; 2] {
+    fn from(tally: Tally) -> Self {
+        [tally.blocks, tally.bytes]
+    }
 }
 
 /// Where and why a block was allocated.

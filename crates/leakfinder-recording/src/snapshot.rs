@@ -7,29 +7,23 @@ use serde::{Deserialize, Serialize};
 use crate::scan::Scan;
 use crate::{Build, DependencyCall, Frame, Memory, StepId};
 
-/// The holders of the blocks that were live at one moment. It does not say which of them leak.
+/// The holders of what the heap has gained up to one moment. It does not say which of them leak.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// Its place among the run's snapshots. One with the same number replaces it.
     pub number: u32,
     /// How many iterations had ended.
     pub iteration: u64,
-    /// The traced iterations in groups, oldest first.
-    pub cohorts: Vec<Cohort>,
-    /// The places where blocks of several iterations meet, and the buffers that may be growing.
+    /// How many had ended at the moment from which the holders' gains are measured.
+    pub since: u64,
+    /// What has gained memory since then.
     pub holders: Vec<Holder>,
+    /// Accounts, and for how many iterations something that does not grow keeps their blocks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub turnover: Vec<(Memory, StepId, u64)>,
     /// The scan itself, if there was no room to read its symbols.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unresolved: Option<Unresolved>,
-}
-
-/// Traced iterations whose blocks are counted together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cohort {
-    /// The first of them.
-    pub first: u64,
-    /// How many they are.
-    pub count: u64,
 }
 
 /// What one line made to hold memory: a collection, a chain, a buffer, or roots that nothing holds.
@@ -37,7 +31,7 @@ pub struct Cohort {
 pub struct Holder {
     /// How it holds the memory.
     pub kind: Kind,
-    /// The step in which it was made or regrown; `None` if it was not among the listed blocks.
+    /// The step in which it was made or regrown; `None` if that was before the loop, or it was not found.
     pub step: Option<StepId>,
     /// The user's calls that lead to it, innermost first.
     pub path: Vec<Frame>,
@@ -46,16 +40,13 @@ pub struct Holder {
     pub inside: Vec<DependencyCall>,
     /// Whether it was made ahead of its items, so that another line stores them.
     pub reserved: bool,
-    /// The iteration in which its buffer last moved to a larger one, if it is of that sort.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub regrown_in: Option<u64>,
     /// What it is, if its stack shows that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<Container>,
     /// The function outside Rust that the user's code calls to make most of what it holds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub c_function: Option<String>,
-    /// What it holds of each account.
+    /// What it has gained of each account.
     pub holds: Vec<Holding>,
     /// Where most of that was allocated, largest first.
     pub sites: Vec<SiteShare>,
@@ -63,6 +54,9 @@ pub struct Holder {
     pub view: Option<PinnedView>,
     /// From how many iterations it holds blocks; 0 if it is itself the one block that grows.
     pub joined: u64,
+    /// Whether another holder has the same blocks, and nothing tells which of them keeps them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_contested: bool,
 }
 
 /// The type of a holder, as far as its fix depends on that.
@@ -79,19 +73,29 @@ pub enum Container {
     Links,
 }
 
-/// What a holder keeps alive of one account.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// What a holder has gained of one account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holding {
     /// The kind of memory.
     pub memory: Memory,
     /// The step in which it was born.
     pub step: StepId,
-    /// The bytes of its items, by cohort of birth. What several holders share is divided among them.
-    pub items: Vec<u64>,
-    /// The bytes of its own buffer.
-    pub buffer: u64,
-    /// By how many bytes per iteration that buffer was seen to grow.
-    pub gain: Option<u64>,
+    /// The bytes that it has gained since [`Snapshot::since`]. No byte counts for two holders.
+    pub gained: u64,
+    /// How that came about.
+    pub gain: Gain,
+}
+
+/// How a holder has gained its bytes, from the most like a leak to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Gain {
+    /// It still has the blocks that it took in first.
+    Lasting,
+    /// It lets old blocks go, as a queue or a copied buffer does, but has gained in both halves of the time.
+    Steady,
+    /// It only has more now than then, as any buffer may by chance.
+    Uneven,
 }
 
 /// A line that allocates what a holder holds.

@@ -103,9 +103,13 @@ impl Builder {
         self
     }
 
-    /// Takes a stack for every allocation, so that [`LeakFinder::census`] can give lines.
+    /// Adds a census to the final report, unless [`LeakFinder::census`] has been called.
     ///
-    /// That slows every allocation down, for the whole run. [`LeakFinder::census`] has an example.
+    /// ```
+    /// let finder = leakfinder::LeakFinder::builder().census(true).build();
+    /// for _batch in finder.watch(0..10) {}
+    /// assert!(finder.finish().findings().census.is_some());
+    /// ```
     pub fn census(mut self, census: bool) -> Self {
         self.options.census = census;
         self

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use leakfinder_analysis::Verdict;
 pub use leakfinder_probe::Allocator;
 use leakfinder_probe::os::SpareStack;
-use leakfinder_probe::{OwnMemory, scrub_stack};
+use leakfinder_probe::{OwnMemory, scrub_stack, watch_forks};
 use leakfinder_recording::{Census, Gap, Outcome};
 use leakfinder_report::{Findings, nothing_measured};
 
@@ -56,6 +56,7 @@ fn end_guests_iteration(binding: &Binding) {
 
 impl Engine {
     pub(crate) fn new(options: Options, on_low_memory: Option<LowMemoryCallback>) -> Self {
+        watch_forks();
         let _own = OwnMemory::enter();
         let (mut parts, mut binding) = (Some((options, on_low_memory)), None);
         let mut make = || {

@@ -127,10 +127,10 @@ impl LeakFinder {
 
     /// Counts the live tensors by line and candle op, and all other live memory by step.
     ///
-    /// Lines need [`Builder::census`](crate::Builder::census). The latest census is also a part of the report.
+    /// The latest census is also a part of the report.
     ///
     /// ```
-    /// let finder = leakfinder::LeakFinder::builder().census(true).build();
+    /// let finder = leakfinder::LeakFinder::new();
     /// for step in finder.watch(0..10) {
     ///     if step == 5 {
     ///         println!("{}", finder.census());

@@ -3,9 +3,7 @@
 mod counters;
 mod devices;
 mod history_size;
-mod hooks;
 mod mappings;
-mod peaks;
 mod requests;
 mod rooms;
 mod sampler;
@@ -16,16 +14,16 @@ mod steps;
 use std::time::Instant;
 
 use leakfinder_probe::{
-    Amount, Births, Ledger, LiveBlock, NoHooks, Origin, allocator_installed, stacks_are_full,
+    Amount, Births, Ledger, LiveBlock, NoHooks, Origin, PeakWatch, SiteId, allocator_installed,
+    has_lost_records, hook_native_libraries, sites_are_full,
 };
 use leakfinder_recording::{
     Account, Coverage, Device, Gap, Memory, Note, Recording, Sample, Step, StepId,
 };
+use rustc_hash::FxHashMap;
 
 use self::counters::Counters;
 use self::devices::Devices;
-pub(crate) use self::hooks::Hooks;
-pub(crate) use self::peaks::Peaks;
 use self::requests::Requests;
 pub(crate) use self::rooms::Rooms;
 use self::sampler::{Context, Reading, Sampler};
@@ -44,13 +42,12 @@ pub(crate) struct Meter {
     ledger: Option<Ledger>,
     births: Births,
     requests: Option<Requests>,
-    hooks: Option<Hooks>,
     /// A reading of the process that waits for the next request to end.
     context: Context,
     rose_sharply: bool,
     pub(crate) steps: Steps,
     pub(crate) rooms: Rooms,
-    pub(crate) peaks: Option<Peaks>,
+    pub(crate) peaks: Option<PeakWatch>,
     counters: Counters,
     devices: Devices,
     spare: Spare,
@@ -86,16 +83,10 @@ impl Meter {
         program: &str,
         caller: Caller,
         this_thread_only: bool,
-        peaks: Option<Peaks>,
-        hooks: Option<Hooks>,
         open_ledger: fn(bool) -> Option<Ledger>,
     ) -> Option<Self> {
         let (counters, coverage, mut notes) = Counters::open(this_thread_only);
-        let hooks = if this_thread_only {
-            Err(NoHooks::NotNow)
-        } else {
-            hooks.map_or_else(Hooks::claim, Ok)
-        };
+        let hooks = if this_thread_only { Err(NoHooks::Unwanted) } else { hook_native_libraries() };
         let is_impossible = matches!(hooks, Err(NoHooks::Impossible)) && cfg!(target_os = "linux");
         notes.extend(is_impossible.then_some(Note::NoHooks));
         let (ledger, now) = (open_ledger(!this_thread_only)?, Instant::now());
@@ -109,7 +100,7 @@ impl Meter {
             rose_sharply: false,
             steps: Steps::new(program, caller),
             rooms: Rooms::find(),
-            peaks: peaks.map(Peaks::loop_began),
+            peaks: (!this_thread_only && allocator_installed()).then(PeakWatch::begin).flatten(),
             counters,
             devices: Devices::new(!this_thread_only),
             spare: Spare::default(),
@@ -121,7 +112,6 @@ impl Meter {
                 hooks: hooks.is_ok(),
                 ..coverage
             },
-            hooks: hooks.ok(),
             notes,
             iterations: 0,
             now,
@@ -139,9 +129,10 @@ impl Meter {
         self.notes.extend(
             self.requests.as_ref().is_some_and(|r| r.lacks_lanes).then_some(Note::TooManyRequests),
         );
-        self.notes.extend(stacks_are_full().then_some(Note::TooManyStacks));
+        self.notes.extend(sites_are_full().then_some(Note::TooManyStacks));
         self.notes.extend(self.counters.note());
         let unmeasured: Option<Gap> = (self.coverage.unmeasured.clone())
+            .or_else(|| has_lost_records().then_some(Gap::NoRecords))
             .or_else(|| self.devices.gap())
             .or_else(|| self.counters.gap())
             .or_else(|| self.traffic()?.has_panicked().then_some(Gap::InternalError));
@@ -198,9 +189,6 @@ impl Meter {
             }
             self.fields.extend(known.is_none().then(|| name.to_owned()));
             self.sampler.note(Reading::Field(index, value));
-            self.peaks
-                .iter_mut()
-                .for_each(|peaks| peaks.field_recorded(index, value, self.iterations));
         }
     }
 
@@ -252,7 +240,10 @@ impl Meter {
     #[inline]
     fn count_iteration(&mut self) {
         self.iterations += 1;
-        self.peaks.iter_mut().for_each(|peaks| peaks.iteration_ended(self.iterations));
+        // The traffic tells the peak of its requests as they end.
+        if let Some(peaks) = self.peaks.as_mut().filter(|_| self.ledger.is_some()) {
+            peaks.iteration_ended();
+        }
         self.note_company();
         self.spare.find_new();
     }
@@ -297,8 +288,8 @@ impl Meter {
             let live = leakfinder_probe::Reading::Live(Amount { bytes, blocks: 0 });
             self.sampler.note(Reading::Ledger(Account { memory, step: None }, live));
         }
-        if let Some(hooks) = &mut self.hooks {
-            hooks.iteration_ended(iteration, self.counters.fresh_levels(), thorough);
+        if self.coverage.hooks && !self.counters.fresh_levels().is_empty() {
+            _ = hook_native_libraries();
         }
         (gauges.is_some() || wants_gauges).then(|| {
             let rooms = self.rooms.read(gauges.as_ref(), self.devices.table());
@@ -306,14 +297,9 @@ impl Meter {
         })
     }
 
-    /// Whether live memory has lately risen sharply to a new high.
-    pub(crate) fn is_alert(&self) -> bool {
-        self.iterations <= self.alert_until
-    }
-
-    /// Whether it did so in the latest iteration.
-    pub(crate) fn is_at_its_high(&self) -> bool {
-        self.alert_until + 1 == self.iterations + ALERT
+    /// The bytes of each site's regrown buffers that have never been written.
+    pub(crate) fn spare_by_site(&self) -> FxHashMap<SiteId, u64> {
+        self.spare.by_site()
     }
 
     /// What is live right now, by the step of its birth.

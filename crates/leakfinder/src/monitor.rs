@@ -62,11 +62,6 @@ impl Monitor {
         self.screen.sample_added(recording);
     }
 
-    /// For how many iterations it is worth tracing, on the strength of the latest samples.
-    pub(crate) fn take_hunch(&mut self) -> Option<u64> {
-        self.screen.take_hunch()
-    }
-
     fn is_look(&self, iteration: u64) -> bool {
         iteration / self.options.predict_every > self.looked_at / self.options.predict_every
     }
@@ -104,7 +99,7 @@ impl Monitor {
     pub(crate) fn judge(&mut self, recording: &Recording) -> Vec<Growth> {
         self.judged_at = recording.sampled_iterations();
         self.growing = growth(recording);
-        self.screen.judged(recording, &self.growing);
+        self.screen.judged(recording);
         self.growing.clone()
     }
 

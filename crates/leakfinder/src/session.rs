@@ -13,7 +13,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use leakfinder_analysis::Verdict;
-use leakfinder_probe::{Ledger, once, own_memory_ran_short};
+use leakfinder_probe::{Ledger, hook_native_libraries, once, own_memory_ran_short};
 use leakfinder_recording::{Census, Ending, Gap, Note, Recording, Run, Sample, StepId, file};
 use leakfinder_report::{Findings, findings};
 
@@ -21,7 +21,7 @@ use self::peaks::{Copied, Purpose};
 use crate::bisect::{Bisector, Exit, Remaining};
 use crate::budget::Budget;
 use crate::caller::Caller;
-use crate::meter::{Builtin, Hooks, Meter, Peaks};
+use crate::meter::{Builtin, Meter};
 use crate::monitor::Monitor;
 use crate::notice::Notice;
 use crate::options::Options;
@@ -38,9 +38,6 @@ pub(crate) struct Session {
     recording: Recording,
     /// Exists from the first iteration until the session stops.
     meter: Option<Meter>,
-    /// Waits here for the meter.
-    peaks: Option<Peaks>,
-    hooks: Option<Hooks>,
     copied_peaks: Copied,
     monitor: Monitor,
     searcher: Searcher,
@@ -61,8 +58,6 @@ pub(crate) struct Session {
     has_told_of_death: bool,
     /// The requests that had begun when a server was last asked for its report.
     reported_at: Option<u64>,
-    was_new_high: bool,
-    was_watching_joins: bool,
     /// For judging the growth at the end of each epoch.
     epoch_budget: Budget,
     in_iteration: bool,
@@ -72,6 +67,8 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new(options: Options) -> Self {
+        // A library may have been loaded since the process began.
+        _ = hook_native_libraries();
         let program = std::env::current_exe().ok();
         let program = program.as_ref().and_then(|path| path.file_name()).unwrap_or_default();
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -88,11 +85,9 @@ impl Session {
         };
         let mut session = Self {
             meter: None,
-            peaks: (!options.this_thread_only).then(Peaks::claim).flatten(),
-            hooks: (!options.this_thread_only).then(Hooks::claim).and_then(Result::ok),
             copied_peaks: Copied::default(),
             monitor: Monitor::new(&options),
-            searcher: Searcher::new(&run.program, options.census, options.this_thread_only),
+            searcher: Searcher::new(&run.program),
             bisector: options.bisect.then(|| Bisector::new(options.exit_after_bisection)),
             options,
             recording: Recording { run, ..Recording::default() },
@@ -106,8 +101,6 @@ impl Session {
             has_unnamed_failure: false,
             has_told_of_death: false,
             reported_at: None,
-            was_new_high: false,
-            was_watching_joins: false,
             epoch_budget: Budget::new(Duration::from_millis(20), 500),
             in_iteration: false,
             in_watch: false,
@@ -147,22 +140,14 @@ impl Session {
     fn shut_down(&mut self) {
         self.begun = self.begun();
         self.searcher.shut_down();
-        (self.meter, self.peaks, self.hooks, self.stopped) = (None, None, None, true);
+        (self.meter, self.stopped) = (None, true);
     }
 
     fn start(&mut self, caller: Caller, open_ledger: fn(bool) -> Option<Ledger>) {
         if self.meter.is_none() && !self.stopped {
             let run = &self.recording.run;
-            self.meter = Meter::start(
-                &run.program,
-                caller,
-                run.this_thread_only,
-                self.peaks.take(),
-                self.hooks.take(),
-                open_ledger,
-            );
+            self.meter = Meter::start(&run.program, caller, run.this_thread_only, open_ledger);
             self.searcher.symbols.add_caller(&caller);
-            self.searcher.loop_began();
             if self.meter.is_none() {
                 self.stop(Gap::NoLedger);
             }
@@ -195,9 +180,9 @@ impl Session {
         self.meter.iter_mut().for_each(|meter| meter.steps.leave_loop());
         let start = Instant::now();
         if exit != Exit::Panicked && self.epoch_budget.allows(start) {
-            let growing = self.judge();
+            self.judge();
             self.epoch_budget.charge(start);
-            self.look_a_last_time(&growing);
+            self.look_a_last_time();
         }
         if self.bisector.as_mut().is_some_and(|bisector| bisector.leave_loop(exit)) {
             self.exit();
@@ -331,7 +316,7 @@ impl Session {
         // Without a ledger, only samples that come one by one can be told from the loop's memory.
         if self.recording.evidence.coverage.ledger && !saves {
             let look = self.monitor.next_due(meter.iterations);
-            self.samples_due = self.searcher.due().map_or(look, |due| due.min(look));
+            self.samples_due = look.min(self.searcher.due(&self.recording));
         }
         meter.restart_clock();
     }
@@ -439,8 +424,8 @@ impl Session {
             // A server has no end of an epoch, and seldom an end at all.
             self.reported_at = Some(self.begun());
             self.tend();
-            let growing = self.judge();
-            self.look_a_last_time(&growing);
+            self.judge();
+            self.look_a_last_time();
         }
         self.resolve();
         let findings = self.findings();
@@ -487,8 +472,11 @@ impl Session {
     fn conclude(&mut self) -> Findings {
         self.tend();
         self.meter.iter_mut().for_each(Meter::look_for_devices);
-        let growing = self.judge();
-        self.look_a_last_time(&growing);
+        self.judge();
+        self.look_a_last_time();
+        if self.options.census && self.recording.evidence.census.is_none() && self.meter.is_some() {
+            self.census();
+        }
         self.resolve();
         self.bisector.iter_mut().for_each(|bisector| bisector.finish(&self.recording));
         self.copy_bisection();

@@ -179,7 +179,7 @@ impl State {
             let at_peak = Flow { step: FIRST_AT_PEAK + step, ..flow };
             let highest =
                 self.peaks.as_mut().and_then(|peaks| peaks.step_ended(&at_peak, self.iterations));
-            tally.add_flow(Flow { peak: flow.peak.max(highest.map(|highest| highest.0)), ..flow });
+            tally.add_flow(Flow { peak: flow.peak.max(highest), ..flow });
         });
     }
 

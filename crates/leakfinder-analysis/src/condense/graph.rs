@@ -1,38 +1,98 @@
 //! The scan as a graph of owners, with as many stale words removed as can be told.
+//!
+//! A scan reads padding and spare capacity too, so some of its edges are only leftovers.
 
-use std::cmp::Reverse;
-use std::hash::Hash;
-
+use leakfinder_recording::Frame;
 use leakfinder_recording::scan::{Block, Edge, Scan, Site};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-/// A line whose blocks point at fewer items of a sort may have only stale words.
-const FEWEST_LIKES: usize = 3;
+use super::gains::piles_up;
+use super::roles::{Role, commonest, makes_a_leaf, roles};
 
-/// What a block is to candle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    Tensor,
-    Storage,
-    /// The list of a tensor's operands, as `cat` has one.
-    Operands,
-    Other,
-}
+/// Collections that point at this share of a site's tensors own them. Stale slots point at fewer.
+const OWNED: f64 = 0.75;
 
-/// Tells keepers apart: the lines of the user's calls, or the step where there are no symbols.
+/// A number for the lines of a site that tell holders apart: the user's calls, and the innermost
+/// line of a dependency. Without symbols it stands for the site itself.
 pub(super) type Place = usize;
 
 pub(super) struct Graph<'a> {
     pub(super) scan: &'a Scan,
     pub(super) blocks: &'a [Block],
     pub(super) roles: Vec<Role>,
-    /// Sorted by holder and offset.
-    edges: Vec<Edge>,
-    /// The same, sorted by target.
-    incoming: Vec<Edge>,
-    /// By block, and one more: where its part of each list begins.
-    starts: [Vec<usize>; 2],
+    outgoing: Adjacency,
+    incoming: Adjacency,
+    /// By stack.
     places: Vec<Place>,
+    piles_up: Vec<bool>,
+}
+
+/// Edges, sorted by one of their ends.
+#[derive(Default)]
+struct Adjacency {
+    edges: Vec<Edge>,
+    /// By block, and one more: where its edges begin.
+    starts: Vec<usize>,
+}
+
+impl Adjacency {
+    fn new(blocks: usize, edges: &[Edge], end: fn(&Edge) -> usize) -> Self {
+        let mut starts = vec![0; blocks + 1];
+        for edge in edges {
+            starts[end(edge) + 1] += 1;
+        }
+        for block in 0..blocks {
+            starts[block + 1] += starts[block];
+        }
+        let (mut sorted, mut next) = (edges.to_vec(), starts.clone());
+        for edge in edges {
+            sorted[next[end(edge)]] = *edge;
+            next[end(edge)] += 1;
+        }
+        Self { edges: sorted, starts }
+    }
+
+    fn of(&self, block: usize) -> &[Edge] {
+        &self.edges[self.starts[block]..self.starts[block + 1]]
+    }
+}
+
+/// A set of blocks.
+#[derive(Clone, Default)]
+pub(super) struct BlockSet {
+    /// In the order in which they were added.
+    pub(super) members: Vec<usize>,
+    bits: Vec<u64>,
+}
+
+impl BlockSet {
+    pub(super) fn contains(&self, block: usize) -> bool {
+        self.bits.get(block / 64).is_some_and(|word| word >> (block % 64) & 1 == 1)
+    }
+
+    /// Returns whether it is new.
+    pub(super) fn insert(&mut self, block: usize) -> bool {
+        if self.contains(block) {
+            return false;
+        }
+        self.bits.resize(self.bits.len().max(block / 64 + 1), 0);
+        self.bits[block / 64] |= 1 << (block % 64);
+        self.members.push(block);
+        true
+    }
+
+    /// How many of `blocks` it has.
+    pub(super) fn count_of(&self, blocks: &[usize]) -> usize {
+        blocks.iter().filter(|&&block| self.contains(block)).count()
+    }
+}
+
+impl Extend<usize> for BlockSet {
+    fn extend<I: IntoIterator<Item = usize>>(&mut self, blocks: I) {
+        for block in blocks {
+            self.insert(block);
+        }
+    }
 }
 
 impl<'a> Graph<'a> {
@@ -41,126 +101,108 @@ impl<'a> Graph<'a> {
             scan,
             blocks: &scan.blocks,
             roles: roles(scan),
-            edges: Vec::new(),
-            incoming: Vec::new(),
-            starts: Default::default(),
+            outgoing: Adjacency::default(),
+            incoming: Adjacency::default(),
             places: places(scan),
+            piles_up: scan.stacks.iter().map(|stack| piles_up(&stack.history)).collect(),
         };
-        graph.set_edges(graph.possible_edges());
-        graph.set_edges(graph.owning_edges());
+        graph.set_edges(&graph.possible_edges());
+        graph.set_edges(&graph.owning_edges());
         graph
     }
 
-    fn set_edges(&mut self, mut edges: Vec<Edge>) {
-        edges.sort_unstable_by_key(|edge| (edge.to, edge.from, edge.offset));
-        self.incoming.clone_from(&edges);
-        edges.sort_unstable_by_key(|edge| (edge.from, edge.offset));
-        self.edges = edges;
-        let starts = |edges: &[Edge], end: fn(&Edge) -> usize| {
-            let mut starts = vec![0; self.blocks.len() + 1];
-            edges.iter().for_each(|edge| starts[end(edge) + 1] += 1);
-            (1..starts.len()).for_each(|block| starts[block] += starts[block - 1]);
-            starts
-        };
-        self.starts =
-            [starts(&self.edges, |edge| edge.from), starts(&self.incoming, |edge| edge.to)];
+    fn set_edges(&mut self, edges: &[Edge]) {
+        self.outgoing = Adjacency::new(self.blocks.len(), edges, |edge| edge.from);
+        self.incoming = Adjacency::new(self.blocks.len(), edges, |edge| edge.to);
     }
 
     /// Drops what candle's types rule out. A tensor never changes, so it points only at its elders.
     fn possible_edges(&self) -> Vec<Edge> {
-        let role = |edge: &Edge| (self.roles[edge.from], self.roles[edge.to]);
+        let roles = |edge: &Edge| (self.roles[edge.from], self.roles[edge.to]);
         let to_storage =
-            self.scan.edges.iter().filter(|e| role(e) == (Role::Tensor, Role::Storage));
+            self.scan.edges.iter().filter(|e| roles(e) == (Role::Tensor, Role::Storage));
         let storage_offset = commonest(to_storage.map(|edge| edge.offset));
         let is_leaf = |block| self.site(block).op.as_deref().is_some_and(makes_a_leaf);
-        let possible = |edge: &&Edge| match role(edge) {
-            (Role::Other, _) => true,
-            _ if edge.interior => false,
-            (Role::Tensor, Role::Storage) => Some(edge.offset) == storage_offset,
-            // Its dimensions and its list of operands are made with it.
-            (Role::Tensor, Role::Other) if self.crosses(edge) => false,
-            (Role::Tensor, Role::Tensor | Role::Operands) if is_leaf(edge.from) => false,
-            (Role::Tensor, _) => edge.to < edge.from,
-            (Role::Storage, to) => to == Role::Other && edge.to < edge.from,
-            (Role::Operands, to) => to == Role::Tensor,
+        let is_possible = |edge: &&Edge| {
+            let (from, to) = (&self.blocks[edge.from], &self.blocks[edge.to]);
+            // On a thread beside the loop, an iteration may end in the middle of an op.
+            let is_of_same_op = from.birth.unwrap_or(0) <= to.birth.unwrap_or(0) + 1;
+            match roles(edge) {
+                (Role::Other, _) => true,
+                _ if edge.interior => false,
+                (Role::Tensor, Role::Storage) => Some(edge.offset) == storage_offset,
+                (Role::Operands, to) => to == Role::Tensor,
+                _ if to.birth > from.birth => false,
+                (Role::Tensor, Role::Other) => is_of_same_op,
+                (Role::Tensor, _) if is_leaf(edge.from) => false,
+                (Role::Tensor, Role::Operands) => is_of_same_op,
+                (Role::Tensor, _) => from.ordinal.zip(to.ordinal).is_none_or(|(a, b)| b < a),
+                (Role::Storage, to) => to == Role::Other,
+            }
         };
-        self.scan.edges.iter().filter(possible).copied().collect()
+        self.scan.edges.iter().filter(is_possible).copied().collect()
     }
 
-    /// Drops the edges into a block beyond the owners that it can have.
+    /// Drops the edges into a block that it can have no owner for.
     fn owning_edges(&self) -> Vec<Edge> {
-        let is_collection: Vec<_> = (0..self.blocks.len())
-            .map(|block| self.roles[block] == Role::Other && self.iterations_held(block) > 2)
-            .collect();
-        // Spare capacity may still point at an item, but only its owner has most of its like.
-        let kind = |edge: &Edge| (self.place(edge.from), self.blocks[edge.to].stack);
-        let mut likes: FxHashMap<_, usize> = FxHashMap::default();
-        self.edges.iter().for_each(|edge| *likes.entry(kind(edge)).or_default() += 1);
-        let mut oldest = FxHashMap::default();
-        self.incoming.iter().for_each(|edge| _ = oldest.entry(kind(edge)).or_insert(edge.to));
+        let stored = self.stored_tensors();
+        let owners = (0..self.blocks.len()).filter(|&block| stored[block] > 0);
+        let explained = self.reach(owners, |edge| !self.crosses(edge));
         let mut kept = Vec::new();
-        for edges in self.incoming.chunk_by(|a, b| a.to == b.to) {
-            let (target, exact) = (edges[0].to, edges.iter().any(|edge| !edge.interior));
-            let edges = edges.iter().copied().filter(|edge| !(exact && edge.interior));
-            // A collection that has handed an item on may still have its address in a spare slot.
-            // The one that took it has older ones of its sort.
-            let is_holder = |edge: &Edge| {
-                self.roles[edge.from] == Role::Other && likes[&kind(edge)] >= FEWEST_LIKES
+        for (block, target) in self.blocks.iter().enumerate() {
+            let edges = self.to(block);
+            let is_exact = edges.iter().any(|edge| !edge.interior);
+            let from_graph = |edge: &&Edge| self.is_graph_node(edge.from);
+            let within_iteration =
+                edges.iter().filter(from_graph).filter(|e| !self.crosses(e)).count();
+            let strong = target.strong.map_or(usize::MAX, |strong| strong as usize);
+            // If a collection explains why a tensor lives, a link to it needs a reference to spare.
+            let may_be_operand = stored[block] < strong;
+            let may_be_linked =
+                !explained.contains(block) || stored[block] + within_iteration < strong;
+            let is_owner = |edge: &&Edge| match self.roles[edge.from] {
+                _ if edge.interior => !is_exact,
+                Role::Tensor if self.roles[block] == Role::Tensor => {
+                    may_be_operand && (may_be_linked || !self.crosses(edge))
+                }
+                _ => true,
             };
-            let mut holders: Vec<_> =
-                edges.clone().filter(is_holder).map(|e| (oldest[&kind(&e)], kind(&e))).collect();
-            holders.sort_unstable();
-            holders.dedup();
-            let owners = self.blocks[target].strong.unwrap_or(1).max(1) as usize;
-            let latest = holders.get(owners - 1).map_or(usize::MAX, |holder| holder.0);
-            let edges = edges.filter(|edge| !is_holder(edge) || oldest[&kind(edge)] <= latest);
-            let collected = edges.clone().filter(|edge| is_collection[edge.from]);
-            match self.blocks[target].strong.map(u64::from) {
-                Some(strong) if collected.clone().count() as u64 >= strong => {
-                    kept.extend(collected)
-                }
-                Some(strong) => {
-                    // A stored tensor without a graph may still hold its operand's address.
-                    let is_stored = |edge: &Edge| {
-                        let mut holders = self.to(edge.from).iter();
-                        self.roles[edge.from] == Role::Tensor
-                            && holders.all(|holder| !self.is_graph_node(holder.from))
-                    };
-                    let is_sure = |edge: &Edge| {
-                        !is_stored(edge) && (is_collection[edge.from] || !self.crosses(edge))
-                    };
-                    let is_full = self.roles[target] == Role::Tensor
-                        && edges.clone().filter(is_sure).count() as u64 >= strong;
-                    kept.extend(edges.filter(|edge| !(is_full && is_stored(edge))));
-                }
-                None => {
-                    let likeliest = edges.clone().min_by_key(|edge| {
-                        let role = self.roles[edge.from];
-                        let rank = (
-                            !is_collection[edge.from],
-                            role != Role::Storage,
-                            role == Role::Tensor,
-                        );
-                        (rank, Reverse(likes[&kind(edge)]), edge.from.abs_diff(edge.to))
-                    });
-                    // The links of a list or tree are no owners, but they tie its nodes together.
-                    let is_link = |edge: &Edge| {
-                        self.place(edge.from) == self.place(edge.to)
-                            && self.roles[edge.from] == Role::Other
-                    };
-                    kept.extend(edges.filter(|edge| Some(*edge) == likeliest || is_link(edge)));
-                }
-            }
+            kept.extend(edges.iter().filter(is_owner));
         }
         kept
     }
 
+    /// By block: how many references to it lie in the user's collections, if it is a tensor.
+    fn stored_tensors(&self) -> Vec<usize> {
+        let is_store = |edge: &&Edge| {
+            let (from, to) = (self.roles[edge.from], self.roles[edge.to]);
+            (from, to) == (Role::Other, Role::Tensor)
+                && !edge.interior
+                && !self.site(edge.from).by_candle
+        };
+        let kind = |edge: &Edge| (self.place(edge.from), self.blocks[edge.to].stack);
+        let (mut stores, mut made) = (FxHashMap::<_, usize>::default(), vec![0; self.places.len()]);
+        for edge in self.outgoing.edges.iter().filter(is_store) {
+            *stores.entry(kind(edge)).or_default() += 1;
+        }
+        for block in self.blocks {
+            made[block.stack] += 1;
+        }
+        let mut stored = vec![0; self.blocks.len()];
+        for edge in self.outgoing.edges.iter().filter(is_store) {
+            let (place, stack) = kind(edge);
+            stored[edge.to] +=
+                usize::from(stores[&(place, stack)] as f64 >= OWNED * made[stack] as f64);
+        }
+        stored
+    }
+
     pub(super) fn from(&self, block: usize) -> &[Edge] {
-        &self.edges[self.starts[0][block]..self.starts[0][block + 1]]
+        self.outgoing.of(block)
     }
 
     pub(super) fn to(&self, block: usize) -> &[Edge] {
-        &self.incoming[self.starts[1][block]..self.starts[1][block + 1]]
+        self.incoming.of(block)
     }
 
     pub(super) fn site(&self, block: usize) -> &'a Site {
@@ -168,18 +210,12 @@ impl<'a> Graph<'a> {
     }
 
     pub(super) fn place(&self, block: usize) -> Place {
-        self.places[block]
+        self.places[self.blocks[block].stack]
     }
 
-    /// The iteration in which a block was born, if it has outlived it.
-    pub(super) fn kept_since(&self, block: usize) -> Option<u64> {
-        self.blocks[block].birth.filter(|&birth| birth < self.scan.iteration)
-    }
-
-    /// The iteration in which a collection moved to this block.
-    pub(super) fn regrown_in(&self, block: usize) -> Option<u64> {
-        let Block { birth, untraced_birth, .. } = self.blocks[block];
-        birth.or(untraced_birth).filter(|_| self.site(block).regrown)
+    /// Whether a block's site has gained blocks.
+    pub(super) fn is_in_a_pile(&self, block: usize) -> bool {
+        self.piles_up[self.blocks[block].stack]
     }
 
     /// Whether an edge leads to a block of another iteration.
@@ -191,29 +227,38 @@ impl<'a> Graph<'a> {
         matches!(self.roles[block], Role::Tensor | Role::Operands)
     }
 
-    /// From how many traced iterations `blocks` come.
+    /// From how many iterations `blocks` come.
     pub(super) fn iterations_among(&self, blocks: impl Iterator<Item = usize>) -> usize {
-        blocks.filter_map(|block| self.blocks[block].birth).collect::<FxHashSet<_>>().len()
+        let mut births: Vec<_> = blocks.filter_map(|block| self.blocks[block].birth).collect();
+        births.sort_unstable();
+        births.dedup();
+        births.len()
     }
 
-    pub(super) fn iterations_held(&self, block: usize) -> usize {
-        self.iterations_among(self.from(block).iter().map(|edge| edge.to))
-    }
-
-    /// The traced blocks that `roots` lead to along the edges that `follow` accepts.
+    /// `roots`, and the blocks that they lead to along the edges that `follow` accepts.
     pub(super) fn reach(
         &self,
         roots: impl IntoIterator<Item = usize>,
         follow: impl Fn(&Edge) -> bool,
-    ) -> FxHashSet<usize> {
-        let mut pending: Vec<_> = roots.into_iter().collect();
-        let mut seen: FxHashSet<_> = pending.iter().copied().collect();
-        while let Some(block) = pending.pop() {
-            let onward =
-                self.from(block).iter().filter(|e| self.blocks[e.to].birth.is_some() && follow(e));
-            pending.extend(onward.map(|edge| edge.to).filter(|&to| seen.insert(to)));
+    ) -> BlockSet {
+        let mut reached = BlockSet::default();
+        reached.extend(roots);
+        let mut visited = 0;
+        while let Some(&block) = reached.members.get(visited) {
+            visited += 1;
+            reached.extend(self.from(block).iter().filter(|edge| follow(edge)).map(|edge| edge.to));
         }
-        seen
+        reached
+    }
+
+    /// The given blocks by place, in the order of the places.
+    pub(super) fn by_place(&self, blocks: impl Iterator<Item = usize>) -> Vec<Vec<usize>> {
+        let mut places = vec![Vec::new(); self.places.len()];
+        for block in blocks {
+            places[self.place(block)].push(block);
+        }
+        places.retain(|blocks| !blocks.is_empty());
+        places
     }
 
     /// The block with a storage's elements.
@@ -223,67 +268,21 @@ impl<'a> Graph<'a> {
     }
 }
 
-/// Whether a candle function's results have no graph, so that the room for one holds stale words.
-fn makes_a_leaf(op: &str) -> bool {
-    const PREFIXES: [&str; 7] =
-        ["from_vec", "from_slice", "from_iter", "rand", "zeros", "ones", "arange"];
-    ["detach", "new", "full", "eye"].contains(&op) || PREFIXES.iter().any(|p| op.starts_with(p))
-}
-
-/// Knows tensors by their shape, not by a layout: an `Arc` that candle made, around another `Arc`.
-/// So this holds for any version or fork of candle.
-fn roles(scan: &Scan) -> Vec<Role> {
-    let blocks = &scan.blocks;
-    let by_candle = |block: usize| scan.stacks[blocks[block].stack].site.by_candle;
-    let is_arc = |block: usize| blocks[block].strong.is_some() && blocks[block].size >= 48;
-    let nested = scan.edges.iter().filter(|e| !e.interior && is_arc(e.from) && is_arc(e.to));
-    let sizes = nested
-        .filter(|e| by_candle(e.from) && e.to < e.from)
-        .map(|e| (blocks[e.from].size, blocks[e.to].size));
-    let Some((tensor, storage)) = commonest(sizes.filter(|(outer, inner)| outer > inner)) else {
-        return vec![Role::Other; blocks.len()];
-    };
-    let role = |block: usize| match blocks[block].size {
-        size if size == tensor && is_arc(block) => Role::Tensor,
-        size if size == storage && is_arc(block) && by_candle(block) => Role::Storage,
-        _ => Role::Other,
-    };
-    let mut roles: Vec<_> = (0..blocks.len()).map(role).collect();
-    let holds_tensors = |e: &&Edge| {
-        roles[e.from] == Role::Other && roles[e.to] == Role::Tensor && by_candle(e.from)
-    };
-    let lists: FxHashSet<_> =
-        scan.edges.iter().filter(holds_tensors).map(|edge| edge.from).collect();
-    for edge in scan.edges.iter().filter(|edge| !edge.interior && lists.contains(&edge.to)) {
-        if roles[edge.from] == Role::Tensor {
-            roles[edge.to] = Role::Operands;
-        }
-    }
-    roles
-}
-
 fn places(scan: &Scan) -> Vec<Place> {
-    let mut known = FxHashMap::default();
-    let mut number = |key| {
-        let next = known.len();
-        *known.entry(key).or_insert(next)
-    };
-    let mut by_stack = FxHashMap::default();
-    let place = |block: &Block| {
-        *by_stack.entry((block.stack, block.step)).or_insert_with(|| {
-            let path = &scan.stacks[block.stack].site.path;
-            let lines = path.iter().map(|frame| frame.at.as_ref().map(|at| (&at.file, at.line)));
-            let lines: Vec<_> = lines.collect();
-            let unlined = lines.first().is_none_or(Option::is_none);
-            number((lines, unlined.then(|| (block.step, path.first()))))
-        })
-    };
-    scan.blocks.iter().map(place).collect()
-}
+    fn line(frame: &Frame) -> Result<(&str, u32), Option<&str>> {
+        frame.at.as_ref().map(|at| (&*at.file, at.line)).ok_or(frame.function.as_deref())
+    }
 
-/// The most frequent value, and of several the largest.
-pub(super) fn commonest<T: Copy + Hash + Ord>(values: impl Iterator<Item = T>) -> Option<T> {
-    let mut counts = FxHashMap::default();
-    values.for_each(|value| *counts.entry(value).or_insert(0_usize) += 1);
-    counts.into_iter().max_by_key(|&(value, count)| (count, value)).map(|(value, _)| value)
+    let (mut known, mut places) = (FxHashMap::default(), Vec::new());
+    for (index, stack) in scan.stacks.iter().enumerate() {
+        let (path, inside) = (&stack.site.path, stack.site.inside.last());
+        let inside =
+            inside.map(|call| (&call.package, call.at.as_ref().map(|at| (&at.file, at.line))));
+        // Without lines, all of a function's calls would pass for one.
+        let has_line = path.first().map_or(inside.is_some(), |frame| frame.at.is_some());
+        let key = (Vec::from_iter(path.iter().map(line)), inside, (!has_line).then_some(index));
+        let next = known.len();
+        places.push(*known.entry(key).or_insert(next));
+    }
+    places
 }

@@ -1,221 +1,195 @@
-//! Describes each group as a holder: its line, its kind, and what it holds.
+//! The collections, lists and chains that hold what piles up.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 
-use leakfinder_recording::{Arrange, Holder, Holding, Kind, Memory, PinnedView, SiteShare, StepId};
-use rustc_hash::FxHashMap;
+use leakfinder_recording::Arrange;
+use leakfinder_recording::scan::Edge;
 
-use super::cohorts::Cohorts;
-use super::graph::{Graph, Role, commonest};
-use super::meetings::{Group, Shape};
+use super::gains::Pile;
+use super::graph::{BlockSet, Graph};
+use super::roles::Role;
 
-const MAX_SITES: usize = 3;
+/// Each group costs a walk over what it holds.
+pub(super) const MAX_GROUPS: usize = 64;
 
-/// The block of a collection that was made ahead of its items.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Storage {
-    /// An index into the snapshot's holders.
-    pub holder: usize,
-    /// An index into the scan's blocks.
-    pub block: usize,
-    /// Where the pointer to its newest item lies.
-    pub newest: usize,
+pub(super) enum Shape {
+    /// A few blocks that do not pile up themselves: a vector's buffer, or a hash table.
+    Collection,
+    /// Nodes that point at one another: a list, a tree, or the segments of a channel.
+    Links,
+    /// The same, where the nodes are tensors.
+    Chain,
+    /// Blocks that nothing in the scan points at.
+    Orphans,
 }
 
-pub(super) fn describe(
-    graph: &Graph<'_>,
-    groups: &[Group],
-    cohorts: &Cohorts,
-    before_loop: Option<StepId>,
-) -> (Vec<Holder>, Vec<Storage>) {
-    let mut sharers = vec![0.0; graph.blocks.len()];
-    groups.iter().flat_map(|group| &group.held).for_each(|&block| sharers[block] += 1.0);
-    let (mut holders, mut storages) = (Vec::new(), Vec::new());
-    for group in groups {
-        let block = typical(graph, group);
-        let mut holder = identify(graph, group, block);
-        let is_old = holder.step.is_some() && holder.step == before_loop;
-        let (site, is_traced) = (graph.site(block), graph.blocks[block].birth.is_some());
-        // A collection that was regrown in the loop was regrown by the line that stores into it.
-        let was_made_ahead = is_old || site.reserved || !(is_traced || site.regrown);
-        let has_one_buffer = group.holders.len() <= group.roots.len() / 2;
-        if group.shape == Shape::Collection && was_made_ahead && has_one_buffer {
-            holder.reserved = site.reserved;
-            let newest = graph.from(block).iter().max_by_key(|edge| edge.to);
-            storages.extend(newest.map(|e| Storage {
-                holder: holders.len(),
-                block,
-                newest: e.offset,
-            }));
-        }
-        if is_old {
-            (holder.step, holder.reserved) = (None, true);
-        }
-
-        let is_buffer =
-            |block: usize| graph.site(block).regrown && group.holders.binary_search(&block).is_ok();
-        let kept =
-            group.held.iter().copied().filter(|&b| graph.kept_since(b).is_some() && !is_buffer(b));
-        let mut kept: Vec<_> =
-            kept.map(|b| (b, graph.blocks[b].size as f64 / sharers[b])).collect();
-        kept.arrange_by_key(|&(block, _)| block);
-        (holder.holds, holder.sites) = (holdings(graph, cohorts, &kept), sites(graph, &kept));
-        holder.c_function = c_function(graph, kept.iter().map(|kept| kept.0));
-        holders.push(holder);
-    }
-    (holders, storages)
+/// The blocks that one place made to hold memory, and what they hold.
+pub(super) struct Group {
+    pub(super) shape: Shape,
+    pub(super) holders: Vec<usize>,
+    /// What they keep alive of the piles.
+    pub(super) held: BlockSet,
+    /// Whether a collection points at its nodes too, so that the links may not be what keeps them.
+    pub(super) has_rival: bool,
 }
 
-/// A holder whose line and step are those of a block's birth, with nothing else known yet.
-pub(super) fn born_with(graph: &Graph<'_>, block: usize, kind: Kind) -> Holder {
-    let kind = match graph.blocks[block].memory {
-        Memory::Native => Kind::Native,
-        Memory::Mapped => Kind::Mapping,
-        _ => kind,
+pub(super) fn find(graph: &Graph<'_>, piles: &[Pile]) -> Vec<Group> {
+    let (mut groups, nodes) = linked(graph);
+    let mut witnesses = BlockSet::default();
+    witnesses.extend(piles.iter().flat_map(|pile| pile.witnesses.iter().copied()));
+
+    // What candle makes for itself does not outlive a tensor, so a word in it holds nothing.
+    let may_hold = |&block: &usize| {
+        !graph.is_in_a_pile(block)
+            && (graph.roles[block] != Role::Other || !graph.site(block).by_candle)
+            && graph.from(block).iter().any(|edge| graph.is_in_a_pile(edge.to))
     };
-    Holder {
-        kind,
-        c_function: c_function(graph, [block].into_iter()),
-        step: Some(graph.blocks[block].step),
-        path: graph.site(block).path.clone(),
-        inside: graph.site(block).inside.clone(),
-        reserved: false,
-        regrown_in: graph.regrown_in(block),
-        container: graph.site(block).container,
-        holds: Vec::new(),
-        sites: Vec::new(),
-        view: None,
-        joined: 0,
-    }
-}
+    let mut places = graph.by_place((0..graph.blocks.len()).filter(may_hold));
+    places.arrange_by_key(|blocks| Reverse(edges_from(graph, blocks).count()));
+    places.truncate(MAX_GROUPS);
 
-fn c_function(graph: &Graph<'_>, blocks: impl Iterator<Item = usize>) -> Option<String> {
-    let foreign = blocks.filter(|&block| graph.blocks[block].memory != Memory::Heap);
-    commonest(foreign.filter_map(|block| graph.site(block).c_function.as_ref())).cloned()
-}
-
-/// The block whose line stands for a group.
-fn typical(graph: &Graph<'_>, group: &Group) -> usize {
-    let candidates = if group.shape == Shape::Orphans { &group.roots } else { &group.holders };
-    // A line may lose a large block of one memory, and some bookkeeping of another.
-    let memory = candidates
-        .iter()
-        .map(|&block| &graph.blocks[block])
-        .max_by_key(|b| b.size)
-        .map(|b| b.memory);
-    let candidates = candidates.iter().copied().filter(|&b| Some(graph.blocks[b].memory) == memory);
-    let usual_step = commonest(candidates.clone().map(|block| graph.blocks[block].step));
-    let typical = candidates.filter(|&b| Some(graph.blocks[b].step) == usual_step);
-    typical.max_by_key(|&block| (graph.iterations_held(block), block)).unwrap_or(group.roots[0])
-}
-
-fn identify(graph: &Graph<'_>, group: &Group, block: usize) -> Holder {
-    let tensors = stored_tensors(graph, group);
-    let has_graph =
-        |&&tensor: &&usize| graph.from(tensor).iter().any(|edge| graph.is_graph_node(edge.to));
-    let with_graph = tensors.iter().filter(has_graph).count();
-    let kind = match group.shape {
-        Shape::Chain => Kind::GraphChain,
-        _ if graph.scan.stacks.iter().all(|stack| stack.site.path.is_empty()) => Kind::Unknown,
-        _ if with_graph > 0
-            && 2 * with_graph >= graph.iterations_among(tensors.iter().copied()) =>
-        {
-            Kind::RetainedGraph
-        }
-        _ => Kind::GrowingCollection,
-    };
-    let mut holder = born_with(graph, block, kind);
-    let regrown = group.holders.iter().map(|&holder| graph.regrown_in(holder));
-    holder.regrown_in = regrown.collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().max());
-    let views = tensors.iter().filter_map(|&tensor| view(graph, tensor));
-    holder.view = views.max_by_key(|v| v.storage_bytes).filter(|_| kind != Kind::GraphChain);
-    let roots = group.roots.iter().copied().filter(|&root| graph.kept_since(root).is_some());
-    holder.joined = graph.iterations_among(roots).max(1) as u64;
-    // What no collection of Rust's holds is C's to release, wherever C keeps its address.
-    if group.shape != Shape::Orphans || matches!(holder.kind, Kind::Native | Kind::Mapping) {
-        return holder;
-    }
-
-    // A holder points at every one of them, while stale words point at some.
-    let unheld = group.roots.iter().filter(|&&root| !graph.blocks[root].rooted).count();
-    let is_held = 4 * unheld < group.roots.len();
-    if !is_held && graph.scan.swept && graph.scan.complete {
-        return Holder { kind: Kind::Unreachable, view: None, ..holder };
-    }
-    // Its root's line allocates, and is not the one to change.
-    Holder {
-        kind: if is_held { kind } else { Kind::Unknown },
-        step: None,
-        path: Vec::new(),
-        ..holder
-    }
-}
-
-/// The tensors that a group holds itself, not through another tensor's graph.
-fn stored_tensors(graph: &Graph<'_>, group: &Group) -> Vec<usize> {
-    let own = |from: usize, to: usize| graph.roles[from] == Role::Other && group.held.contains(&to);
-    let reached = graph.reach(group.roots.iter().copied(), |edge| own(edge.from, edge.to));
-    let mut tensors: Vec<_> =
-        reached.into_iter().filter(|&b| graph.roles[b] == Role::Tensor).collect();
-    tensors.sort_unstable();
-    tensors
-}
-
-fn view(graph: &Graph<'_>, tensor: usize) -> Option<PinnedView> {
-    let targets = || graph.from(tensor).iter().map(|edge| edge.to);
-    let storage = targets().find(|&block| graph.roles[block] == Role::Storage)?;
-    let storage_bytes = graph.blocks[graph.data_of(storage)?].size;
-    // The dimensions come before the strides, and a scalar has neither.
-    let elements = targets().find_map(|block| graph.blocks[block].product).unwrap_or(1);
-    // No element is wider than 8 bytes.
-    (elements > 0 && storage_bytes / 16 >= elements)
-        .then_some(PinnedView { elements, storage_bytes })
-}
-
-fn holdings(graph: &Graph<'_>, cohorts: &Cohorts, kept: &[(usize, f64)]) -> Vec<Holding> {
-    let mut accounts: FxHashMap<(Memory, StepId), Vec<f64>> = FxHashMap::default();
-    for &(block, size) in kept {
-        let block = &graph.blocks[block];
-        if let Some(cohort) = block.birth.and_then(|birth| cohorts.index(birth)) {
-            let items = accounts.entry((block.memory, block.step));
-            items.or_insert_with(|| vec![0.0; cohorts.len()])[cohort] += size;
-        }
-    }
-    let holding = |((memory, step), items): (_, Vec<f64>)| {
-        let items = items.into_iter().map(|bytes| bytes.round() as u64).collect();
-        Holding { memory, step, items, buffer: 0, gain: None }
-    };
-    let mut holdings: Vec<_> = accounts.into_iter().map(holding).collect();
-    holdings.arrange_by_key(|holding| (holding.memory, holding.step));
-    holdings
-}
-
-/// The lines that allocate most of each memory.
-pub(super) fn sites(graph: &Graph<'_>, kept: &[(usize, f64)]) -> Vec<SiteShare> {
-    let mut totals: BTreeMap<Memory, f64> = BTreeMap::new();
-    let mut by_line: BTreeMap<_, SiteShare> = BTreeMap::new();
-    for &(index, size) in kept {
-        let block = &graph.blocks[index];
-        *totals.entry(block.memory).or_default() += size;
-        let Some(frame) = graph.site(index).path.first() else { continue };
-        let line = frame.at.as_ref().map(|at| (&at.file, at.line)).ok_or(&frame.function);
-        let new = || SiteShare {
-            frame: frame.clone(),
-            memory: block.memory,
-            step: block.step,
-            share: 0.0,
+    for holders in places {
+        let place = graph.place(holders[0]);
+        // A channel's first segment has a stack of its own, which does not pile up.
+        let is_its_list = |group: &&mut Group| {
+            group.shape != Shape::Collection && graph.place(group.holders[0]) == place
         };
-        by_line.entry((block.memory, block.step, line)).or_insert_with(new).share += size;
+        if let Some(list) = groups.iter_mut().find(is_its_list) {
+            list.held.extend(graph.reach(holders, |edge| graph.is_in_a_pile(edge.to)).members);
+            continue;
+        }
+        // Whatever has the head of a list does not make it grow, so the walk ends at its nodes.
+        let follow = |edge: &Edge| graph.is_in_a_pile(edge.to) && !nodes.contains(edge.to);
+        let held = graph.reach(holders.iter().copied(), follow);
+        let entries = edges_from(graph, &held.members).map(|edge| edge.to);
+        let entries: Vec<_> =
+            entries.filter(|&to| nodes.contains(to) && witnesses.contains(to)).collect();
+        if graph.iterations_among(entries.iter().copied()) > 2 {
+            for group in groups.iter_mut().filter(|group| group.shape != Shape::Collection) {
+                group.has_rival |= group.held.count_of(&entries) > 0;
+            }
+        }
+        groups.push(Group { shape: Shape::Collection, holders, held, has_rival: false });
     }
-    let mut sites: Vec<_> = by_line.into_values().collect();
-    sites.iter_mut().for_each(|site| site.share = tidy(site.share / totals[&site.memory]));
-    sites.arrange_by(|a, b| a.memory.cmp(&b.memory).then(b.share.total_cmp(&a.share)));
-    let top =
-        sites.chunk_by(|a, b| a.memory == b.memory).flat_map(|sites| sites.iter().take(MAX_SITES));
-    top.filter(|site| site.share >= 0.05).cloned().collect()
+    groups
 }
 
-/// Rounds to few digits, which a recording gives back exactly.
-fn tidy(value: f64) -> f64 {
-    (value * 1000.0).round() / 1000.0
+fn edges_from<'a>(graph: &'a Graph<'_>, blocks: &'a [usize]) -> impl Iterator<Item = &'a Edge> {
+    blocks.iter().flat_map(|&block| graph.from(block))
+}
+
+/// The places whose blocks keep one another alive, and all the blocks of those places.
+fn linked(graph: &Graph<'_>) -> (Vec<Group>, BlockSet) {
+    let is_link = |edge: &Edge| {
+        let may_link = match graph.roles[edge.from] {
+            Role::Other => !graph.site(edge.from).by_candle,
+            Role::Storage => false,
+            Role::Tensor | Role::Operands => graph.roles[edge.to] == Role::Tensor,
+        };
+        may_link && graph.crosses(edge) && graph.is_in_a_pile(edge.to)
+    };
+    let follow = |edge: &Edge| graph.is_in_a_pile(edge.to);
+    let has_links = |block: &usize| graph.from(*block).iter().any(is_link);
+    let mut places = graph.by_place((0..graph.blocks.len()).filter(|&b| graph.is_in_a_pile(b)));
+    places.retain(|blocks| blocks.iter().any(has_links));
+    places.arrange_by_key(|blocks| Reverse(blocks.iter().filter(|block| has_links(block)).count()));
+    places.truncate(MAX_GROUPS);
+    // Of the gates of one recurrent cell, the one that runs first stands for them all.
+    places.arrange_by_key(|blocks| {
+        blocks
+            .iter()
+            .filter(|block| has_links(block))
+            .filter_map(|&b| graph.blocks[b].ordinal)
+            .min()
+    });
+
+    let spans = if places.is_empty() { Vec::new() } else { spans(graph) };
+    let (mut groups, mut nodes) = (Vec::<Group>::new(), BlockSet::default());
+    for blocks in places {
+        let links: Vec<_> = edges_from(graph, &blocks).filter(|edge| is_link(edge)).collect();
+        let mut held = graph.reach(links.iter().map(|edge| edge.to), follow);
+        let candidate = Candidate { graph, links: &links, linked: &held, spans: &spans };
+        let sampled: Vec<_> = blocks.iter().copied().filter(|&b| is_in_sample(graph, b)).collect();
+        if !candidate.is_unbroken(&blocks) && !candidate.is_unbroken(&sampled) {
+            continue;
+        }
+        let holders: Vec<_> = blocks.iter().copied().filter(has_links).collect();
+        held.extend(graph.reach(blocks.iter().copied(), follow).members);
+        nodes.extend(blocks);
+        let has_most =
+            |held: &BlockSet, holders: &[usize]| 2 * held.count_of(holders) >= holders.len();
+        let is_same =
+            |other: &&mut Group| has_most(&other.held, &holders) && has_most(&held, &other.holders);
+        if let Some(same) = groups.iter_mut().find(is_same) {
+            same.held.extend(held.members);
+            continue;
+        }
+        let is_chain =
+            2 * holders.iter().filter(|&&b| graph.is_graph_node(b)).count() > holders.len();
+        let shape = if is_chain { Shape::Chain } else { Shape::Links };
+        groups.push(Group { shape, holders, held, has_rival: false });
+    }
+    (groups, nodes)
+}
+
+/// Whether a block is of the iterations for which all of the piles were read.
+fn is_in_sample(graph: &Graph<'_>, block: usize) -> bool {
+    let block = &graph.blocks[block];
+    let first = graph.scan.stacks[block.stack].history.first_birth;
+    let sample = first.zip(graph.scan.sample_width).map(|(first, width)| first..first + width);
+    sample.zip(block.birth).is_some_and(|(sample, birth)| sample.contains(&birth))
+}
+
+/// A place whose blocks point at those of other iterations.
+struct Candidate<'a> {
+    graph: &'a Graph<'a>,
+    links: &'a [&'a Edge],
+    /// What those links lead to.
+    linked: &'a BlockSet,
+    spans: &'a [u64],
+}
+
+impl Candidate<'_> {
+    /// Whether the links lead back to most of the place's `blocks`, and tie most of their time
+    /// together. A prefetched input fails the first test, and truncated back-propagation the second.
+    fn is_unbroken(&self, blocks: &[usize]) -> bool {
+        let birth = |block: usize| self.graph.blocks[block].birth.unwrap_or(0);
+        let births = || blocks.iter().map(|&block| birth(block));
+        let Some((first, last)) = births().min().zip(births().max()) else { return false };
+        let mut gaps: Vec<_> =
+            self.links.iter().map(|e| birth(e.from).abs_diff(birth(e.to))).collect();
+        gaps.sort_unstable();
+        // Where several chains take turns, the newest blocks have not had theirs yet.
+        let has_had_its_turn = |block: &usize| birth(*block) + gaps[gaps.len() / 2] <= last;
+        let older: Vec<_> = blocks.iter().copied().filter(has_had_its_turn).collect();
+        let leads_back = |blocks: &[usize]| {
+            !blocks.is_empty() && 2 * self.linked.count_of(blocks) >= blocks.len()
+        };
+        let span = blocks.iter().map(|&block| self.spans[block]).max().unwrap_or(0);
+        (leads_back(blocks) || leads_back(&older)) && span > 0 && 2 * span >= last - first
+    }
+}
+
+/// By block: how many iterations lie between the oldest and the newest block that it leads to.
+fn spans(graph: &Graph<'_>) -> Vec<u64> {
+    let births = graph.blocks.iter().enumerate().filter(|&(block, _)| graph.is_in_a_pile(block));
+    let mut by_birth: Vec<_> = births.filter_map(|(index, b)| Some((b.birth?, index))).collect();
+    by_birth.sort_unstable();
+    // Walking up from each block in turn, the first to reach another is the extreme that it leads to.
+    let extremes = |order: &mut dyn Iterator<Item = &(u64, usize)>| {
+        let (mut extremes, mut pending) = (vec![None; graph.blocks.len()], Vec::new());
+        for &(birth, start) in order {
+            pending.push(start);
+            while let Some(block) = pending.pop() {
+                if extremes[block].is_none() && graph.is_in_a_pile(block) {
+                    extremes[block] = Some(birth);
+                    pending.extend(graph.to(block).iter().map(|edge| edge.from));
+                }
+            }
+        }
+        extremes
+    };
+    let (oldest, newest) = (extremes(&mut by_birth.iter()), extremes(&mut by_birth.iter().rev()));
+    newest.into_iter().zip(oldest).map(|(new, old)| new.unwrap_or(0) - old.unwrap_or(0)).collect()
 }

@@ -1,59 +1,93 @@
-//! Lasting blocks that no collection or chain leads to.
+//! The witnesses that no holder leads to, grouped by the line that made the block at their top.
 
-use leakfinder_recording::scan::Edge;
-use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
 
-use super::graph::Graph;
-use super::meetings::{Group, MAX_GROUPS, Shape, by_place};
+use leakfinder_recording::Arrange;
 
-pub(super) fn add(graph: &Graph<'_>, groups: &mut Vec<Group>) {
-    let claimed: FxHashSet<_> = groups.iter().flat_map(|group| &group.held).copied().collect();
-    let is_loose = |block: usize| graph.kept_since(block).is_some() && !claimed.contains(&block);
-    for roots in by_place(graph, roots(graph, &is_loose).into_iter()).into_iter().take(MAX_GROUPS) {
-        // What an orphan shares with a collection lives on when that lets it go.
-        let is_shared = |edge: &Edge| {
-            claimed.contains(&edge.from) || graph.blocks[edge.to].strong.is_some_and(|n| n > 1)
-        };
-        let held = graph.reach(roots.iter().copied(), |edge| is_loose(edge.to) || is_shared(edge));
-        // A queue's older segment predates the scan, but holds items like those of the newer.
-        let stack = graph.blocks[roots[0]].stack;
-        let oldest_like = |group: &Group| {
-            let like = group.roots.iter().copied().find(|&r| graph.blocks[r].stack == stack);
-            like.filter(|_| group.shape == Shape::Collection)
-        };
-        let takers = groups.iter_mut().filter_map(|group| Some((oldest_like(group)?, group)));
-        if let Some((_, group)) = takers.min_by_key(|taker| taker.0) {
-            group.roots.extend(roots);
-            group.roots.sort_unstable();
-            group.held.extend(held);
-        } else if graph.iterations_among(roots.iter().copied()) >= 2 {
-            groups.push(Group { shape: Shape::Orphans, holders: Vec::new(), roots, held });
-        }
+use super::gains::Pile;
+use super::graph::{BlockSet, Graph};
+use super::holders::{Group, MAX_GROUPS, Shape};
+
+pub(super) fn add(graph: &Graph<'_>, piles: &[Pile], groups: &mut Vec<Group>) {
+    let mut claimed = BlockSet::default();
+    for group in groups.iter() {
+        claimed.extend(group.held.members.iter().copied());
+    }
+    let is_loose = |block: usize| graph.is_in_a_pile(block) && !claimed.contains(block);
+    let witnesses = piles.iter().flat_map(|pile| pile.witnesses.iter().copied());
+    let mut places = graph.by_place(roots(graph, witnesses, &is_loose).into_iter());
+    places.arrange_by_key(|roots| Reverse(roots.len()));
+    places.truncate(MAX_GROUPS);
+    for roots in places {
+        // What an orphan shares with a bounded collection lives on when that lets it go.
+        let held = graph.reach(roots.iter().copied(), |edge| graph.is_in_a_pile(edge.to));
+        groups.push(Group { shape: Shape::Orphans, holders: roots, held, has_rival: false });
     }
 }
 
-/// The loose blocks that no other points to, and the oldest block of each cycle, oldest first.
-fn roots(graph: &Graph<'_>, is_loose: &impl Fn(usize) -> bool) -> Vec<usize> {
-    let loose = || (0..graph.blocks.len()).filter(|&block| is_loose(block));
-    let holder = |block: usize| graph.to(block).iter().map(|edge| edge.from).find(|&b| is_loose(b));
-    let mut roots: Vec<_> = loose().filter(|&block| holder(block).is_none()).collect();
+/// The loose blocks above the witnesses that no other points at, and one block of each cycle.
+fn roots(
+    graph: &Graph<'_>,
+    witnesses: impl Iterator<Item = usize>,
+    is_loose: &dyn Fn(usize) -> bool,
+) -> Vec<usize> {
+    let owners = |block: usize| graph.to(block).iter().map(|e| e.from).filter(|&b| is_loose(b));
+    let mut above = BlockSet::default();
+    above.extend(witnesses.filter(|&block| is_loose(block)));
+    let mut visited = 0;
+    while let Some(&block) = above.members.get(visited) {
+        visited += 1;
+        above.extend(owners(block));
+    }
+
+    let mut roots = above.members.clone();
+    roots.retain(|&block| owners(block).next().is_none());
     let mut reached = graph.reach(roots.iter().copied(), |edge| is_loose(edge.to));
-    for start in loose() {
-        if reached.contains(&start) {
+    for &start in &above.members {
+        if reached.contains(start) {
             continue;
         }
-        // Every block left has a holder, so walking up from any ends in a cycle.
-        let mut seen = FxHashSet::default();
-        let upwards = |from: usize| std::iter::successors(Some(from), |&block| holder(block));
-        let entry = upwards(start).find(|&block| !seen.insert(block)).unwrap_or(start);
-        let cycle = upwards(entry).skip(1).take_while(|&block| block != entry).chain([entry]);
-        let root = cycle
-            .min_by_key(|&block| (graph.blocks[block].strong.is_none(), block))
-            .unwrap_or(entry);
+        // Every block that is left has an owner, so walking up from any ends in a cycle.
+        let mut way = vec![start];
+        let entry = loop {
+            let owner = owners(way[way.len() - 1]).next().unwrap_or(start);
+            match way.iter().rposition(|&block| block == owner) {
+                Some(entry) => break entry,
+                None => way.push(owner),
+            }
+        };
+        // A cycle is made of `Rc`s or `Arc`s, and of what they own.
+        let rank = |block: usize| (graph.blocks[block].strong.is_none(), graph.place(block));
+        let root = way[entry..].iter().copied().min_by_key(|&block| rank(block)).unwrap_or(start);
         roots.push(root);
-        let more = graph.reach([root], |edge| is_loose(edge.to) && !reached.contains(&edge.to));
-        reached.extend(more);
+        let mut pending = vec![root];
+        while let Some(block) = pending.pop() {
+            if is_loose(block) && reached.insert(block) {
+                pending.extend(graph.from(block).iter().map(|edge| edge.to));
+            }
+        }
     }
-    roots.sort_unstable();
     roots
+}
+
+/// What a sweep has shown of a group of orphans.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Swept {
+    /// Something that the scan did not read points at them.
+    Held,
+    Unreachable,
+    /// There was no sweep, or it ran out of time.
+    Unknown,
+}
+
+pub(super) fn swept(graph: &Graph<'_>, orphans: &Group) -> Swept {
+    // A holder points at every one of them, while stale words point at some.
+    let unheld = orphans.holders.iter().filter(|&&root| !graph.blocks[root].rooted).count();
+    if 4 * unheld < orphans.holders.len() {
+        Swept::Held
+    } else if graph.scan.swept && graph.scan.complete {
+        Swept::Unreachable
+    } else {
+        Swept::Unknown
+    }
 }

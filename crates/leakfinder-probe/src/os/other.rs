@@ -1,5 +1,6 @@
 //! Systems other than Linux, where only the ledger exists.
 
+use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::{CStr, c_void};
 use std::io;
 use std::ops::Range;
@@ -76,19 +77,29 @@ pub fn binary() -> Option<Binary> {
     None
 }
 
-pub(crate) enum Mapping {}
+/// Zeroed memory from the system's allocator, which is never given back.
+pub(crate) struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: it owns its bytes, which belong to no thread.
+unsafe impl Send for Mapping {}
 
 impl Mapping {
-    pub(crate) fn new(_: usize) -> Option<Self> {
-        None
+    pub(crate) fn new(len: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(len.max(1), align_of::<u64>()).ok()?;
+        // SAFETY: the layout is not empty.
+        let start = NonNull::new(unsafe { System.alloc_zeroed(layout) })?;
+        Some(Self { start, len })
     }
 
     pub(crate) fn start(&self) -> *mut u8 {
-        match *self {}
+        self.start.as_ptr()
     }
 
     pub(crate) fn len(&self) -> usize {
-        match *self {}
+        self.len
     }
 }
 
@@ -154,14 +165,12 @@ pub(crate) fn resident_parts(range: Range<usize>) -> impl Iterator<Item = Range<
     std::iter::once(range)
 }
 
-pub(crate) const CAN_UNWIND: bool = false;
-
 /// Forks are not noticed here.
-pub(crate) fn in_each_child(_: unsafe extern "C" fn()) {}
+pub(crate) fn around_each_fork(_: [unsafe extern "C" fn(); 3]) {}
 
-/// Without a scan, stacks taken ahead of a search have no use.
+/// The environment cannot be read from within the allocator here, and no stacks are taken anyway.
 pub(crate) fn switched_off() -> bool {
-    true
+    false
 }
 
 pub(crate) fn thread_name() -> [u8; THREAD_NAME_LEN] {

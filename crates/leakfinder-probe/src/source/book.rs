@@ -1,40 +1,46 @@
-//! Enters and removes a block of any source.
+//! Enters a block of any source in the ledger and the peak, and takes it out again.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::Memory;
 
-use crate::novelty::LARGE_STEP;
-use crate::slot::{self, Slot};
-use crate::tag::Tag;
-use crate::{fork, own, thread};
+use crate::blocks::Record;
+use crate::ledger::slot::{self, Slot};
+use crate::ledger::{peak, thread};
+use crate::scan::tripwire;
+use crate::stack::SiteId;
 
-/// This thread's slot, once it is safe to take the probe's locks.
-#[inline]
-pub(super) fn slot() -> Option<&'static Slot> {
-    fork::watch();
-    thread::slot()
-}
-
-/// Counts a new block, and returns its tag.
-#[inline]
-pub(super) fn count_birth(slot: Option<&Slot>, memory: Memory, size: usize) -> Tag {
-    match slot.and_then(|slot| Some((slot, slot.running.get_or_make(memory)?))) {
+/// Counts a new block, and returns the record that is to be stored for it.
+#[inline(always)]
+pub(super) fn count_birth(
+    slot: Option<&Slot>,
+    memory: Memory,
+    size: usize,
+    site: SiteId,
+    may_hold_pointers: bool,
+) -> Record {
+    let tag = match slot.and_then(|slot| Some((slot, slot.running.get_or_make(memory)?))) {
         Some((slot, running)) => {
             running.count_allocation(size);
-            if running.survivors.get().bytes >= LARGE_STEP && slot.tag().is_in_loop() {
-                slot.gate.narrow(true);
+            if slot.has_tripwires.load(Relaxed) {
+                tripwire::allocating(slot, site);
             }
             slot.tag()
         }
         None => thread::count_homeless(memory, size),
-    }
+    };
+    let record = Record { size, tag, site, epoch: peak::epoch(memory), may_hold_pointers };
+    peak::born(memory, &record);
+    record
 }
 
-#[inline]
-pub(super) fn count_death(memory: Memory, tag: Tag, size: usize) {
-    let tag = tag.unlisted();
-    if tag == Tag::OWN {
-        own::count_in_allocator(-1, size);
-    } else if !slot::home().is_some_and(|slot| slot.count_own_free(memory, tag, size)) {
-        slot::count_free_elsewhere(memory, tag, size);
+#[inline(always)]
+pub(super) fn count_death(memory: Memory, record: &Record) {
+    peak::dying(memory, record);
+    let Record { tag, size, .. } = *record;
+    // Most blocks are temporaries, which no account ever hears of.
+    match slot::home().filter(|slot| slot.tag() == tag).and_then(|slot| slot.running.get(memory)) {
+        Some(running) => running.count_free(size),
+        None => slot::count_older_free(memory, tag, size),
     }
 }

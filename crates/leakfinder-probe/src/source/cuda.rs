@@ -15,7 +15,7 @@ pub use driver::{active_devices, describe, free_bytes, hook_was_called, pool};
 pub use nvml::ProcessCount;
 
 use super::foreign::backed_bytes;
-use crate::registry::Backing;
+use crate::blocks::foreign::Backing;
 
 /// Whether this build sees each device allocation.
 pub const HOOKED: bool = cfg!(all(has_hooks, feature = "cuda"));

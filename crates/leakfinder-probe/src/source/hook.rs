@@ -63,14 +63,12 @@ impl Hook {
     }
 }
 
-/// Turns the hooks in `object` on or off, as each `is_wanted`. Returns whether all could be.
-pub(super) fn set(object: &Object, hooks: &[Hook], is_wanted: impl Fn(&Hook) -> bool) -> bool {
+/// Sets the hooks in `object`, and returns whether all could be set.
+pub(super) fn set(object: &Object, hooks: &[Hook]) -> bool {
     let mut is_done = true;
     for import in object.imports() {
         if let Some(hook) = hooks.iter().find(|hook| hook.name == import.name && hook.real() != 0) {
-            let (real, stand_in) = (hook.real(), hook.stand_in.addr());
-            let (from, to) = if is_wanted(hook) { (real, stand_in) } else { (stand_in, real) };
-            is_done &= object.redirect(&import, from, to);
+            is_done &= object.redirect(&import, hook.real(), hook.stand_in.addr());
         }
     }
     is_done

@@ -8,12 +8,10 @@ use leakfinder_recording::Memory;
 
 use super::foreign;
 use super::hook::{hooks, keeping_errno};
-use super::native::is_counting;
-use crate::bypass::{is_unhooked, unhooked};
-use crate::novelty::Event;
+use crate::blocks::foreign::Backing;
+use crate::os::bypass::{is_unhooked, unhooked};
 use crate::own::OwnMemory;
-use crate::registry::Backing;
-use crate::slot;
+use crate::scan::WIPED;
 
 type Block = *mut c_void;
 
@@ -34,7 +32,7 @@ hooks! {
     };
     fn realloc(block: Block, size: usize) -> Block = |real| resize(block, size, || real(block, size));
     fn free(block: Block) -> () = |real| {
-        if is_counted() {
+        if is_counted() && !block.is_null() {
             foreign::dying(block.addr());
         }
         real(block)
@@ -44,8 +42,7 @@ hooks! {
 /// Whether this thread's call is C's, and neither the finder's nor that of Rust's allocator.
 #[inline]
 pub(super) fn is_counted() -> bool {
-    // A caller may have kept a hook's address from when it was set.
-    !is_unhooked() && is_counting() && !OwnMemory::is_entered()
+    !is_unhooked() && !OwnMemory::is_entered()
 }
 
 /// # Safety
@@ -56,9 +53,9 @@ unsafe fn fresh(size: usize, allocate: impl FnOnce() -> Block) -> Block {
         return allocate();
     }
     let block = unhooked(allocate);
-    if count(block, size, Event::Fresh) {
+    if count(block, size) {
         // SAFETY: passed on to the caller. A scan would take stale pointers for real ones.
-        unsafe { block.cast::<u8>().write_bytes(0, size) };
+        unsafe { block.cast::<u8>().write_bytes(0, size.min(WIPED)) };
     }
     block
 }
@@ -69,25 +66,16 @@ fn resize(block: Block, size: usize, reallocate: impl FnOnce() -> Block) -> Bloc
         return reallocate();
     }
     let old = foreign::dying(block.addr());
-    let is_temporary = old.zip(slot::home()).is_some_and(|((_, tag), slot)| tag == slot.tag());
     let moved = unhooked(reallocate);
     match old {
-        Some((size_before, _)) if moved.is_null() && size > 0 => {
-            count(block, size_before, Event::Fresh)
-        }
-        _ => count(
-            moved,
-            size,
-            if is_temporary || block.is_null() { Event::Fresh } else { Event::Regrown },
-        ),
+        Some(old) if moved.is_null() && size > 0 => count(block, old.size),
+        _ => count(moved, size),
     };
     moved
 }
 
 #[inline(never)]
-fn count(block: Block, size: usize, event: Event) -> bool {
+fn count(block: Block, size: usize) -> bool {
     !block.is_null()
-        && keeping_errno(|| {
-            foreign::born(Memory::Native, block.addr(), size, Backing::Plain, event)
-        })
+        && keeping_errno(|| foreign::born(Memory::Native, block.addr(), size, Backing::Plain))
 }

@@ -1,6 +1,5 @@
 //! The hooks of `mmap` and its kin. A mapping is a block, though any part of it may be unmapped.
 
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
@@ -10,16 +9,11 @@ use libc::{MAP_FAILED, off_t};
 use super::foreign;
 use super::hook::{hooks, keeping_errno};
 use super::malloc::is_counted;
-use crate::lock::Lock;
-use crate::novelty::Event;
+use crate::blocks::foreign::{Backing, MAPPING_LENGTHS};
 use crate::os;
 use crate::own::OwnMemory;
-use crate::registry::Backing;
 
 type Start = *mut c_void;
-
-/// The length of each counted mapping, by its start. That is inverted, as all the finder's addresses are.
-static LENGTHS: Lock<BTreeMap<usize, usize>> = Lock::new(BTreeMap::new());
 
 hooks! {
     static HOOKS;
@@ -76,9 +70,9 @@ fn takes_memory(access: c_int, flags: c_int, file: c_int) -> bool {
 
 fn count(start: usize, len: usize) {
     let len = len.next_multiple_of(os::page_size());
-    foreign::born(Memory::Mapped, start, len, Backing::Plain, Event::Fresh);
+    foreign::born(Memory::Mapped, start, len, Backing::Plain);
     let _own = OwnMemory::enter();
-    LENGTHS.lock().insert(!start, len);
+    MAPPING_LENGTHS.lock().insert(!start, len);
 }
 
 /// Ends the mappings that overlap a range, and counts the rest of each as a new one. Returns whether
@@ -91,7 +85,7 @@ fn unmapping(start: usize, len: usize) -> bool {
         return false;
     };
     let take_last = || {
-        let (_own, mut lengths) = (OwnMemory::enter(), LENGTHS.lock());
+        let (_own, mut lengths) = (OwnMemory::enter(), MAPPING_LENGTHS.lock());
         let (&key, &len) =
             lengths.range(!(end - 1)..).next().filter(|&(&key, &len)| !key + len > start)?;
         lengths.remove(&key).map(|_| !key..!key + len)
@@ -104,15 +98,4 @@ fn unmapping(start: usize, len: usize) -> bool {
         was_counted = true;
     }
     was_counted
-}
-
-pub(super) fn forget() {
-    LENGTHS.lock().clear();
-}
-
-/// # Safety
-/// As for [`Lock::recover`].
-pub(super) unsafe fn recover() {
-    // SAFETY: passed on to the caller.
-    unsafe { LENGTHS.recover(BTreeMap::new()) };
 }

@@ -1,127 +1,69 @@
-//! Turns the hooks of `malloc` and `mmap` on and off, in all loaded objects.
+//! Hooks `malloc` and `mmap` in all loaded objects, from the start of the process.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
-use leakfinder_recording::Memory;
-
-use super::foreign;
+use crate::os;
 use crate::own::{OwnMemory, allocator_installed};
-use crate::{fork, os};
 
-static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
-static IS_COUNTING: AtomicBool = AtomicBool::new(false);
-
-/// Whether the ledger may have any native or mapped memory.
-#[inline]
-pub(crate) fn is_counting() -> bool {
-    IS_COUNTING.load(Relaxed)
-}
-
-/// Which calls are hooked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hooked {
-    /// None, and the blocks that were counted are forgotten.
-    Nothing,
-    /// Only those that end the blocks which were counted.
-    Frees,
-    /// All of them.
-    All,
-}
-
-/// Why there is no [`NativeHooks`].
+/// Why `malloc` and `mmap` are not hooked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoHooks {
     /// The build or the system rules them out.
     Impossible,
-    /// Another finder has them, or Rust's own blocks could not be told from C's.
-    NotNow,
+    /// The finder is switched off, or lacks the allocator that tells Rust's blocks from C's.
+    Unwanted,
 }
 
-/// Makes `malloc` and `mmap` sources of the ledger. A process has one at a time.
-pub struct NativeHooks {
-    hooked: Hooked,
-    /// How many objects had been loaded when they were last set.
-    loads: u64,
-}
-
-impl NativeHooks {
-    /// Hooks all calls.
-    ///
-    /// # Errors
-    /// If that cannot be done.
-    pub fn claim() -> Result<Self, NoHooks> {
-        fork::watch();
-        static RECOVERS: AtomicBool = AtomicBool::new(false);
-        if !RECOVERS.swap(true, Relaxed) {
-            os::in_each_child(recover);
-        }
-        if !allocator_installed() || IS_CLAIMED.swap(true, Relaxed) {
-            return Err(NoHooks::NotNow);
-        }
-        let mut hooks = Self { hooked: Hooked::Nothing, loads: 0 };
-        if hooks.set(Hooked::All) { Ok(hooks) } else { Err(NoHooks::Impossible) }
+/// Optimised code reads a function's address once, before its loop, so no later moment would do.
+#[cfg(all(has_hooks, not(feature = "off")))]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn() = {
+    extern "C" fn at_start() {
+        _ = hook_native_libraries();
     }
+    at_start
+};
 
-    /// Which calls are hooked.
-    pub fn hooked(&self) -> Hooked {
-        self.hooked
-    }
-
-    /// Hooks these calls, also in objects that were loaded since. Returns whether it could.
-    pub fn set(&mut self, hooked: Hooked) -> bool {
-        let (_own, loads) = (OwnMemory::enter(), system::loads());
-        if (hooked, loads) == (self.hooked, self.loads) {
-            return true;
-        }
-        (self.hooked, self.loads) = (hooked, loads);
-        IS_COUNTING.store(hooked != Hooked::Nothing, Relaxed);
-        let is_done = system::set(hooked);
-        if hooked == Hooked::Nothing {
-            foreign::forget(&[Memory::Native, Memory::Mapped]);
-        }
-        is_done
-    }
-}
-
-impl Drop for NativeHooks {
-    fn drop(&mut self) {
-        if self.hooked != Hooked::Nothing {
-            self.set(Hooked::Nothing);
-        }
-        IS_CLAIMED.store(false, Relaxed);
-    }
-}
-
-/// Lets a forked child's finder have the hooks.
+/// Hooks the objects that were loaded since this was last done.
 ///
-/// # Safety
-/// As for [`Lock::recover`](crate::lock::Lock::recover).
-unsafe extern "C" fn recover() {
-    IS_CLAIMED.store(false, Relaxed);
-    #[cfg(has_hooks)]
-    // SAFETY: passed on to the caller.
-    unsafe {
-        super::mmap::recover()
-    };
+/// # Errors
+/// If some of them could not be hooked.
+pub fn hook_native_libraries() -> Result<(), NoHooks> {
+    if os::switched_off() || !allocator_installed() {
+        return Err(NoHooks::Unwanted);
+    }
+    let _own = OwnMemory::enter();
+    if system::hook_new_objects() { Ok(()) } else { Err(NoHooks::Impossible) }
 }
 
 #[cfg(has_hooks)]
 mod system {
-    use super::Hooked;
-    pub(super) use crate::os::loads;
-    use crate::os::{Library, Object};
-    use crate::source::hook::{self, Hook};
-    use crate::source::{malloc, mmap};
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::sync::atomic::{AtomicBool, AtomicU64};
+
+    use crate::os::{self, Library, Object};
+    use crate::source::{hook, malloc, mmap};
 
     /// The unwinder allocates under its own lock. The driver's bookkeeping for device blocks, and its
     /// mappings of them, are left to the counters, which allow for that.
     const LEFT_ALONE: [&str; 3] = ["libgcc_s.so", "libcuda.so", "libnvidia-"];
 
-    pub(super) fn set(hooked: Hooked) -> bool {
+    pub(super) fn hook_new_objects() -> bool {
+        static LOADS: AtomicU64 = AtomicU64::new(0);
+        static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+
+        let loads = os::loads();
+        if LOADS.load(Relaxed) != loads {
+            IS_HOOKED.store(hook_all_objects(), Relaxed);
+            LOADS.store(loads, Relaxed);
+        }
+        IS_HOOKED.load(Relaxed)
+    }
+
+    fn hook_all_objects() -> bool {
         let Some(program) = Library::loaded(c"") else { return false };
-        let hooks = malloc::HOOKS.iter().chain(mmap::HOOKS).chain(malloc::in_libc::HOOKS);
-        hooks.for_each(|hook| hook.resolve(&program));
+        for hook in malloc::HOOKS.iter().chain(mmap::HOOKS).chain(malloc::in_libc::HOOKS) {
+            hook.resolve(&program);
+        }
         let (objects, malloc) = (Object::all(), malloc::HOOKS[0].real());
         let is_a_stub = |object: &Object| {
             let mut hooks = malloc::HOOKS.iter().chain(mmap::HOOKS);
@@ -131,22 +73,16 @@ mod system {
             return false;
         }
         let mut is_done = true;
-        for object in
-            objects.iter().filter(|object| !LEFT_ALONE.iter().any(|name| object.is_named(name)))
-        {
-            let is_wanted = |hook: &Hook| {
-                let ends_a_block = [c"free", c"realloc", c"munmap", c"mremap"].contains(&hook.name);
-                hooked == Hooked::All || (hooked == Hooked::Frees && ends_a_block)
-            };
-            if object.is_named("libc.so") || object.is_named("libpthread.so") {
-                is_done &= hook::set(object, malloc::in_libc::HOOKS, is_wanted);
+        for object in &objects {
+            if LEFT_ALONE.iter().any(|name| object.is_named(name)) {
+                continue;
             }
-            is_done &= hook::set(object, malloc::HOOKS, is_wanted);
+            if object.is_named("libc.so") || object.is_named("libpthread.so") {
+                is_done &= hook::set(object, malloc::in_libc::HOOKS);
+            }
+            is_done &= hook::set(object, malloc::HOOKS);
             // What an allocator maps is counted as it hands it out.
-            is_done &= object.contains(malloc) || hook::set(object, mmap::HOOKS, is_wanted);
-        }
-        if hooked == Hooked::Nothing {
-            mmap::forget();
+            is_done &= object.contains(malloc) || hook::set(object, mmap::HOOKS);
         }
         hook::pin_own(objects);
         is_done
@@ -155,11 +91,7 @@ mod system {
 
 #[cfg(not(has_hooks))]
 mod system {
-    pub(super) fn loads() -> u64 {
-        0
-    }
-
-    pub(super) fn set(_: super::Hooked) -> bool {
+    pub(super) fn hook_new_objects() -> bool {
         false
     }
 }

@@ -86,17 +86,14 @@ impl CheckedRecording {
     }
 
     fn check_snapshot(&self, snapshot: &Snapshot) -> Checked {
-        at_most(snapshot.cohorts.len(), MAX_PARTS, "cohorts")?;
         at_most(snapshot.holders.len(), MAX_PARTS, "holders")?;
-        let mut cohorts = snapshot.cohorts.iter();
-        cohorts.try_for_each(|cohort| plausible(cohort.first.max(cohort.count), "iteration"))?;
+        in_order(snapshot.since, snapshot.iteration)?;
+        self.declared(snapshot.turnover.iter().map(|account| account.1))?;
         for holder in &snapshot.holders {
             self.declared(holder.step)?;
             self.declared(holder.holds.iter().map(|holding| holding.step))?;
             self.declared(holder.sites.iter().map(|site| site.step))?;
-            for holding in &holder.holds {
-                at_most(holding.items.len(), snapshot.cohorts.len(), "cohorts of items")?;
-            }
+            holder.holds.iter().try_for_each(|holding| plausible(holding.gained, "size"))?;
         }
         snapshot.unresolved.iter().try_for_each(|unresolved| self.check_scan(&unresolved.scan))
     }
@@ -126,11 +123,18 @@ impl CheckedRecording {
         within(ends, scan.blocks.len(), "block")?;
         let bytes = scan.blocks.iter().map(|block| block.size).fold(0, u64::saturating_add);
         plausible(bytes, "size")?;
-        let bounds = || scan.traced.iter().flat_map(|range| [range.start, range.end]);
-        if !bounds().chain([scan.iteration]).is_sorted() {
-            return Err("the traced iterations are out of order".into());
+        for history in scan.stacks.iter().map(|stack| stack.history) {
+            for tally in [history.then, history.midway, history.now, history.new, history.live] {
+                plausible(tally.blocks.max(tally.bytes), "size")?;
+            }
+            plausible(history.first_birth.unwrap_or(0), "iteration")?;
         }
-        plausible(scan.iteration, "iteration")
+        let births = scan.blocks.iter().filter_map(|block| block.birth);
+        plausible(
+            births.chain(scan.midway).chain(scan.sample_width).max().unwrap_or(0),
+            "iteration",
+        )?;
+        in_order(scan.since, scan.iteration)
     }
 
     fn add_sample(&mut self, sample: Sample) -> Checked {
@@ -204,6 +208,15 @@ fn plausible(amount: u64, what: &str) -> Checked {
         return Err(format!("{what} {amount} is beyond the limit of {MAX_AMOUNT}"));
     }
     Ok(())
+}
+
+fn in_order(since: u64, iteration: u64) -> Checked {
+    if since > iteration {
+        return Err(format!(
+            "gains up to iteration {iteration} cannot count from iteration {since}"
+        ));
+    }
+    plausible(iteration, "iteration")
 }
 
 fn ordered(&Level { floor, high, last, blocks }: &Level) -> Checked {

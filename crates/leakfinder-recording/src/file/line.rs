@@ -36,13 +36,14 @@ pub(super) enum Line {
 }
 
 /// A [`Line`] as it is read. Unlike an enum, a struct lets unknown keys stand beside its own.
+/// `S` is a snapshot as the file's version writes it.
 #[derive(Deserialize)]
-pub(super) struct Keys {
+pub(super) struct Keys<S> {
     step: Option<Step>,
     account: Option<Account>,
     field: Option<String>,
     evidence: Option<Box<AnyEvidence>>,
-    snapshot: Option<Arc<Snapshot>>,
+    snapshot: Option<S>,
     peak: Option<Arc<Peak>>,
     sample: Option<Box<Sample>>,
     ending: Option<Ending>,
@@ -50,7 +51,7 @@ pub(super) struct Keys {
     format: Option<IgnoredAny>,
 }
 
-impl Keys {
+impl<S> Keys<S> {
     pub(super) fn take_version_1(&mut self) -> Option<version_1::Evidence> {
         Some(std::mem::take(&mut self.evidence.as_mut()?.older))
     }
@@ -69,10 +70,10 @@ struct Progress {
     iterations: u64,
 }
 
-impl TryFrom<Keys> for Line {
+impl<S: Into<Snapshot>> TryFrom<Keys<S>> for Line {
     type Error = &'static str;
 
-    fn try_from(keys: Keys) -> Result<Self, Self::Error> {
+    fn try_from(keys: Keys<S>) -> Result<Self, Self::Error> {
         if keys.format.is_some() {
             return Err("a second recording begins here; keep each in a file of its own");
         }
@@ -81,7 +82,7 @@ impl TryFrom<Keys> for Line {
             .chain(keys.account.map(Self::Account))
             .chain(keys.field.map(Self::Field))
             .chain(keys.evidence.map(|evidence| Self::Evidence(Box::new(evidence.current))))
-            .chain(keys.snapshot.map(Self::Snapshot))
+            .chain(keys.snapshot.map(|snapshot| Self::Snapshot(Arc::new(snapshot.into()))))
             .chain(keys.peak.map(Self::Peak))
             .chain(keys.ending.map(Self::Ending))
             .chain(keys.progress.map(|Progress { iterations }| Self::Progress { iterations }));

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::check::CheckedRecording;
 use super::error::{Error, Problem};
 use super::format::{FORMAT, MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING, VERSION};
 use super::line::{Header, Keys, Line};
-use crate::{Recording, Run};
+use super::version_3;
+use crate::{Recording, Run, Snapshot};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 const READ_BUFFER_BYTES: usize = 64 * 1024;
@@ -37,8 +38,10 @@ pub fn read(path: impl AsRef<Path>) -> Result<Recording, Error> {
 /// Only its first line is read. A recording that has lost its header is not mistaken for one.
 pub fn is_other_json(path: impl AsRef<Path>) -> bool {
     let Ok(mut lines) = File::open(path).map(Lines::new) else { return false };
-    let is_ours =
-        |text| serde_json::from_slice::<Keys>(text).is_ok_and(|keys| Line::try_from(keys).is_ok());
+    let is_ours = |text| {
+        serde_json::from_slice::<Keys<Snapshot>>(text)
+            .is_ok_and(|keys| Line::try_from(keys).is_ok())
+    };
     matches!(lines.advance(), Ok(true))
         && serde_json::from_slice::<IgnoredAny>(lines.text()).is_ok()
         && matches!(parse_header(lines.text()), Err(Problem::Foreign(_)))
@@ -48,7 +51,7 @@ pub fn is_other_json(path: impl AsRef<Path>) -> bool {
 // Inlined so that only a program which reads recordings compiles their deserializers.
 #[inline]
 fn parse(lines: &mut Lines, stated_bytes: u64) -> Result<Recording, Problem> {
-    let run = match lines.advance() {
+    let Header { version, run, .. } = match lines.advance() {
         Ok(true) => parse_header(lines.text())?,
         Ok(false) => return Err(Problem::Empty),
         Err(Problem::LineTooLong) if !mentions_format(&lines.buffer) => {
@@ -59,10 +62,20 @@ fn parse(lines: &mut Lines, stated_bytes: u64) -> Result<Recording, Problem> {
     if stated_bytes > MAX_FILE_BYTES {
         return Err(Problem::FileTooLarge);
     }
+    match version {
+        ..=3 => parse_lines::<version_3::Snapshot>(lines, run),
+        _ => parse_lines::<Snapshot>(lines, run),
+    }
+}
+
+fn parse_lines<S: DeserializeOwned + Into<Snapshot>>(
+    lines: &mut Lines,
+    run: Run,
+) -> Result<Recording, Problem> {
     let mut recording = CheckedRecording::new(run);
     while lines.advance()? {
         check_nesting(lines.text())?;
-        match serde_json::from_slice::<Keys>(lines.text()) {
+        match serde_json::from_slice::<Keys<S>>(lines.text()) {
             Ok(mut keys) => {
                 if let Some(older) = keys.take_version_1() {
                     recording.set_version_1(older).map_err(Problem::Damaged)?;
@@ -78,7 +91,7 @@ fn parse(lines: &mut Lines, stated_bytes: u64) -> Result<Recording, Problem> {
 }
 
 #[inline]
-fn parse_header(text: &[u8]) -> Result<Run, Problem> {
+fn parse_header(text: &[u8]) -> Result<Header, Problem> {
     let version = match serde_json::from_slice::<Header<Option<IgnoredAny>>>(text) {
         Ok(header) if header.format == FORMAT => header.version,
         Err(error) if mentions_format(text) => return Err(error.into()),
@@ -86,7 +99,7 @@ fn parse_header(text: &[u8]) -> Result<Run, Problem> {
     };
     check_nesting(text)?;
     match version {
-        1..=VERSION => Ok(serde_json::from_slice::<Header>(text)?.run),
+        1..=VERSION => Ok(serde_json::from_slice(text)?),
         0 => Err(Problem::Damaged("there is no format version 0".into())),
         newer => Err(Problem::Newer(newer)),
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::{
-    Cohort, Frame, Holder, Holding, Kind, Limit, Memory, PinnedView, Place, Recording, Room,
+    Frame, Gain, Holder, Holding, Kind, Limit, Memory, PinnedView, Place, Recording, Room,
     SiteShare, Snapshot, StepId,
 };
 
@@ -65,29 +65,22 @@ impl Evidence {
         }
     }
 
-    /// The keepers as holders at the end of the run, with an older and a newer cohort.
+    /// The keepers as holders at the end of the run.
     pub(super) fn snapshot(&self, iteration: u64) -> Option<Snapshot> {
-        let observed = self.keepers.iter().map(|keeper| keeper.observed).max()?.max(2);
-        let first = iteration.saturating_sub(observed).max(1);
-        let older = Cohort { first, count: observed / 2 };
-        let newer = Cohort { first: first + older.count, count: observed - older.count };
-        let holders = self.keepers.iter().map(|keeper| keeper.holder([older, newer]));
-        let (cohorts, holders) = (vec![older, newer], holders.collect());
-        Some(Snapshot { iteration, cohorts, holders, number: 0, unresolved: None })
+        let observed = self.keepers.iter().map(|keeper| keeper.observed).max()?;
+        let since = iteration.saturating_sub(observed.max(2)).max(1).min(iteration);
+        let holders = self.keepers.iter().map(|keeper| keeper.holder(iteration - since)).collect();
+        Some(Snapshot { iteration, since, holders, ..Snapshot::default() })
     }
 }
 
 impl Keeper {
-    fn holder(&self, [older, newer]: [Cohort; 2]) -> Holder {
-        let holding = |intake: &Intake| {
-            let (memory, step, rate) = (intake.memory, intake.step, intake.bytes_per_iteration);
-            let [older, newer] = [older, newer].map(|cohort| cohort.count as f64);
-            let (items, gain) = match self {
-                Self { joined: 0, .. } => (Vec::new(), Some(rate as u64)),
-                Self { releases: true, .. } => (vec![0, (rate * (older + newer)) as u64], None),
-                _ => (vec![(rate * older) as u64, ((rate + intake.spare) * newer) as u64], None),
-            };
-            Holding { memory, step, items, buffer: 0, gain }
+    fn holder(&self, iterations: u64) -> Holder {
+        let holding = |intake: &Intake| Holding {
+            memory: intake.memory,
+            step: intake.step,
+            gained: ((intake.bytes_per_iteration + intake.spare) * iterations as f64) as u64,
+            gain: if self.releases || self.joined == 0 { Gain::Steady } else { Gain::Lasting },
         };
         Holder {
             kind: self.kind,
@@ -95,13 +88,13 @@ impl Keeper {
             path: self.path.clone(),
             inside: Vec::new(),
             reserved: self.reserved,
-            regrown_in: None,
             container: None,
             c_function: None,
             holds: self.holds.iter().map(holding).collect(),
             sites: self.sites.clone(),
             view: self.view,
             joined: self.joined,
+            is_contested: false,
         }
     }
 }

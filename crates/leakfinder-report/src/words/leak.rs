@@ -84,11 +84,15 @@ fn requests(routes: &Routes) -> Option<String> {
 
 fn evidence(keeper: &Keeper) -> String {
     let basis = match keeper.basis {
-        Basis::Joins { joined, traced, is_contested } => format!(
-            "it holds memory from {joined} of {} traced iterations{}",
-            traced.max(joined),
-            if is_contested { ", but so does another holder" } else { "" }
+        Basis::Joins { joined, is_contested } => format!(
+            "it was seen to hold memory from {joined} iterations{}",
+            if is_contested { ", but so was another holder" } else { "" }
         ),
+        Basis::NoHolderFound => {
+            "no holder was found, but not all of the process could be searched, \
+            so this is the line that allocates"
+                .into()
+        }
         Basis::OneBuffer => "one buffer made here holds the growth".into(),
         Basis::Reservation(size) => {
             format!("the pages of this block of {} are being written to", bytes(size))

@@ -82,7 +82,8 @@ pub(super) fn gap(gap: &Gap) -> String {
              has no pool counters; it may have been given the driver's addresses by a library that was not hooked yet"
         }
         Gap::NoLedger => "there was no memory for a ledger, or the loop's thread was ending",
-        Gap::ThreadTaken => {
+        Gap::NoRecords => "some blocks went uncounted, because there was no memory for their records".into(),
+Gap::ThreadTaken => {
             "another finder was already running on this thread; finish that one first, or use it \
              for this loop too"
         }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use leakfinder_probe::os::{self, AddressSpace, Statm};
 use leakfinder_probe::{
-    allocator_installed, binned_bytes, busy_threads, ledger_tables, live, own_in_allocator,
-    own_memory, rust_uses_malloc,
+    allocator_installed, busy_threads, ledger_tables, live, own_in_allocator, own_memory,
+    rust_uses_malloc,
 };
 use leakfinder_recording::{Coverage, Flow, Gap, Gauges, Memory, Note, Recording, StepId};
 
@@ -15,9 +15,9 @@ use super::history_size::HistorySize;
 use super::mappings::Mappings;
 use crate::budget::Budget;
 
-/// Our tag, glibc's header, and the mean padding of a block.
-const BLOCK_OVERHEAD: i64 = 22;
-/// The same without the tag.
+/// Our trailer, glibc's header, and the mean padding of a block.
+const BLOCK_OVERHEAD: i64 = 20;
+/// The same without the trailer.
 const C_BLOCK_OVERHEAD: i64 = 16;
 /// A reading that takes less is made on schedule, whatever the budget says.
 const CHEAP: Duration = Duration::from_micros(300);
@@ -281,9 +281,9 @@ impl Counters {
     }
 }
 
-/// What the ledger's blocks, and those kept for reuse, take up in the allocator on all threads.
+/// What the ledger's blocks take up in the allocator on all threads.
 fn heap_footprint() -> i64 {
-    footprint(Memory::Heap, BLOCK_OVERHEAD) + binned_bytes()
+    footprint(Memory::Heap, BLOCK_OVERHEAD)
 }
 
 fn footprint(memory: Memory, per_block: i64) -> i64 {

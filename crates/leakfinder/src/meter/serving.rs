@@ -38,15 +38,10 @@ impl Meter {
             self.births = ledger.births();
             traffic.keep_time(
                 ledger,
-                self.peaks.as_ref().map(|peaks| peaks.watch.share()),
+                self.peaks.as_ref().map(|peaks| peaks.share()),
                 self.iterations,
             );
         }
-    }
-
-    /// How many iterations may end that have begun already.
-    pub(crate) fn in_flight(&self) -> u64 {
-        self.traffic().map_or(0, |traffic| traffic.in_flight().into())
     }
 
     /// Takes what the traffic has queued. [`Self::next_sample`] then gives a sample for each request.

@@ -1,11 +1,12 @@
 //! Follows how much of each account's regrown buffers has never been written.
 
-use leakfinder_probe::{LiveBlock, Marked};
+use leakfinder_probe::{LiveBlock, Marked, SiteId};
 use leakfinder_recording::{Account, Arrange, Memory, StepId};
+use rustc_hash::FxHashMap;
 
-/// Beyond so many buffers, the smallest count as full.
-const MAX_BUFFERS: usize = 32;
-/// A buffer is looked at so many times in as many iterations as the run has had.
+/// The most buffers that are followed. Beyond that, the smallest count as full.
+const MAX_BUFFERS: usize = 1024;
+/// How often a buffer is looked at while the run doubles in length. Each look is a system call.
 const LOOKS: u64 = 128;
 
 #[derive(Default)]
@@ -29,6 +30,15 @@ impl Spare {
         self.new.is_empty() && self.buffers.is_empty()
     }
 
+    pub(super) fn by_site(&self) -> FxHashMap<SiteId, u64> {
+        let mut by_site = FxHashMap::default();
+        let buffers = self.buffers.iter().map(|buffer| &buffer.1).chain(&self.new);
+        for marked in buffers.filter(|marked| marked.block.is_live()) {
+            *by_site.entry(marked.block.site).or_default() += marked.spare() as u64;
+        }
+        by_site
+    }
+
     /// Tells `each` by how much an account's spare bytes have changed. A buffer waits until
     /// `is_counted`, which that of a request is only when the request has ended.
     #[inline(never)]
@@ -39,7 +49,7 @@ impl Spare {
         mut step_of: impl FnMut(&LiveBlock) -> Option<StepId>,
         mut each: impl FnMut(Account, i64),
     ) {
-        let is_due = iteration >= self.next_look || !self.new.is_empty();
+        let is_due = iteration >= self.next_look;
         self.new.retain(|marked| marked.block.is_live());
         let new = self.new.extract_if(.., |marked| is_counted(&marked.block));
         self.buffers.extend(new.filter_map(|marked| Some((step_of(&marked.block)?, marked, 0))));
@@ -49,7 +59,8 @@ impl Spare {
         }
         let mut room = 0..MAX_BUFFERS;
         self.buffers.retain_mut(|(step, marked, told)| {
-            if is_due {
+            // A buffer that has not been told of yet is new.
+            if is_due || *told == 0 {
                 marked.look();
             }
             let spare =

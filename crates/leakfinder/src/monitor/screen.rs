@@ -1,18 +1,12 @@
 //! A cheap look at each account, so that a clean loop is seldom tested for growth.
 
-use leakfinder_analysis::{FEWEST_HIGHS, Growth, LEAST_HELD, MIN_ITERATIONS, trend};
+use leakfinder_analysis::{FEWEST_HIGHS, LEAST_HELD, MIN_ITERATIONS, trend};
 use leakfinder_recording::{Aged, Recording};
-
-/// Steady growth is traced for at least so many iterations after each new high.
-const FOLLOW: u64 = 3;
-/// Rarer rises than this are not worth tracing on a hunch.
-const RAREST: u64 = 400;
 
 #[derive(Default)]
 pub(super) struct Screen {
     tolerance: u64,
     accounts: Vec<Levels>,
-    hunch: Option<u64>,
     /// The sum of the lows at the last look, and when growth was last judged.
     total: i64,
     total_when_judged: i64,
@@ -27,9 +21,6 @@ struct Levels {
     low: Option<i64>,
     previous_low: Option<i64>,
     highest_low: Option<i64>,
-    /// The highest level, and the iteration at which it last rose by enough to be a leak.
-    high: i64,
-    rose_at: Option<u64>,
     /// The highest level of each age class, and whether one is from since the last look.
     aged_highs: [i64; 16],
     has_aged: bool,
@@ -37,8 +28,6 @@ struct Levels {
     last: i64,
     climb: (usize, i64),
     is_rising: bool,
-    /// Whether the growth as a whole has it, so that it gets a search.
-    is_sought: bool,
 }
 
 impl Screen {
@@ -63,18 +52,6 @@ impl Screen {
             if levels.climb.0 + 1 >= FEWEST_HIGHS {
                 self.built_up = self.built_up.max(levels.climb.1);
             }
-            let rise = level - levels.high;
-            levels.high = levels.high.max(level);
-            if rise > 0 && is_news && !levels.is_sought {
-                let gap = sample.first - levels.rose_at.unwrap_or(0);
-                if 2 * rise as u64 >= self.tolerance.saturating_mul(gap.min(RAREST)) {
-                    // A first rise is worth following only if it comes too late to be warm-up.
-                    let is_worth_it =
-                        levels.rose_at.replace(sample.first).is_some() || gap > FOLLOW;
-                    let hunch = (is_worth_it && gap <= RAREST).then_some((2 * gap + 1).max(FOLLOW));
-                    self.hunch = self.hunch.max(hunch);
-                }
-            }
         }
         for aged in &sample.aged {
             let levels = &mut self.accounts[aged.account];
@@ -93,10 +70,6 @@ impl Screen {
     /// Whether the accounts together have risen by more than the tolerance allows in a short while.
     pub(super) fn is_total_rising(&self) -> bool {
         self.total - self.total_when_judged > self.tolerance.saturating_mul(MIN_ITERATIONS) as i64
-    }
-
-    pub(super) fn take_hunch(&mut self) -> Option<u64> {
-        self.hunch.take()
     }
 
     /// Returns whether an account has begun to rise. Only one whose lows rise is worth a test.
@@ -121,12 +94,10 @@ impl Screen {
     }
 
     /// Forgets the accounts that have stopped rising, so that they can be news again.
-    pub(super) fn judged(&mut self, recording: &Recording, growing: &[Growth]) {
+    pub(super) fn judged(&mut self, recording: &Recording) {
         (self.total_when_judged, self.built_up_when_judged) = (self.total, self.built_up);
         for (account, levels) in self.accounts.iter_mut().enumerate() {
             levels.is_rising = levels.is_rising && trend(recording, account).is_some();
-            levels.is_sought =
-                growing.iter().any(|growth| growth.account == account || growth.is_spread);
         }
     }
 

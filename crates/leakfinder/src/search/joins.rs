@@ -1,36 +1,63 @@
 //! Scans at each checkpoint of a few iterations, to see in which step new blocks join older ones.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use leakfinder_analysis::{Standing, joined, newest_owners};
-use leakfinder_probe::{LiveBlock, listed_blocks, scan};
+use leakfinder_probe::{LiveBlock, scan};
 use leakfinder_recording::{Join, StepId, StepRole};
 use rustc_hash::FxHashMap;
 
+use super::tallies::{Histories, own_blocks};
 use crate::meter::Meter;
 
 /// How many blocks may be read in all, each of which takes about half a microsecond.
 const CREDIT: usize = 120_000;
-/// Of the older blocks, only so many of the notable and so many of the newest are read.
+/// Passing over this many records costs as much as reading one block.
+const RECORDS_PER_BLOCK: usize = 200;
+/// The most older blocks that are read: of collections, and of the last iterations.
 const OLDER: usize = 1500;
+/// Chains link to the blocks of this many iterations ago, as a rule.
+const RECENT: u64 = 3;
 const SCAN_TIME: Duration = Duration::from_millis(100);
 
 pub(super) struct JoinWatch {
     /// The iteration with which it ends.
     until: u64,
     credit: usize,
-    /// By serial: each block's fingerprint when the running iteration began.
-    fingerprints: FxHashMap<u64, u64>,
-    /// By serial: the new blocks, and the step in which each was first seen joined.
-    blocks: FxHashMap<u64, (LiveBlock, Option<StepId>)>,
+    /// By site: whether it has a block for about every iteration or more, as items have and
+    /// collections have not.
+    is_numerous: Vec<bool>,
+    looks: u64,
+    /// Each older block's fingerprint when the running iteration began.
+    fingerprints: FxHashMap<LiveBlock, u64>,
+    new_blocks: FxHashMap<LiveBlock, Sighting>,
+}
+
+#[derive(Clone, Copy)]
+struct Sighting {
+    /// The look at which the block was first seen, which orders births by step.
+    look: u64,
+    /// The step in which it was first seen joined.
+    joined_in: Option<StepId>,
 }
 
 impl JoinWatch {
-    pub(super) fn new(meter: &mut Meter, iterations: u64) -> Self {
-        let (fingerprints, blocks) = Default::default();
-        let mut watch =
-            Self { until: meter.iterations + iterations, credit: CREDIT, fingerprints, blocks };
+    pub(super) fn new(meter: &mut Meter, histories: &Histories, iterations: u64) -> Self {
+        let mut is_numerous = Vec::new();
+        for ((site, _), history) in &histories.sites.entries {
+            is_numerous.resize(is_numerous.len().max(site.index() + 1), false);
+            is_numerous[site.index()] = history.live.blocks > (meter.iterations / 2).max(RECENT);
+        }
+        let mut watch = Self {
+            until: meter.iterations + iterations,
+            credit: CREDIT,
+            is_numerous,
+            looks: 0,
+            fingerprints: FxHashMap::default(),
+            new_blocks: FxHashMap::default(),
+        };
         watch.look(meter, None, true);
         watch
     }
@@ -40,84 +67,103 @@ impl JoinWatch {
     }
 
     pub(super) fn step_ended(&mut self, meter: &mut Meter, step: StepId, ends_iteration: bool) {
-        if !self.is_over(meter) {
+        if self.credit > 0 {
             self.look(meter, Some(step), ends_iteration);
-            if ends_iteration && self.credit == 0 {
-                self.until = meter.iterations + 1;
-            }
+        } else {
+            // What was seen of only a part of an iteration would be put down to the wrong step.
+            let births = meter.births();
+            self.new_blocks
+                .retain(|block, _| births.of(block).and_then(|b| b.1) < Some(meter.iterations));
+            self.until = meter.iterations;
         }
     }
 
-    fn look(&mut self, meter: &mut Meter, step: Option<StepId>, ends_iteration: bool) {
-        let (mut blocks, mut older, mut listed) = (Vec::new(), [Vec::new(), Vec::new()], 0);
-        listed_blocks(|block| {
-            let birth = meter.births().of(block).map(|(_, birth)| birth);
+    /// The running iteration's blocks, how many those are, and after them the older ones.
+    fn blocks_to_read(&mut self, meter: &Meter) -> (Vec<LiveBlock>, usize) {
+        let now = meter.iterations;
+        let (mut new, mut collections, mut recent, mut records) =
+            (Vec::new(), Vec::new(), Vec::new(), 0);
+        own_blocks(meter.births(), |block, birth| {
+            records += 1;
             let list = match birth {
-                Some(birth) if birth == Some(meter.iterations) => &mut blocks,
-                Some(_) if block.may_hold_pointers => &mut older[usize::from(block.notable)],
+                Some(birth) if birth == now => &mut new,
+                _ if !block.may_hold_pointers => return,
+                _ if self.is_numerous.get(block.site.index()) != Some(&true) => &mut collections,
+                Some(birth) if birth + RECENT >= now => &mut recent,
                 _ => return,
             };
-            listed += 1;
-            let has_room = list.try_reserve(1).is_ok();
-            list.extend(has_room.then_some(*block));
-        });
-        let new = blocks.len();
-        for mut older in older {
-            if older.len() > OLDER {
-                older.select_nth_unstable_by_key(OLDER, |block| std::cmp::Reverse(block.serial));
+            if list.len() < CREDIT && list.try_reserve(1).is_ok() {
+                list.push((*block, birth));
             }
-            blocks.extend(older.into_iter().take(OLDER));
+        });
+        let count = new.len();
+        for mut older in [collections, recent] {
+            if older.len() > OLDER {
+                older.select_nth_unstable_by_key(OLDER, |&(block, birth)| {
+                    Reverse((birth, block.size))
+                });
+            }
+            new.extend(older.into_iter().take(OLDER));
         }
-        self.credit = self.credit.saturating_sub(blocks.len() + listed / 16);
-        let Ok(links) = scan::links(&blocks, Instant::now() + SCAN_TIME) else { return };
+        self.credit = self.credit.saturating_sub(new.len() + records / RECORDS_PER_BLOCK);
+        (new.into_iter().map(|(block, _)| block).collect(), count)
+    }
 
-        let standing = |(index, block): (usize, &LiveBlock)| match index < new {
-            true => Standing::New,
-            false => Standing::Old {
+    fn look(&mut self, meter: &mut Meter, step: Option<StepId>, ends_iteration: bool) {
+        let (blocks, new) = self.blocks_to_read(meter);
+        let Ok(links) = scan::links(&blocks, Instant::now() + SCAN_TIME) else { return };
+        let births = meter.births();
+        let mut standings = vec![Standing::New; new];
+        for (block, head) in blocks.iter().zip(&links.heads).skip(new) {
+            standings.push(Standing::Old {
                 has_changed: self
                     .fingerprints
-                    .get(&block.serial)
-                    .is_some_and(|&then| then != links.heads[index].fingerprint),
-                owners: links.heads[index].strong.unwrap_or(1),
+                    .get(block)
+                    .is_some_and(|&then| then != head.fingerprint),
+                owners: head.strong.unwrap_or(1),
                 // The first iteration builds what all the others share.
-                is_survivor: meter.births().of(block).is_some_and(|(_, birth)| birth > Some(0)),
-            },
-        };
-        let standings: Vec<_> = blocks.iter().enumerate().map(standing).collect();
+                is_survivor: births.of(block).is_some_and(|(_, birth)| birth > Some(0)),
+            });
+        }
+        self.looks += 1;
+        let mut order = Vec::with_capacity(new);
         for (block, joint) in blocks[..new].iter().zip(joined(&standings, &links.edges)) {
             // What another thread's collection takes in is joined by that thread.
             let thread = joint.and_then(|joint| meter.birth(&blocks[joint])).map(|birth| birth.0);
             let thread = thread.filter(|&step| meter.steps.table()[step].role == StepRole::Thread);
-            let known = &mut self.blocks.entry(block.serial).or_insert((*block, None)).1;
-            *known = known.or(joint.and(thread.or(step)));
+            let first = Sighting { look: self.looks, joined_in: None };
+            let sighting = self.new_blocks.entry(*block).or_insert(first);
+            sighting.joined_in = sighting.joined_in.or(joint.and(thread.or(step)));
+            order.push(sighting.look);
         }
         if ends_iteration {
-            let births: Vec<_> = blocks[..new].iter().map(|block| block.serial).collect();
-            for (block, owner) in blocks.iter().zip(newest_owners(&births, &links.edges)) {
+            for (block, owner) in blocks.iter().zip(newest_owners(&order, &links.edges)) {
                 let [born_in, owned_in] = [block, &blocks[owner]].map(|b| Some(meter.birth(b)?.0));
-                let known = &mut self.blocks.entry(block.serial).or_insert((*block, None)).1;
-                *known = known.or(owned_in.filter(|_| owned_in != born_in));
+                if let Some(sighting) = self.new_blocks.get_mut(block) {
+                    sighting.joined_in =
+                        sighting.joined_in.or(owned_in.filter(|_| owned_in != born_in));
+                }
             }
-            self.blocks.retain(|_, (block, _)| block.is_live());
+            self.new_blocks.retain(|block, _| block.is_live());
             let fingerprints =
-                blocks.iter().zip(&links.heads).map(|(b, h)| (b.serial, h.fingerprint));
+                blocks.iter().zip(&links.heads).map(|(b, head)| (*b, head.fingerprint));
             self.fingerprints = fingerprints.collect();
         }
     }
 
     /// What is still live of the iterations before the last.
     pub(super) fn joins(&mut self, meter: &mut Meter) -> Vec<Join> {
-        self.blocks.retain(|_, (block, _)| block.is_live());
+        self.new_blocks.retain(|block, _| block.is_live());
         let mut sums = BTreeMap::<_, u64>::new();
-        for (block, step) in self.blocks.values() {
+        for (block, sighting) in &self.new_blocks {
             if let Some((born_in, Some(birth))) = meter.birth(block)
                 && birth + 1 < meter.iterations
             {
-                *sums.entry((block.memory, born_in, *step)).or_default() += block.size as u64;
+                *sums.entry((block.memory, born_in, sighting.joined_in)).or_default() +=
+                    block.size as u64;
             }
         }
-        sums.into_iter()
-            .map(|((memory, born_in, step), bytes)| Join { memory, born_in, step, bytes })
-            .collect()
+        let join = |((memory, born_in, step), bytes)| Join { memory, born_in, step, bytes };
+        sums.into_iter().map(join).collect()
     }
 }

@@ -1,13 +1,13 @@
 //! Follows large blocks that were allocated ahead, whose filling no ledger sees.
 
 use leakfinder_analysis::LEAST_HELD;
-use leakfinder_probe::{LiveBlock, RESERVATION, listed_blocks, resident_bytes};
+use leakfinder_probe::{LiveBlock, live_blocks, resident_bytes};
 use leakfinder_recording::{Arrange, Memory, Reservation};
 
 use super::symbols::Symbols;
 use crate::meter::Meter;
 
-/// Only so many of the largest blocks are looked at.
+/// Only the largest blocks are looked at, since each takes a system call.
 const MAX_BLOCKS: usize = 64;
 
 #[derive(Default)]
@@ -31,8 +31,8 @@ impl Reservations {
             return None;
         }
         if std::mem::replace(&mut self.read_at, now) == 0 {
-            listed_blocks(|block| {
-                let is_large = block.memory == Memory::Heap && block.size >= RESERVATION;
+            live_blocks(|block| {
+                let is_large = block.memory == Memory::Heap && block.size as u64 >= LEAST_HELD;
                 self.blocks.extend(is_large.then_some((*block, Vec::new())));
             });
             self.blocks.arrange_by_key(|(block, _)| std::cmp::Reverse(block.size));
@@ -50,7 +50,8 @@ impl Reservations {
         });
         let filling = self.blocks.iter().filter(|(_, written)| is_filling(written));
         let reservation = |(block, written): &(LiveBlock, Vec<_>)| {
-            let (path, step) = (symbols.path_of(block.stack, &meter.rooms), meter.birth(block)?.0);
+            let (path, step) =
+                (symbols.site(block.site, &meter.rooms).path.clone(), meter.birth(block)?.0);
             Some(Reservation { path, step, size: block.size as u64, written: written.clone() })
         };
         has_news.then(|| filling.filter_map(reservation).collect())

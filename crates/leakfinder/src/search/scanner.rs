@@ -1,91 +1,115 @@
-//! The one way to look at the heap: joins the probe's blocks, pointers and stacks into a scan.
+//! The one way to look at the heap: joins the probe's records, pointers and sites into a scan.
 
 use std::io;
 use std::time::{Duration, Instant};
 
-use leakfinder_probe::{Failure, LiveBlock, StackId, listed_blocks, own_room, scan};
+use leakfinder_probe::{Failure, LiveBlock, own_room, scan};
 use leakfinder_recording::scan::{Block, Scan, Stack};
-use rustc_hash::FxHashMap;
 
+use super::selection::select;
 use super::symbols::offsets_of;
-use super::tracer::Tracer;
+use super::tallies::{Histories, own_blocks};
 use crate::meter::Meter;
 
-/// With the analysis between them, a scan and a sweep pause the loop for under two seconds.
-const SCAN_TIME: Duration = Duration::from_millis(500);
-const SWEEP_TIME: Duration = Duration::from_millis(700);
+/// With the work around them, a scan and its sweeps pause the loop for under a second.
+const SCAN_TIME: Duration = Duration::from_millis(300);
+const SWEEP_TIME: Duration = Duration::from_millis(350);
 /// What scanning and condensing take for each block, with a margin.
 const BYTES_PER_BLOCK: u64 = 1024;
-/// More would show nothing new, and would not fit on a line of the recording.
-const MAX_BLOCKS: usize = 80_000;
-/// Blocks of so many iterations can show a holder, so they are read however many they are.
-const FEWEST_ITERATIONS: usize = 4;
+/// A sweep passes over data blocks from this size on.
+const LARGE_DATA: usize = 32 * 1024;
+
+/// How many blocks a scan is to read, and the most that it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Extent {
+    limit: u64,
+    most: u64,
+}
+
+impl Extent {
+    /// It takes a few milliseconds, and shows most holders.
+    pub(super) const BRIEF: Self = Self { limit: 6000, ..Self::WIDE };
+    /// More would not fit on a line of the recording, if there is no room to read its symbols.
+    pub(super) const WIDE: Self = Self { limit: 64_000, most: 64_000 };
+    /// For a census, which the user has asked for and which is not recorded as a scan.
+    pub(super) const WHOLE: Self = Self { limit: 1_000_000, most: 1_000_000 };
+}
 
 pub(super) struct Scanner {
     /// Its stacks are only addresses.
     pub(super) scan: Scan,
     blocks: Vec<LiveBlock>,
+    large_data: Vec<LiveBlock>,
+    sweep_deadline: Option<Instant>,
 }
 
 impl Scanner {
-    /// Reads the latest traced blocks, or `all` that are listed, as far as there is room.
+    /// Reads the blocks of the sites in `histories`, as far as there is room.
     pub(super) fn scan(
         meter: &mut Meter,
-        tracer: &Tracer,
+        histories: &Histories,
+        extent: Extent,
         failure: Option<&Failure<'_>>,
-        all: bool,
     ) -> io::Result<Self> {
         let room = meter.rooms.left_on_host().saturating_add(own_room()) / BYTES_PER_BLOCK;
-        let room = usize::try_from(room).unwrap_or(usize::MAX);
-        let fewest = if room > FEWEST_ITERATIONS * MAX_BLOCKS { FEWEST_ITERATIONS } else { 0 };
-        let selection = tracer.select(meter.births(), room.min(MAX_BLOCKS), fewest);
-        let (mut listed, mut complete, births) = (Vec::new(), true, meter.births());
-        // Births are read at once: requests go on, and a dead block's tag may soon lead elsewhere.
-        listed_blocks(|block| {
-            if let Some(born) =
-                births.of(block).filter(|born| all || selection.wants(block, born.1))
+        let sites = &histories.sites;
+        let of_sites: Vec<_> = sites.entries.iter().map(|(_, history)| *history).collect();
+        let mut selection =
+            select(&of_sites, meter.iterations, extent.limit, extent.most.min(room));
+
+        let (mut selected, mut large_data, mut complete) = (Vec::new(), Vec::new(), true);
+        let births = meter.births();
+        own_blocks(births, |block, birth| {
+            if block.size >= LARGE_DATA
+                && !block.may_hold_pointers
+                && large_data.try_reserve(1).is_ok()
             {
-                complete &= listed.len() < room && listed.try_reserve(1).is_ok();
-                listed.extend(complete.then_some((*block, born)));
+                large_data.push(*block);
+            }
+            // The origin is read at once: requests go on, and a dead block's tag may soon lead elsewhere.
+            if let Some(stack) = sites.index_of(block)
+                && selection.quotas[stack].admits(birth)
+                && let Some((origin, _)) = births.of(block)
+            {
+                complete &= selected.try_reserve(1).is_ok();
+                selected.extend(complete.then_some((*block, stack, origin, birth)));
             }
         });
-        listed.sort_unstable_by_key(|(block, _)| block.serial);
-        let (blocks, born): (Vec<_>, Vec<_>) = listed.into_iter().unzip();
+        let blocks: Vec<_> = selected.iter().map(|selected| selected.0).collect();
         let links = scan::links(&blocks, Instant::now() + SCAN_TIME)?;
 
-        let (mut stacks, mut known) = (Vec::new(), FxHashMap::default());
-        let mut stack_of = |id: Option<StackId>| {
-            *known.entry(id).or_insert_with(|| {
-                let earlier = id.and_then(|id| tracer.earlier.get(&id).copied());
-                stacks.push(Stack { addresses: offsets_of(id), earlier, ..Stack::default() });
-                stacks.len() - 1
-            })
-        };
-        let described =
-            blocks.iter().zip(born).zip(links.heads).map(|((live, (origin, birth)), head)| {
-                let is_traced =
-                    birth.is_some_and(|birth| live.captured && selection.is_traced(birth));
-                Block {
-                    memory: live.memory,
-                    size: live.size as u64,
-                    step: meter.step_of(origin),
-                    birth: birth.filter(|_| is_traced),
-                    untraced_birth: birth.filter(|_| !is_traced),
-                    stack: stack_of(live.stack),
-                    strong: head.strong,
-                    product: head.product,
-                    rooted: false,
-                }
+        let mut described = Vec::with_capacity(blocks.len());
+        for ((live, stack, origin, birth), head) in selected.into_iter().zip(links.heads) {
+            let scan::Head { strong, product, ordinal, .. } = head;
+            let (memory, size, step) = (live.memory, live.size as u64, meter.step_of(origin));
+            described.push(Block {
+                memory,
+                size,
+                step,
+                birth,
+                stack,
+                strong,
+                product,
+                ordinal,
+                rooted: false,
             });
-        let described = described.collect();
-        let failed = failure.map(|failure| (failure.memory, stack_of(failure.stack)));
-        inherit_sizes(
-            &mut stacks,
-            tracer.earlier.iter().filter(|(id, _)| !known.contains_key(&Some(**id))),
-        );
+        }
+        let stack = |&((site, memory), history)| Stack {
+            addresses: offsets_of(site),
+            memory: Some(memory),
+            history,
+            ..Stack::default()
+        };
+        let mut stacks: Vec<_> = sites.entries.iter().map(stack).collect();
+        let failed = failure.map(|failure| {
+            stacks.push(Stack { addresses: offsets_of(failure.site), ..Stack::default() });
+            (failure.memory, stacks.len() - 1)
+        });
         let scan = Scan {
             iteration: meter.iterations,
-            traced: selection.traced,
+            since: histories.since,
+            midway: histories.midway,
+            sample_width: selection.width,
             blocks: described,
             edges: links.edges,
             stacks,
@@ -93,33 +117,21 @@ impl Scanner {
             swept: false,
             failed,
         };
-        Ok(Self { scan, blocks })
+        Ok(Self { scan, blocks, large_data, sweep_deadline: None })
     }
 
-    /// Looks through all the rest of the process for pointers to the blocks.
+    /// Looks through all the rest of the process for pointers to the blocks. A second sweep has
+    /// only the time that the first has left.
     pub(super) fn sweep(&mut self) {
-        let Ok(sweep) = scan::sweep(&self.blocks, Instant::now() + SWEEP_TIME) else { return };
-        self.scan.blocks.iter_mut().zip(sweep.held).for_each(|(block, held)| block.rooted |= held);
-        self.scan.swept = sweep.complete;
+        let deadline = *self.sweep_deadline.get_or_insert_with(|| Instant::now() + SWEEP_TIME);
+        let Ok(sweep) = scan::sweep(&self.blocks, &self.large_data, deadline) else { return };
+        for (block, is_held) in self.scan.blocks.iter_mut().zip(sweep.held) {
+            block.rooted |= is_held;
+        }
+        self.scan.swept |= sweep.complete;
     }
 
     pub(super) fn block(&self, index: usize) -> &LiveBlock {
         &self.blocks[index]
-    }
-}
-
-/// Gives stacks the earlier sizes of those with the same addresses whose blocks are `gone`. Each
-/// thread has its own id for a stack, and a buffer's next version may be another thread's.
-fn inherit_sizes<'a>(
-    stacks: &mut [Stack],
-    gone: impl Iterator<Item = (&'a StackId, &'a (u64, u64))>,
-) {
-    let mut by_addresses = FxHashMap::default();
-    for (&id, &earlier) in gone {
-        let first = by_addresses.entry(offsets_of(Some(id))).or_insert(earlier);
-        *first = earlier.min(*first);
-    }
-    for stack in stacks.iter_mut().filter(|stack| stack.earlier.is_none()) {
-        stack.earlier = by_addresses.remove(&stack.addresses);
     }
 }

@@ -1,68 +1,64 @@
-//! Finds the step that writes to a collection, by hashing it at each checkpoint, and the
-//! allocations on either side of the write.
+//! Finds the step and the line that store what stays in a collection.
+//!
+//! For a few iterations each new pointer in the collection is noted, with the allocations on either
+//! side of it. Later, only those whose blocks are still live count.
+
+use std::collections::BTreeMap;
 
 use leakfinder_analysis::lines_between;
-use leakfinder_probe::{Address, Bracket, LiveBlock, Tripwire, scan};
+use leakfinder_probe::{Address, LiveBlock, SiteId, Tripwire};
 use leakfinder_recording::{Frame, StepId, Stores};
+use rustc_hash::FxHashMap;
 
 use super::symbols::Symbols;
+use super::tallies::own_blocks;
 use crate::meter::Meter;
 
-/// How far to either side of the newest item a large collection is hashed.
-const REACH: usize = 512 * 1024;
-const ENOUGH_CHANGES: usize = 4;
-const MAX_HASHED_BYTES: usize = 512 << 20;
+/// The watch ends after this many iterations with stores, as it slows each allocation down.
+const ENOUGH_ITERATIONS: u32 = 2;
+/// It also ends after this many iterations, and two of the longest gaps between a leak's events.
+const PATIENCE: u64 = 16;
 
 pub(super) struct StoreWatch {
     holder: Vec<Frame>,
-    block: LiveBlock,
-    start: Address,
-    len: usize,
-    fingerprint: Option<u64>,
-    /// The step of each change.
-    changes: Vec<StepId>,
+    /// The sites of the items that pile up in the collection.
+    items: Vec<SiteId>,
+    /// `None` once the watch has ended.
     tripwire: Option<Tripwire>,
     previous_step: Option<StepId>,
-    /// The latest write that tripped the wire, and the steps that ended before and after it.
-    bracket: Option<(Bracket, [Option<StepId>; 2])>,
-    /// How many changes have been handed on.
-    told: usize,
+    /// The latest store of each address, and its iteration.
+    stores: FxHashMap<Address, (Moment, u64)>,
+    has_new_stores: bool,
+    iterations_with_stores: u32,
     iterations_left: u64,
-    hashed: usize,
+}
+
+/// When in an iteration a store was made.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Moment {
+    step: StepId,
+    previous_step: Option<StepId>,
+    between: [Option<SiteId>; 2],
 }
 
 impl StoreWatch {
-    /// `gap` is the most iterations between two writes.
-    pub(super) fn new(holder: Vec<Frame>, block: &LiveBlock, newest: usize, gap: u64) -> Self {
-        let offset = newest.saturating_sub(REACH);
-        let (start, len) = (block.address.offset(offset), (block.size - offset).min(2 * REACH));
-        let fingerprint = scan::fingerprint(start, len);
+    /// Watches `block` around the offset `newest`. `gap` is the most iterations between two stores.
+    pub(super) fn new(
+        holder: Vec<Frame>,
+        items: Vec<SiteId>,
+        block: &LiveBlock,
+        newest: usize,
+        gap: u64,
+    ) -> Self {
         Self {
             holder,
-            block: *block,
-            start,
-            len,
-            fingerprint,
-            changes: Vec::new(),
+            items,
             tripwire: Tripwire::new(block, newest),
             previous_step: None,
-            bracket: None,
-            told: 0,
-            iterations_left: 32 + 2 * gap,
-            hashed: 0,
-        }
-    }
-
-    pub(super) fn step_ended(&mut self, step: StepId) {
-        // Once it is freed, the writes are those of whoever gets its address.
-        if self.hashed < MAX_HASHED_BYTES && self.block.is_live() {
-            self.hashed += self.len;
-            let bracket = self.tripwire.as_ref().and_then(Tripwire::step_ended);
-            let steps = [self.previous_step.replace(step), Some(step)];
-            self.bracket = bracket.map(|bracket| (bracket, steps)).or(self.bracket);
-            let now = scan::fingerprint(self.start, self.len);
-            self.changes
-                .extend((std::mem::replace(&mut self.fingerprint, now) != now).then_some(step));
+            stores: FxHashMap::default(),
+            has_new_stores: false,
+            iterations_with_stores: 0,
+            iterations_left: PATIENCE + 2 * gap,
         }
     }
 
@@ -70,30 +66,63 @@ impl StoreWatch {
         &self.holder
     }
 
-    /// Returns the writes so far, if there are new ones.
-    pub(super) fn iteration_ended(
-        &mut self,
-        meter: &Meter,
-        symbols: &mut Symbols,
-    ) -> Option<Stores> {
-        self.iterations_left = self.iterations_left.saturating_sub(1);
-        let has_news = std::mem::replace(&mut self.told, self.changes.len()) < self.told;
-        has_news.then(|| {
-            let between = self.bracket.and_then(|(stacks, steps)| {
-                let [before, after] = [0, 1].map(|side| match stacks[side] {
-                    stack @ Some(_) => symbols.path_of(stack, &meter.rooms),
-                    None => {
-                        let at = steps[side].and_then(|step| meter.steps.table()[step].at.clone());
-                        vec![Frame { function: None, at }]
-                    }
-                });
-                lines_between(&before, &after)
-            });
-            Stores { holder: self.holder.clone(), steps: self.changes.clone(), between }
-        })
+    pub(super) fn is_running(&self) -> bool {
+        self.tripwire.is_some()
     }
 
-    pub(super) fn is_over(&self) -> bool {
-        self.iterations_left == 0 || self.changes.len() >= ENOUGH_CHANGES
+    pub(super) fn step_ended(&mut self, step: StepId, iteration: u64) {
+        let Some(tripwire) = &self.tripwire else { return };
+        let previous_step = self.previous_step.replace(step);
+        for store in tripwire.step_ended() {
+            let moment = Moment { step, previous_step, between: store.between };
+            self.stores.insert(store.target, (moment, iteration));
+            self.has_new_stores = true;
+        }
+    }
+
+    /// Returns whether the iteration has made any stores.
+    pub(super) fn iteration_ended(&mut self) -> bool {
+        let has_new_stores = std::mem::take(&mut self.has_new_stores);
+        self.iterations_with_stores += u32::from(has_new_stores);
+        self.iterations_left = self.iterations_left.saturating_sub(1);
+        if self.iterations_left == 0 || self.iterations_with_stores >= ENOUGH_ITERATIONS {
+            self.tripwire = None;
+        }
+        has_new_stores
+    }
+
+    /// The stores whose blocks are still live, if there are any. This reads every record.
+    pub(super) fn lasting_stores(&self, meter: &Meter, symbols: &mut Symbols) -> Option<Stores> {
+        if self.stores.is_empty() {
+            return None;
+        }
+        let latest = self.stores.values().map(|store| store.1).max();
+        let mut counts = BTreeMap::<Moment, usize>::new();
+        own_blocks(meter.births(), |block, birth| {
+            // A block that is younger than the store has only been given a dead one's address.
+            if birth <= latest
+                && let Some(&(moment, iteration)) = self.stores.get(&block.address)
+                && birth <= Some(iteration)
+                && self.items.contains(&block.site)
+            {
+                *counts.entry(moment).or_default() += 1;
+            }
+        });
+        let (usual, _) = counts.iter().max_by_key(|&(_, count)| count)?;
+        let checkpoints = [usual.previous_step, Some(usual.step)];
+        let [before, after] = [0, 1].map(|side| match usual.between[side] {
+            Some(site) => symbols.site(site, &meter.rooms).path.clone(),
+            None => {
+                let at = checkpoints[side].and_then(|step| meter.steps.table()[step].at.clone());
+                vec![Frame { function: None, at }]
+            }
+        });
+        let steps =
+            counts.iter().flat_map(|(moment, &count)| std::iter::repeat_n(moment.step, count));
+        Some(Stores {
+            holder: self.holder.clone(),
+            steps: steps.collect(),
+            between: lines_between(&before, &after),
+        })
     }
 }

@@ -1,14 +1,14 @@
 //! Reads the symbols of stacks while there is room for that, and otherwise puts it off.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use leakfinder_analysis::{Sites, resolve};
 use leakfinder_probe::os::{self, Binary};
-use leakfinder_probe::{StackId, once, reserve, rust_uses_malloc, symbols};
-use leakfinder_recording::scan::Stack;
-use leakfinder_recording::{Build, Frame, Recording};
+use leakfinder_probe::{SiteId, once, reserve, rust_uses_malloc, symbols};
+use leakfinder_recording::scan::{Site, Stack};
+use leakfinder_recording::{Build, Recording};
 
 use crate::caller::Caller;
 use crate::meter::Rooms;
@@ -24,9 +24,9 @@ fn binary() -> &'static Binary {
 }
 
 /// A stack's return addresses as offsets into the binary, which is loaded elsewhere in each run.
-pub(crate) fn offsets_of(stack: Option<StackId>) -> Vec<u64> {
-    let addresses = stack.map(StackId::addresses).unwrap_or_default().into_iter();
-    addresses.map(|address| address.wrapping_sub(binary().bias) as u64).collect()
+pub(crate) fn offsets_of(site: SiteId) -> Vec<u64> {
+    let bias = binary().bias;
+    site.addresses().iter().map(|address| address.wrapping_sub(bias) as u64).collect()
 }
 
 fn binary_size() -> u64 {
@@ -97,15 +97,17 @@ impl Symbols {
     /// Fills in the sites of `stacks`, and returns whether it could for all.
     pub(super) fn describe(&mut self, stacks: &mut [Stack], rooms: &Rooms) -> bool {
         let is_resolved = self.learn(stacks, rooms);
+        let start = Instant::now();
         self.sites.describe(stacks);
+        self.time += start.elapsed();
         is_resolved
     }
 
-    /// A stack's calls in the user's code, innermost first.
-    pub(super) fn path_of(&mut self, stack: Option<StackId>, rooms: &Rooms) -> Vec<Frame> {
-        let mut stacks = [Stack { addresses: offsets_of(stack), ..Stack::default() }];
+    /// What one site's addresses mean.
+    pub(super) fn site(&mut self, site: SiteId, rooms: &Rooms) -> Arc<Site> {
+        let mut stacks = [Stack { addresses: offsets_of(site), ..Stack::default() }];
         self.describe(&mut stacks, rooms);
-        std::mem::take(&mut stacks[0].site.path)
+        std::mem::take(&mut stacks[0].site)
     }
 
     /// What it takes to read addresses later. It also tells `leakfinder run` where the binary is.

@@ -1,6 +1,6 @@
 //! What a session does when an allocation has failed.
 
-use leakfinder_analysis::FilledBy;
+use leakfinder_analysis::{FailedRequest, FilledBy};
 use leakfinder_probe::{Failure, Origin};
 use leakfinder_recording::OutOfMemory;
 
@@ -10,9 +10,9 @@ use crate::notice::Notice;
 impl Session {
     /// Takes a snapshot before the program can drop anything. It may be about to abort.
     pub(crate) fn allocation_failed(&mut self, failure: &mut Failure<'_>) {
-        let growing = self.judge();
+        self.judge();
         let Some(meter) = &mut self.meter else { return };
-        let mut taken = self.searcher.snapshot(&self.recording, meter, &growing, Some(failure));
+        let mut taken = self.searcher.snapshot_of_failure(&self.recording, meter, failure);
         self.resolve();
         if let Some(meter) = self.meter.as_mut().filter(|_| !failure.is_averted()) {
             meter.look_for_devices();
@@ -20,14 +20,14 @@ impl Session {
             self.has_unnamed_failure = meter.steps.forecast().is_none();
             let step = meter.step_of(Origin::RunningStep);
             let live = meter.live().into_iter().filter(|live| live.1 == failure.memory).collect();
-            let (frame, lines) = std::mem::take(&mut taken.request);
+            let FailedRequest { frame, inside, lines } = std::mem::take(&mut taken.request);
             let earlier = self.recording.evidence.out_of_memory.as_ref();
             self.recording.evidence.out_of_memory = Some(OutOfMemory {
                 memory: failure.memory,
                 iteration: self.recording.sampled_iterations(),
                 step: meter.steps.table()[step].name.clone(),
                 frame,
-                inside: Vec::new(),
+                inside,
                 requested: failure.requested,
                 live: census::rows(meter.steps.table(), live),
                 lines,

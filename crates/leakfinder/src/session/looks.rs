@@ -1,92 +1,106 @@
-//! What a session does between iterations about growth: it judges, searches and warns.
+//! What a session does between iterations about growth: it judges, takes snapshots and warns.
 
 use std::sync::Arc;
 
-use leakfinder_analysis::{Growth, unexplained};
+use leakfinder_analysis::Growth;
 
 use super::Session;
 use crate::notice::Notice;
-use crate::search::Taken;
-
-/// After a sharp rise, so many iterations are traced: enough to show a holder by the third.
-const AFTER_A_SHARP_RISE: u64 = 4;
+use crate::search::{Purpose, Taken, Watched};
 
 impl Session {
     /// Looks for growth and its keeper, as far as that is due, and warns.
     pub(super) fn look(&mut self, is_sharp: bool) {
         let Some(meter) = &mut self.meter else { return };
-        let is_wanted = self.searcher.due().is_some_and(|due| meter.iterations >= due);
-        // A block that a request replaces before the scan must have its stack too.
-        if is_wanted && meter.is_serving() {
-            self.searcher.trace_meanwhile(meter);
-        }
-        for stores in self.searcher.iteration_ended(meter) {
-            let known = &mut self.recording.evidence.stores;
-            known.retain(|known| known.holder != stores.holder);
-            known.push(stores);
-            self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
-            self.notices.insert(0, Notice::Save);
-        }
-        let is_new_high = is_sharp && meter.is_at_its_high();
-        // A model that rises sharply twice in a row may not live to see a search.
-        let is_second = std::mem::replace(&mut self.was_new_high, is_new_high) && is_new_high;
-        // Among requests one rise is most often a pool's new thread, and tracing costs them all.
-        let is_new_high = is_second || (is_new_high && !meter.is_serving());
-        if is_second && meter.iterations > 2 {
-            self.searcher.watch_joins(&self.recording, meter, &[]);
-        }
-        let is_watching_joins = self.searcher.is_watching_joins(meter);
-        let has_joins = std::mem::replace(&mut self.was_watching_joins, is_watching_joins);
-        if let Some(iterations) =
-            self.monitor.take_hunch().max(is_new_high.then_some(AFTER_A_SHARP_RISE))
-        {
-            self.searcher.follow_hunch(meter, iterations, is_new_high);
-        }
-        if let Some(growing) =
-            self.monitor.judge_if_due(&self.recording, meter.now, is_wanted, is_sharp)
-        {
+        let (watched, now) = (self.searcher.iteration_ended(meter), meter.now);
+        self.record_watched(watched);
+
+        // The growth may have ended since a snapshot was planned for it, so it is judged first.
+        let is_wanted = matches!(self.due_snapshot(false), Some(Purpose::Growth { .. }));
+        let growing = self.monitor.judge_if_due(&self.recording, now, is_wanted, is_sharp);
+        if let Some((meter, growing)) = self.meter.as_mut().zip(growing.as_ref()) {
             meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
-            if self.searcher.is_due(&self.recording, &growing) {
-                if meter.is_serving() {
-                    self.searcher.trace_meanwhile(meter);
-                }
-                self.snapshot(&growing);
-                // Requests have gone on meanwhile.
-                self.catch_up();
-                if let Some(meter) = &mut self.meter {
-                    self.searcher.plan(&self.recording, meter, &growing);
-                    self.searcher.watch_joins(&self.recording, meter, &growing);
-                    self.was_watching_joins = self.searcher.is_watching_joins(meter);
-                }
-            }
-            self.searcher.await_build_up(&self.recording, &growing);
+            self.searcher.judged(&self.recording, growing);
+        }
+        self.take_due_snapshots(false);
+        if growing.is_some() {
             self.warn();
-        }
-        if self.searcher.is_build_up_due(&self.recording) {
-            self.take_snapshot(&[]);
-        }
-        if has_joins {
-            self.read_joins();
         }
         self.read_reservations(false);
         self.notices.extend(self.monitor.tell(&self.recording));
     }
 
-    /// What the loop has dropped by now leaves the earlier figures standing.
-    fn read_joins(&mut self) {
-        let joins = self.meter.as_mut().map(|meter| self.searcher.joins(meter));
-        if let Some(joins) = joins.filter(|joins| !joins.is_empty()) {
-            self.recording.evidence.joins = joins;
+    /// The leaking variable may not outlive the loop, so this is the last sure chance to see it.
+    /// The growth must have just been judged.
+    pub(super) fn look_a_last_time(&mut self) {
+        self.take_due_snapshots(true);
+        self.read_reservations(true);
+    }
+
+    pub(super) fn judge(&mut self) -> Vec<Growth> {
+        self.catch_up();
+        if self.meter.is_none() || self.is_cutting() {
+            return Vec::new();
+        }
+        let growing = self.monitor.judge(&self.recording);
+        self.searcher.judged(&self.recording, &growing);
+        growing
+    }
+
+    fn due_snapshot(&self, is_last_chance: bool) -> Option<Purpose> {
+        let (due, purpose) = self.searcher.next_snapshot(&self.recording, is_last_chance)?;
+        (due <= self.recording.sampled_iterations()).then_some(purpose)
+    }
+
+    /// Takes the one for growth and the one for a build-up, as far as each is due.
+    fn take_due_snapshots(&mut self, is_last_chance: bool) {
+        while let Some(purpose) = self.due_snapshot(is_last_chance)
+            && let Some(meter) = &mut self.meter
+        {
+            let watched = self.searcher.review_watches(meter);
+            let taken = self.searcher.snapshot(&self.recording, meter, purpose);
+            self.record(taken);
+            self.record_watched(watched);
+            self.searcher.snapshot_recorded(&self.recording, purpose);
+        }
+    }
+
+    pub(super) fn record(&mut self, Taken { snapshot, note, .. }: Taken) {
+        if let Some(note) = note {
+            self.note(note);
+        }
+        if let Some(snapshot) = snapshot {
+            self.recording.add_snapshot(Arc::new(snapshot));
+        }
+        self.evidence_changed();
+    }
+
+    fn record_watched(&mut self, Watched { stores, joins }: Watched) {
+        let evidence = &mut self.recording.evidence;
+        if !joins.is_empty() {
+            evidence.joins = joins;
+        }
+        if !stores.is_empty() {
+            evidence.stores.retain(|known| stores.iter().all(|new| new.holder != known.holder));
+            evidence.stores.extend(stores);
+            self.evidence_changed();
         }
     }
 
     fn read_reservations(&mut self, at_the_end: bool) {
-        let read = self.meter.as_mut().and_then(|m| self.searcher.reservations(m, at_the_end));
+        let read =
+            self.meter.as_mut().and_then(|meter| self.searcher.reservations(meter, at_the_end));
         if let Some(reservations) = read.filter(|read| !read.is_empty()) {
-            self.copy_tables();
             self.recording.evidence.reservations = reservations;
-            self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
+            self.evidence_changed();
         }
+    }
+
+    /// Copies in the steps and the source lines that new evidence refers to, and has it saved.
+    fn evidence_changed(&mut self) {
+        self.copy_tables();
+        self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
+        self.notices.insert(0, Notice::Save);
     }
 
     fn warn(&mut self) {
@@ -95,47 +109,5 @@ impl Session {
             self.notices.insert(0, Notice::Save);
             self.notices.extend(warnings);
         }
-    }
-
-    pub(super) fn judge(&mut self) -> Vec<Growth> {
-        self.catch_up();
-        if self.meter.is_none() || self.is_cutting() {
-            Vec::new()
-        } else {
-            self.monitor.judge(&self.recording)
-        }
-    }
-
-    /// The leaking variable may not outlive the loop, so this is the last sure chance to see it.
-    pub(super) fn look_a_last_time(&mut self, growing: &[Growth]) {
-        let latest = self.recording.snapshots.last().map_or(0, |snapshot| snapshot.iteration);
-        let since = self.recording.sampled_iterations().saturating_sub(latest);
-        let is_open = || !unexplained(&self.recording, growing).is_empty();
-        if since > latest / 4 || (since > latest / 32 && is_open()) {
-            self.snapshot(growing);
-        }
-        self.read_reservations(true);
-    }
-
-    fn snapshot(&mut self, growing: &[Growth]) {
-        if self.searcher.has_traced(growing) {
-            self.take_snapshot(growing);
-        }
-    }
-
-    fn take_snapshot(&mut self, growing: &[Growth]) {
-        if let Some(meter) = &mut self.meter {
-            let taken = self.searcher.snapshot(&self.recording, meter, growing, None);
-            self.read_joins();
-            self.record(taken);
-        }
-    }
-
-    pub(super) fn record(&mut self, Taken { snapshot, note, .. }: Taken) {
-        self.copy_tables();
-        note.into_iter().for_each(|note| self.note(note));
-        snapshot.into_iter().for_each(|snapshot| self.recording.add_snapshot(Arc::new(snapshot)));
-        self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
-        self.notices.insert(0, Notice::Save);
     }
 }

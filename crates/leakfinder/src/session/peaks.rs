@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use leakfinder_probe::{High, Origin, StackId};
+use leakfinder_probe::{High, Origin, SiteId};
 use leakfinder_recording::{Memory, Part, Peak, PeakShare, Recording};
 use rustc_hash::FxHashMap;
 
@@ -11,10 +11,10 @@ use crate::meter::Meter;
 use crate::search::{Symbols, offsets_of};
 
 /// How many stacks of a peak are kept for a report, if the host has `ROOM` left, and otherwise.
-const MANY_STACKS: usize = 1000;
-const FEW_STACKS: usize = 100;
+const MANY_STACKS: usize = 4000;
+const FEW_STACKS: usize = 400;
 const ROOM: u64 = 64 << 20;
-/// A file that is kept up to date gets a peak again when that has risen by one part in so many.
+/// A file that is kept up to date gets a peak again when that has risen by a sixteenth.
 const WORTH_SAVING: i64 = 16;
 
 /// What a peak is read for.
@@ -42,7 +42,7 @@ impl Copied {
         purpose: Purpose,
         last: u64,
     ) {
-        for high in meter.peaks.as_ref().map(|peaks| peaks.watch.highs()).unwrap_or_default() {
+        for high in meter.peaks.as_ref().map(|peaks| peaks.highs()).unwrap_or_default() {
             let is_news = self.0.get(&high.memory).is_none_or(|&(known, was_for)| match purpose {
                 Purpose::Report => known != high || was_for == Purpose::Save,
                 Purpose::Save => {
@@ -73,29 +73,27 @@ fn read(
     most: usize,
     last: u64,
 ) -> Option<Peak> {
-    let (watch, births) = (&meter.peaks.as_ref()?.watch, meter.births());
-    let iteration_of = |high: &High| high.ended.map_or(meter.iterations, |ended| ended.0);
-    let iteration = watch.highs().iter().find(|high| high.memory == memory).map(iteration_of)?;
-    let mut sums = FxHashMap::<([Option<StackId>; 2], Origin, Part), Sum>::default();
-    let (high, course) = watch.read(memory, |block| {
-        let Some((origin, birth)) = births.at_peak(block) else { return };
+    let (watch, births) = (meter.peaks.as_ref()?, meter.births());
+    let high = watch.highs().into_iter().find(|high| high.memory == memory)?;
+    let iteration = high.ended.map_or(meter.iterations, |ended| ended.0);
+    let (parts, course) = watch.read(memory)?;
+    let mut sums = FxHashMap::<(SiteId, Origin, Part), Sum>::default();
+    sums.try_reserve(parts.len()).ok()?;
+    for blocks in parts {
+        let Some((origin, birth)) = births.at_peak(&blocks) else { continue };
         let part = match birth.filter(|_| origin != Origin::BeforeLoop) {
             None => Part::BeforeLoop,
             Some(birth) if birth < iteration => Part::Earlier,
             Some(_) => Part::Rest,
         };
-        if sums.try_reserve(1).is_ok() {
-            let (sum, size) = (
-                sums.entry(([block.stack, block.beside], origin, part)).or_default(),
-                block.size as u64,
-            );
-            *sum = (sum.0 + size, sum.1 + 1, sum.2.max(size));
-        }
-    })?;
+        let sum = sums.entry((blocks.site, origin, part)).or_default();
+        *sum = (sum.0 + blocks.bytes, sum.1 + blocks.blocks, sum.2.max(blocks.largest));
+    }
+    let bytes = sums.values().map(|sum| sum.0).sum();
     let mut largest = Vec::new();
     largest.try_reserve_exact(sums.len()).ok()?;
     largest.extend(sums);
-    largest.sort_unstable_by_key(|&(_, sum)| Reverse(sum));
+    largest.sort_unstable_by_key(|&((site, _, part), sum)| (Reverse(sum), site, part));
     largest.truncate(most);
 
     let step = match high.ended {
@@ -103,19 +101,17 @@ fn read(
         None => meter.step_of(Origin::RunningStep),
     };
     let share =
-        |(([stack, beside], origin, part), (bytes, blocks, largest)): (([_; 2], _, _), Sum)| {
-            PeakShare {
-                addresses: offsets_of(stack),
-                beside: offsets_of(beside),
-                path: Vec::new(),
-                inside: Vec::new(),
-                op: None,
-                step: meter.steps.of(origin).unwrap_or(step),
-                part,
-                bytes,
-                blocks,
-                largest,
-            }
+        |((site, origin, part), (bytes, blocks, largest)): ((SiteId, _, _), Sum)| PeakShare {
+            addresses: offsets_of(site),
+            beside: offsets_of(site.companion()),
+            path: Vec::new(),
+            inside: Vec::new(),
+            op: None,
+            step: meter.steps.of(origin).unwrap_or(step),
+            part,
+            bytes,
+            blocks,
+            largest,
         };
     let shares: Vec<_> = largest.into_iter().map(share).collect();
     let mut step_ends = course.step_ends;
@@ -124,11 +120,10 @@ fn read(
     step_ends.extend(course.points.last().map(|point| point.0).zip(running));
     Some(Peak {
         memory,
-        // Threads are read one after another, so the level may lag their blocks.
-        bytes: shares.iter().map(|share| share.bytes).sum::<u64>().max(high.bytes as u64),
+        bytes,
         iteration: iteration.min(last),
         step,
-        older: high.older.max(0) as u64,
+        older: 0,
         shares,
         course: course
             .points

@@ -37,7 +37,7 @@ impl Session {
     /// Makes requests the iterations from now on, unless a loop is being watched.
     pub(crate) fn serve(&mut self, caller: Caller) -> Option<Arc<Traffic>> {
         if !self.in_watch {
-            self.searcher.share();
+            self.searcher.stop_watching_steps();
         }
         self.start(caller, Ledger::for_requests);
         let traffic = self.open_traffic()?;
@@ -51,7 +51,7 @@ impl Session {
 
     /// Lets another thread than the first run iterations of the loop.
     pub(crate) fn admit_guest(&mut self) -> Option<Arc<Traffic>> {
-        self.searcher.share();
+        self.searcher.stop_watching_steps();
         self.open_traffic()
     }
 
@@ -78,15 +78,11 @@ impl Session {
             .new_callers
             .drain(..)
             .for_each(|caller| self.searcher.symbols.add_caller(&caller));
-        self.searcher.set_in_flight(meter.in_flight());
     }
 
-    /// The little that is done on a request's path, so that tracing never begins too late.
+    /// The little that is done on a request's path, so that ended requests do not queue up.
     pub(crate) fn keep_up(&mut self) {
         self.catch_up();
-        if let Some((meter, iterations)) = self.meter.as_ref().zip(self.monitor.take_hunch()) {
-            self.searcher.follow_hunch(meter, iterations, false);
-        }
     }
 
     /// All the rest, which a thread of the finder's does. Returns whether to go on.

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use super::loader::{Library, exported_at};
 use super::proc_text;
-use crate::lock::once;
+use crate::os::lock::once;
 use crate::os::types::{AddressSpace, Malloc, Resident};
 
 /// An open `/proc/self/statm`, which takes about a microsecond to read.

@@ -10,7 +10,7 @@ use std::{ptr, slice};
 
 use super::counters::page_size;
 use super::loader::{Library, find_object, with_loader};
-use crate::lock::Lock;
+use crate::os::lock::Lock;
 
 /// The types of relocation that store a function's address: a pointer in data, one in the table of
 /// offsets, and one that may be filled only at its first call.

@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::bypass::unhooked;
+use crate::os::bypass::unhooked;
 
 static MAPPED: AtomicUsize = AtomicUsize::new(0);
 

@@ -6,16 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::os::types::THREAD_NAME_LEN;
 
-pub(crate) const CAN_UNWIND: bool = true;
-
-/// Has `handler` called in each forked child.
+/// Has functions called before each fork, and after it in the parent and in the child.
 #[cold]
-pub(crate) fn in_each_child(handler: unsafe extern "C" fn()) {
-    // SAFETY: the C library calls it just as it expects: in the child, before `fork` returns.
-    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
+pub(crate) fn around_each_fork([before, in_parent, in_child]: [unsafe extern "C" fn(); 3]) {
+    // SAFETY: the C library calls each just where it expects to be called.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
 
 /// Whether `LEAKFINDER=off`. `std::env` would allocate under a lock that the caller may hold.
+#[inline]
 pub(crate) fn switched_off() -> bool {
     const UNKNOWN: u8 = 2;
     static OFF: AtomicU8 = AtomicU8::new(UNKNOWN);

@@ -7,10 +7,9 @@ use leakfinder_recording::Memory;
 
 use super::driver::{self, HOOK_WAS_CALLED, SUCCESS};
 use super::physical;
-use crate::failure;
-use crate::novelty::Event;
+use crate::blocks::foreign::Backing;
 use crate::own::OwnMemory;
-use crate::registry::Backing;
+use crate::source::failure;
 use crate::source::foreign;
 use crate::source::hook::hooks;
 
@@ -99,7 +98,7 @@ unsafe fn allocated(status: c_int, block: Out, size: usize, asked: Asked) -> c_i
         // SAFETY: passed on to the caller.
         let block = unsafe { block.read() };
         let (memory, backing) = describe(block, asked);
-        foreign::born(memory, block as usize, size, backing, Event::Fresh);
+        foreign::born(memory, block as usize, size, backing);
         HOOK_WAS_CALLED.store(true, Relaxed);
     } else if status == OUT_OF_MEMORY {
         let device = Memory::Cuda(driver::current_device().unwrap_or(0));

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::{Device, Pool};
 
-use crate::account::MAX_DEVICES;
+use crate::ledger::account::MAX_DEVICES;
 use crate::os::Library;
 
 type Handle = *mut c_void;

@@ -61,9 +61,11 @@ pub(super) fn hook_new_libraries() {
     let is_a_stub =
         objects.iter().any(|object| object.is_fixed() && object.contains(DLSYM[0].real()));
     for object in objects.iter().filter(|object| !object.is_named("libcuda.so")) {
-        hook::set(object, &DLSYM, |_| !is_a_stub);
-        hook::set(object, allocations::HOOKS, |_| true);
-        hook::set(object, HOOKS, |_| true);
+        if !is_a_stub {
+            hook::set(object, &DLSYM);
+        }
+        hook::set(object, allocations::HOOKS);
+        hook::set(object, HOOKS);
     }
     hook::pin_own(objects);
     LOADS.store(loads, Relaxed);

@@ -6,8 +6,8 @@ use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
 use super::driver::{self, SUCCESS, ask};
-use crate::lock::once;
 use crate::os::Library;
+use crate::os::lock::once;
 
 /// More processes than this seldom share a device.
 const MAX_PROCESSES: usize = 256;

@@ -7,10 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use leakfinder_recording::Memory;
 
 use super::driver::HOOK_WAS_CALLED;
-use crate::lock::Lock;
-use crate::novelty::Event;
+use crate::blocks::foreign::Backing;
+use crate::os::lock::Lock;
 use crate::own::OwnMemory;
-use crate::registry::Backing;
 use crate::source::foreign;
 
 /// Handles and addresses are inverted, so that a scan does not find these copies. A forked child
@@ -31,7 +30,7 @@ fn with_blocks<T>(action: impl FnOnce(&mut Blocks) -> T) -> T {
 }
 
 pub(super) fn created(handle: u64, memory: Memory, size: usize) {
-    foreign::born(memory, handle as usize, size, Backing::Plain, Event::Fresh);
+    foreign::born(memory, handle as usize, size, Backing::Plain);
     with_blocks(|blocks| blocks.by_handle.insert(!handle, (memory, size)));
     HOOK_WAS_CALLED.store(true, Relaxed);
 }
@@ -50,7 +49,7 @@ pub(super) fn releasing(handle: u64) {
         Some((!*mapping.0, block))
     });
     if let Some((start, (memory, size))) = still_mapped {
-        foreign::born(memory, start as usize, size, Backing::Plain, Event::Fresh);
+        foreign::born(memory, start as usize, size, Backing::Plain);
     }
 }
 

@@ -1,0 +1,89 @@
+//! The records of the blocks that hooks see: those of `malloc`, `mmap` and the CUDA driver.
+//!
+//! C may not be given a block with a trailer, so these are in hash tables by address. Their locks
+//! are taken only under [`OwnMemory`], so what the tables allocate never comes back to them.
+
+use std::collections::{BTreeMap, TryReserveError};
+
+use leakfinder_recording::Memory;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Address, LiveBlock, Record};
+use crate::os::lock::Lock;
+use crate::own::OwnMemory;
+use crate::own::list::spread;
+
+/// Threads seldom meet in one of this many tables.
+const SHARDS: usize = 64;
+
+type Shard = Lock<FxHashMap<Address, ForeignRecord>>;
+
+static TABLES: [Shard; SHARDS] =
+    [const { Lock::new(FxHashMap::with_hasher(FxBuildHasher)) }; SHARDS];
+
+/// The length of each mapping that has a record, by its inverted start. Any part of a mapping may
+/// be unmapped, so they are also needed in order.
+pub(crate) static MAPPING_LENGTHS: Lock<BTreeMap<usize, usize>> = Lock::new(BTreeMap::new());
+
+/// Which of a device's counters include a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+pub(crate) enum Backing {
+    Plain,
+    /// The device's own pool gave it out.
+    Pooled,
+    /// It moves between the host and the device, and is in no counter.
+    Managed,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ForeignRecord {
+    pub(crate) memory: Memory,
+    pub(crate) backing: Backing,
+    pub(crate) record: Record,
+}
+
+/// Blocks that lie close together are likely one thread's, so they share a table.
+fn shard(address: Address) -> &'static Shard {
+    &TABLES[spread(address.get() as u64 >> 16, SHARDS)]
+}
+
+/// Returns the record that had the address, and fails if memory is out.
+pub(crate) fn insert(
+    address: Address,
+    record: ForeignRecord,
+) -> Result<Option<ForeignRecord>, TryReserveError> {
+    let (_own, mut table) = (OwnMemory::enter(), shard(address).lock());
+    table.try_reserve(1)?;
+    Ok(table.insert(address, record))
+}
+
+pub(crate) fn remove(address: Address) -> Option<ForeignRecord> {
+    let _own = OwnMemory::enter();
+    shard(address).lock().remove(&address)
+}
+
+pub(super) fn block_at(address: Address) -> Option<LiveBlock> {
+    let _own = OwnMemory::enter();
+    let found = *shard(address).lock().get(&address)?;
+    Some(LiveBlock::new(found.memory, address, 0, found.record))
+}
+
+pub(super) fn for_each(each: &mut dyn FnMut(&LiveBlock)) {
+    for shard in &TABLES {
+        for (&address, found) in shard.lock().iter() {
+            each(&LiveBlock::new(found.memory, address, 0, found.record));
+        }
+    }
+}
+
+/// # Safety
+/// As for [`Lock::recover`].
+pub(crate) unsafe fn recover() {
+    // SAFETY: passed on to the caller.
+    unsafe { MAPPING_LENGTHS.recover(BTreeMap::new()) };
+    for shard in &TABLES {
+        // SAFETY: passed on to the caller.
+        unsafe { shard.recover(FxHashMap::with_hasher(FxBuildHasher)) };
+    }
+}

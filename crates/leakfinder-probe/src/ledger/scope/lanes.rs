@@ -1,0 +1,248 @@
+//! The scope of requests, which overlap and move between threads.
+//!
+//! A request has a slot of its own, its lane, in which a thread counts while it runs the request.
+//! What is still live when the request ends moves to the hub, and is born then. Only the hub is read,
+//! so requests in flight are in no account's growth.
+
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use leakfinder_recording::{Flow, Memory};
+
+use super::origin::{Origin, Scope};
+use super::ring::Ring;
+use super::steps::account_of;
+use crate::blocks::tag::Tag;
+use crate::ledger::account::{Account, Entry, sources};
+use crate::ledger::ages::Ages;
+use crate::ledger::amount::Amount;
+use crate::ledger::displaced::{self, Whence};
+use crate::ledger::slot::{self, FIRST_STEP, OPEN, Slot};
+use crate::ledger::thread;
+
+/// The `since` of an entry whose request has not ended.
+const IN_FLIGHT: u64 = u64::MAX;
+/// Beyond so many entries in the process, a step that can be foreseen shares one with its earlier runs.
+const PLENTY: usize = 200_000;
+
+/// The accounts of what requests have left behind. Only one of its lanes at a time may end a step
+/// or be closed.
+#[derive(Clone, Copy)]
+pub struct Hub(&'static Slot);
+
+impl Hub {
+    /// Returns `None` if slots or memory have run out.
+    pub fn new() -> Option<Self> {
+        new_lane_slot().map(Self)
+    }
+
+    fn now(self) -> u64 {
+        self.0.tag().birth()
+    }
+
+    fn account(self, number: usize) -> Option<&'static Account> {
+        self.0.open_account(account_of(number))
+    }
+
+    /// Whether so many runs of steps have live blocks that lanes take up forecasts.
+    pub fn wants_forecasts() -> bool {
+        Entry::made() > PLENTY
+    }
+
+    /// The bytes that requests in flight are [replacing](crate::ledger::displaced), by where they were.
+    pub(crate) fn being_replaced(memory: Memory) -> Vec<(Origin, i64)> {
+        if !displaced::is_any() {
+            return Vec::new();
+        }
+        let of = |lane: &Slot| {
+            let (whence, bytes) = lane.running.get(memory)?.displaced.get()?;
+            let (origin, instead) = match whence {
+                Whence::Hub(index) => {
+                    (Origin::Request((index as usize).checked_sub(FIRST_STEP)?), lane.live(memory))
+                }
+                // Work that frees its request's input has nothing of that step to put in its place.
+                Whence::Lane(index) => {
+                    let of_step = lane.account(index as usize).map(|account| account.live(memory));
+                    let step = (index as usize).checked_sub(FIRST_STEP)?;
+                    (Origin::InFlight(step), of_step.unwrap_or_default() + lane.survivors(memory))
+                }
+            };
+            Some((origin, bytes.min(instead.bytes)))
+        };
+        let read = || {
+            let mut sums = Vec::<(Origin, i64)>::new();
+            for (origin, bytes) in Slot::all().filter_map(of) {
+                match sums.iter_mut().find(|sum| sum.0 == origin) {
+                    Some(sum) => sum.1 += bytes,
+                    None => sums.push((origin, bytes)),
+                }
+            }
+            sums
+        };
+        // A value that passes to a lane which has been read already is missed, but not twice.
+        let first = read();
+        let second = if first.is_empty() { Vec::new() } else { read() };
+        std::cmp::max_by_key(first, second, |parts| parts.iter().map(|part| part.1).sum::<i64>())
+    }
+
+    /// The origin of an account of the hub or of a lane, and the time of its blocks' birth if they
+    /// have one yet.
+    pub(crate) fn origin(self, account: &Account, tag: Tag) -> Option<(Origin, Option<u64>)> {
+        let slot = Slot::numbered(account.slot.load(Relaxed))?;
+        let number = (account.index.load(Relaxed) as usize).checked_sub(FIRST_STEP);
+        if std::ptr::eq(slot, self.0) {
+            let since = Entry::at(tag.entry())?.since.load(Relaxed);
+            return Some((Origin::Request(number?), Some(tag.birth().max(since))));
+        }
+        let origin = match number {
+            Some(step) => account.is_passing.load(Relaxed).then_some(Origin::InFlight(step))?,
+            None => Origin::RunningRequest(slot.previous_step.load(Relaxed).checked_sub(1)),
+        };
+        slot.is_lane.load(Relaxed).then_some((origin, None))
+    }
+}
+
+impl Scope for Hub {
+    fn tick(&mut self, now: u64) {
+        self.0.set_tag(self.0.tag().born_at(now));
+    }
+
+    fn read(&self, memory: Memory, mut each: impl FnMut(Origin, Amount, Option<&Ages>)) {
+        for (index, account) in self.0.accounts().filter(|&(index, _)| index >= FIRST_STEP) {
+            if let Some(balance) = account.balances.get(memory) {
+                each(Origin::Request(index - FIRST_STEP), balance.live(), Some(&balance.ages));
+            }
+        }
+    }
+}
+
+fn new_lane_slot() -> Option<&'static Slot> {
+    Slot::make(0).inspect(|slot| slot.is_lane.store(true, Relaxed))
+}
+
+/// The accounts of one request at a time.
+pub struct Lane {
+    hub: Hub,
+    ring: Ring,
+    /// The entry that waits for the next step's name.
+    open_entry: usize,
+    /// The entries of the request's steps that had live blocks.
+    visited: Vec<&'static Entry>,
+    /// By the hub's account: an entry that leads straight there.
+    shared: Vec<(usize, usize)>,
+}
+
+impl Lane {
+    /// One that any thread may [`enter`](Self::enter), unless slots or memory have run out.
+    pub fn new(hub: Hub) -> Option<Self> {
+        Self::on(Slot::all().find(|slot| slot.take_if_vacant(true)).or_else(new_lane_slot)?, hub)
+    }
+
+    /// One in which this thread counts for as long as it lives, unless the thread runs a loop. It
+    /// has to stay on the thread.
+    pub fn of_this_thread(hub: Hub) -> Option<Self> {
+        let slot = thread::slot().filter(|slot| !slot.tag().is_in_loop())?;
+        slot.settle();
+        slot.has_served.store(true, Relaxed);
+        Self::on(slot, hub)
+    }
+
+    fn on(slot: &'static Slot, hub: Hub) -> Option<Self> {
+        let ring = Ring { slot, open: slot.open_account(OPEN)? };
+        let open_entry = ring.unused_entry().or_else(|| ring.new_entry())?;
+        let mut lane = Self { hub, ring, open_entry, visited: Vec::new(), shared: Vec::new() };
+        lane.begin_step(0, None);
+        Some(lane)
+    }
+
+    /// Begins the step after `previous`, once the last has ended. `forecast` is the hub's account
+    /// that its blocks will surely go to.
+    pub fn begin_step(&mut self, previous: usize, forecast: Option<usize>) {
+        let entry =
+            forecast.and_then(|account| self.shared_entry(account)).unwrap_or(self.open_entry);
+        let (slot, tag) = (self.ring.slot, Tag::new(entry, self.hub.now()));
+        slot.set_tag(if slot.is_lane.load(Relaxed) { tag.in_loop() } else { tag });
+        slot.previous_step.store(previous, Relaxed);
+    }
+
+    fn shared_entry(&mut self, account: usize) -> Option<usize> {
+        self.shared.iter().find(|known| known.0 == account).map(|known| known.1).or_else(|| {
+            let (entry, _) = Entry::make(self.hub.account(account)?)?;
+            self.shared.push((account, entry));
+            Some(entry)
+        })
+    }
+
+    /// Names the running step, and reports its flows. Their peaks are over the level at its start.
+    pub fn end_step(&mut self, step: usize, each: impl FnMut(Flow)) {
+        let slot = self.ring.slot;
+        sources()
+            .filter_map(|memory| slot.running.get(memory)?.flow(step, memory, 0))
+            .for_each(each);
+        let Some(entry) = Entry::at(slot.tag().entry()) else { return };
+        slot.open_account(account_of(step))
+            .into_iter()
+            .for_each(|account| account.is_passing.store(true, Relaxed));
+        self.ring.name(entry, account_of(step));
+        slot.settle();
+        if slot.tag().entry() != self.open_entry {
+            return;
+        }
+        if entry.is_unused() {
+            return entry.point_at(self.ring.open);
+        }
+        if entry.since.swap(IN_FLIGHT, Relaxed) != IN_FLIGHT {
+            self.visited.push(entry);
+        }
+        self.open_entry =
+            self.ring.unused_entry().or_else(|| self.ring.new_entry()).unwrap_or(self.open_entry);
+        slot.set_tag(Tag::new(self.open_entry, slot.tag().birth()));
+    }
+
+    /// Moves what the ended steps have left to the hub: each step's to the account that `number_of` gives.
+    pub fn close(&mut self, mut number_of: impl FnMut(usize) -> usize) {
+        let _closing = self.ring.slot.closing.lock();
+        let running = sources().filter_map(|memory| self.ring.slot.running.get(memory));
+        running.for_each(|running| running.displaced.clear());
+        for entry in self.visited.drain(..) {
+            entry.since.store(self.hub.now(), Relaxed);
+            let Some(passing) = entry.account().filter(|account| account.is_passing.load(Relaxed))
+            else {
+                continue;
+            };
+            let step = passing.index.load(Relaxed) as usize - FIRST_STEP;
+            if let Some(lasting) = self.hub.account(number_of(step)) {
+                entry.point_at(lasting);
+                passing.move_to(lasting);
+            }
+        }
+    }
+
+    /// Has this thread count in the lane until the guard is dropped.
+    pub fn enter(&self) -> Entered {
+        let entered = Entered(thread::slot(), PhantomData);
+        entered.0.iter().for_each(|slot| slot.has_served.store(true, Relaxed));
+        slot::set_home(Some(self.ring.slot));
+        entered
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        // The slot's next user must find no request in flight.
+        self.end_step(0, |_| {});
+        self.close(|_| 0);
+        let slot = self.ring.slot;
+        thread::leave_loop(slot);
+        slot.vacant.fetch_or(slot.is_lane.load(Relaxed), Release);
+    }
+}
+
+/// Keeps a thread in a [`Lane`].
+pub struct Entered(Option<&'static Slot>, PhantomData<*const ()>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        slot::set_home(self.0);
+    }
+}
