@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 use leakfinder_recording::Bytes;
-use leakfinder_report::{Findings, headline};
+use leakfinder_report::{Findings, headline, inside_clause};
 
 use crate::output::{self, Status};
 
@@ -45,9 +45,10 @@ impl Gates {
             Denied::Held => findings.held.first().map(|held| {
                 let at = held.kept_at.as_ref().map(|at| format!(", at {at}")).unwrap_or_default();
                 format!(
-                    "--deny held: {} of {} memory is held{at}",
+                    "--deny held: {} of {} memory is held{at}{}",
                     Bytes(held.total_bytes as f64),
-                    held.memory
+                    held.memory,
+                    inside_clause(&held.inside)
                 )
             }),
             Denied::Minor => {

@@ -2,6 +2,7 @@
 //!
 //! Text here is as the recording gave it. Each renderer escapes what it writes.
 
+pub(crate) mod dependency;
 mod excerpt;
 pub(crate) mod peak;
 mod places;

@@ -1,19 +1,19 @@
 //! What has changed from one run to another.
 
+mod leaks;
 mod terminal;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::mem::discriminant;
 
 use leakfinder_analysis::Verdict;
-use leakfinder_recording::{Location, Memory};
+use leakfinder_recording::{DependencyCall, Location, Memory};
 use serde::Serialize;
 
 use crate::findings::{Findings, Leak, Peak};
+use crate::matching::{bare_code, function_of, names_dependencies};
 
-/// Rates and peaks that differ by no more than these shares are the same.
-const SAME_RATE: f64 = 0.10;
+/// Peaks that differ by no more than this share are the same.
 const SAME_PEAK: f64 = 0.05;
 
 /// The leaks and peaks of two runs, side by side. It displays as a report.
@@ -91,6 +91,8 @@ pub struct SiteChange {
     pub at: Option<Location>,
     /// Its function.
     pub function: Option<String>,
+    /// The calls that go on from it through dependencies, if both runs name any.
+    pub inside: Vec<DependencyCall>,
     /// The candle function that it calls.
     pub op: Option<String>,
     /// Its bytes in the first run.
@@ -101,7 +103,7 @@ pub struct SiteChange {
 
 /// Compares two runs. Lines are matched by their code, so an edit may have moved them.
 pub fn diff(before: &Findings, after: &Findings) -> Diff {
-    let (leaks, peaks) = (leaks(before, after), peaks(before, after));
+    let (leaks, peaks) = (leaks::changes(before, after), peaks(before, after));
     Diff {
         schema: 1,
         is_worse: leaks.iter().any(|leak| leak.change < Change::Same)
@@ -114,73 +116,12 @@ pub fn diff(before: &Findings, after: &Findings) -> Diff {
     }
 }
 
-/// A line's code, without its spaces and its comment.
+/// The bare code of one of the user's lines, if the recording has its text.
 fn code_at(findings: &Findings, at: Option<&Location>) -> Option<String> {
     let at = at?;
     let line =
         findings.sources.iter().find(|source| source.line == at.line && source.file == at.file)?;
-    Some(line.text.split("//").next()?.split_whitespace().collect())
-}
-
-/// How sure it is that two leaks are one, if they may be.
-fn likeness([before, after]: [(&Findings, &Leak); 2]) -> Option<usize> {
-    let (a, b) = (before.1, after.1);
-    let function = |leak: &Leak| leak.call_path.first().and_then(|frame| frame.function.clone());
-    let code = code_at(before.0, a.kept_at.as_ref()).zip(code_at(after.0, b.kept_at.as_ref()));
-    let same_code = code.as_ref().map(|(a, b)| a == b);
-    let same_line = a.kept_at.as_ref().zip(b.kept_at.as_ref()).map(|(a, b)| a.same_line(b));
-    let (same_step, same_function) = (a.step == b.step, function(a) == function(b));
-    let is_one = match (&code, same_line) {
-        // A call that is still the same may have had its arguments edited.
-        (Some((a, b)), _) => a == b || (a.split('(').next() == b.split('(').next() && same_step),
-        (None, Some(same_line)) => same_line || (same_step && same_function && a.kind == b.kind),
-        (None, None) => {
-            same_step || a.allocated_in.first().is_some_and(|step| b.allocated_in.contains(step))
-        }
-    };
-    let signs = [
-        same_code == Some(true),
-        same_step,
-        same_function,
-        a.kind == b.kind,
-        same_line == Some(true),
-    ];
-    (is_one && discriminant(&a.memory) == discriminant(&b.memory))
-        .then(|| signs.into_iter().fold(0, |rank, sign| 2 * rank + usize::from(sign)))
-}
-
-fn leaks(before: &Findings, after: &Findings) -> Vec<LeakChange> {
-    let mut pairs = Vec::new();
-    for (i, old) in before.leaks.iter().enumerate() {
-        let like = |(j, new)| Some((Reverse(likeness([(before, old), (after, new)])?), i, j));
-        pairs.extend(after.leaks.iter().enumerate().filter_map(like));
-    }
-    pairs.sort_unstable();
-    let [mut old, mut new] =
-        [before, after].map(|run| run.leaks.iter().cloned().map(Some).collect::<Vec<_>>());
-    let mut changes = Vec::new();
-    for (_, i, j) in pairs {
-        let Some((then, now)) = old[i].as_ref().zip(new[j].as_ref()) else { continue };
-        let change = match now.bytes_per_iteration as f64 / then.bytes_per_iteration as f64 {
-            ratio if ratio > 1.0 + SAME_RATE => Change::Faster,
-            ratio if ratio < 1.0 - SAME_RATE => Change::Slower,
-            _ => Change::Same,
-        };
-        changes.push(LeakChange { change, before: old[i].take(), after: new[j].take() });
-    }
-    let gone = if after.verdict == Verdict::Inconclusive { Change::Unknown } else { Change::Fixed };
-    changes.extend(old.into_iter().flatten().map(|leak| LeakChange {
-        change: gone,
-        before: Some(leak),
-        after: None,
-    }));
-    changes.extend(new.into_iter().flatten().map(|leak| LeakChange {
-        change: Change::New,
-        before: None,
-        after: Some(leak),
-    }));
-    changes.sort_by_key(|leak| leak.change);
-    changes
+    Some(bare_code(&line.text))
 }
 
 fn peaks(before: &Findings, after: &Findings) -> Vec<PeakChange> {
@@ -199,12 +140,27 @@ fn peaks(before: &Findings, after: &Findings) -> Vec<PeakChange> {
 }
 
 fn sites(peaks: [(&Findings, &Peak); 2]) -> Vec<SiteChange> {
+    let calls = peaks.map(|(_, peak)| {
+        peak.sites.iter().filter_map(|site| site.inside.last()).collect::<Vec<_>>()
+    });
+    // A recording of an earlier format names no dependencies, so only the user's lines compare.
+    let both_name_dependencies = peaks.iter().all(|(run, _)| names_dependencies(run));
+    // Lines move between versions, so a package that has changed is compared function by function.
+    let stable_line = |call: &DependencyCall| {
+        let mut of_package = calls.iter().flatten().filter(|other| other.package == call.package);
+        let is_unchanged =
+            call.version.is_some() && of_package.all(|other| other.version == call.version);
+        call.at.as_ref().filter(|_| is_unchanged).map(|at| at.line)
+    };
     let mut by_code = BTreeMap::<_, SiteChange>::new();
     for (side, (run, peak)) in peaks.into_iter().enumerate() {
         for site in &peak.sites {
             let code = code_at(run, site.at.as_ref())
                 .ok_or((&site.function, site.at.as_ref().map(|at| at.line)));
-            let change = by_code.entry((code, &site.op)).or_default();
+            let inside = if both_name_dependencies { site.inside.as_slice() } else { &[] };
+            let dependency = inside.last().map(|call| (function_of(call), stable_line(call)));
+            let change = by_code.entry((code, dependency, &site.op)).or_default();
+            change.inside = inside.to_vec();
             (change.at, change.function, change.op) =
                 (site.at.clone(), site.function.clone(), site.op.clone());
             let bytes = if side == 0 { &mut change.before } else { &mut change.after };

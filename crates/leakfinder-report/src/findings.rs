@@ -7,8 +7,8 @@ use std::ops::Deref;
 
 use leakfinder_analysis::{Confidence, Curve, FilledBy, Pattern, StepRow, Usage, Verdict};
 use leakfinder_recording::{
-    BisectionEnd, Boundary, Census, Frame, Gauges, Kind, Location, Memory, OutOfMemory, PinnedView,
-    SourceLine, Trial,
+    BisectionEnd, Boundary, Census, DependencyCall, Frame, Gauges, Kind, Location, Memory,
+    OutOfMemory, PinnedView, SourceLine, Trial,
 };
 use serde::Serialize;
 
@@ -102,6 +102,9 @@ pub struct Leak {
     pub kind: Kind,
     /// The line that keeps it: the innermost frame in the user's own code.
     pub kept_at: Option<Location>,
+    /// The calls that go on from `kept_at` through dependencies, outermost first, up to std or
+    /// candle-core. It is empty if the user's line does the work itself.
+    pub inside: Vec<DependencyCall>,
     /// Whether `kept_at` is where a collection was reserved, not where it is filled.
     pub reserved: bool,
     /// Where the collection was reserved, if `kept_at` is the line that stores into it.
@@ -159,6 +162,7 @@ impl Leak {
             allocated_in: Vec::new(),
             kind: Kind::Unknown,
             kept_at: None,
+            inside: Vec::new(),
             reserved: false,
             reserved_at: None,
             stored_between: None,

@@ -29,12 +29,13 @@ pub fn html(findings: &Findings) -> String {
     let (held, smaller_held) = Problem::largest_held(findings);
     problems.extend(held);
     let summaries = [
-        sections::smaller_leaks(&smaller),
-        sections::smaller_held(&smaller_held),
+        sections::smaller_leaks(&smaller, &findings.sources),
+        sections::smaller_held(&smaller_held, &findings.sources),
         sections::out_of_memory(findings),
         sections::ranks(findings),
     ];
-    let peaks = findings.peaks.iter().map(|one| peak::section(one, MAX_PEAK_SITES));
+    let peaks =
+        findings.peaks.iter().map(|one| peak::section(one, MAX_PEAK_SITES, &findings.sources));
     let details = [
         sections::bisection(findings),
         sections::steps(findings),

@@ -26,6 +26,8 @@ mod findings;
 mod html;
 mod json;
 pub mod live;
+#[cfg(feature = "runs")]
+mod matching;
 #[cfg(feature = "perfetto")]
 mod perfetto;
 #[cfg(feature = "runs")]
@@ -37,6 +39,7 @@ mod text;
 mod units;
 mod words;
 
+pub use content::dependency::inside_clause;
 pub use content::headline;
 #[cfg(feature = "csv")]
 pub use csv::csv;

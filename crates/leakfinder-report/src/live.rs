@@ -3,6 +3,7 @@
 use leakfinder_analysis::{Sequel, Usage};
 use leakfinder_recording::{Memory, Note};
 
+use crate::content::dependency::inside_clause;
 use crate::content::{headline, sections, status};
 use crate::findings::{Findings, Leak, OutOfMemoryFinding};
 use crate::text::printable;
@@ -63,8 +64,10 @@ pub fn limits(findings: &Findings) -> Vec<String> {
 
 /// What a later look at a run shows that an earlier one did not.
 pub fn changes(earlier: Option<&Findings>, now: &Findings) -> Vec<String> {
-    let is_same =
-        |a: &Leak, b: &Leak| (a.memory, &a.step, &a.kept_at) == (b.memory, &b.step, &b.kept_at);
+    let is_same = |a: &Leak, b: &Leak| {
+        (a.memory, &a.step, &a.kept_at, a.inside.last())
+            == (b.memory, &b.step, &b.kept_at, b.inside.last())
+    };
     let (leaks, held) =
         earlier.map_or((&[][..], &[][..]), |earlier| (&earlier.leaks, &earlier.held));
     let mut lines = Vec::new();
@@ -88,10 +91,11 @@ pub fn changes(earlier: Option<&Findings>, now: &Findings) -> Vec<String> {
         let at = new.kept_at.as_ref().map(|at| format!(", at {at}")).unwrap_or_default();
         lines.push(
             printable(&format!(
-                "held: {} of {} memory ({}){at}",
+                "held: {} of {} memory ({}){at}{}",
                 bytes(new.total_bytes),
                 new.memory,
-                new.pattern
+                new.pattern,
+                inside_clause(&new.inside)
             ))
             .into(),
         );

@@ -19,9 +19,10 @@ const MAX_NOTES_OF_OTHERS: usize = 5;
 
 /// Merges the findings of several recordings, such as one from each rank of a job.
 ///
-/// The verdict is the worst one. Leaks with the same step, line and cause become one entry that
-/// lists its `ranks` and has the figures of the fastest. A note names the ranks that differ from
-/// the rest. Each peak is the highest of its memory. Tables, trees and curves are those of the worst recording.
+/// The verdict is the worst one. Leaks with the same step, line, dependency call and cause become
+/// one entry that lists its `ranks` and has the figures of the fastest. A note names the ranks that
+/// differ from the rest. Each peak is the highest of its memory. Tables, trees and curves are those
+/// of the worst recording.
 ///
 /// ```
 /// use leakfinder_analysis::Verdict;

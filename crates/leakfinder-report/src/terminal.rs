@@ -12,6 +12,7 @@ use leakfinder_analysis::Verdict;
 use leakfinder_recording::Census;
 
 use self::colour::HEADING;
+use crate::content::dependency::inside_clause;
 use crate::content::{Problem, Section, peak, sections, status};
 use crate::findings::Findings;
 use crate::text::printable;
@@ -23,15 +24,18 @@ const MAX_PEAK_SITES: usize = 6;
 ///
 /// The text ends with a line break.
 pub fn terminal(findings: &Findings, colour: Colour) -> String {
+    let sources = &findings.sources;
     let (problems, smaller) = Problem::largest(findings);
     let section = |content: Option<Section>| content.map(|content| section(&content, colour));
 
     let mut blocks: Vec<_> =
         problems.iter().map(|problem| diagnostic::diagnostic(problem, colour)).collect();
-    blocks.extend(section(sections::smaller_leaks(&smaller)));
+    blocks.extend(section(sections::smaller_leaks(&smaller, sources)));
     blocks.extend(section(sections::out_of_memory(findings)));
-    let peaks =
-        findings.peaks.iter().filter_map(|one| section(Some(peak::section(one, MAX_PEAK_SITES))));
+    let peaks = findings
+        .peaks
+        .iter()
+        .filter_map(|one| section(Some(peak::section(one, MAX_PEAK_SITES, sources))));
     let mut peaks: Vec<_> = peaks.collect();
     // Whoever has run out of memory wants to know why before anything else.
     if findings.out_of_memory.is_some() {
@@ -44,7 +48,7 @@ pub fn terminal(findings: &Findings, colour: Colour) -> String {
     }
     let (held, smaller_held) = Problem::largest_held(findings);
     blocks.extend(held.iter().map(|held| diagnostic::diagnostic(held, colour)));
-    blocks.extend(section(sections::smaller_held(&smaller_held)));
+    blocks.extend(section(sections::smaller_held(&smaller_held, sources)));
     blocks.extend(section(sections::ranks(findings)));
     blocks.extend(section(sections::bisection(findings)));
     if findings.verdict != Verdict::NoLeak {
@@ -61,7 +65,8 @@ pub fn terminal(findings: &Findings, colour: Colour) -> String {
         findings.notes.iter().map(|text| format!("{note}: {}\n", printable(text))).collect();
     // The top has scrolled away by now.
     if let Some(largest) = findings.leaks.first() {
-        let place = largest.kept_at.as_ref().map(|at| format!("; start at {at}"));
+        let inside = inside_clause(&largest.inside);
+        let place = largest.kept_at.as_ref().map(|at| format!("; start at {at}{inside}"));
         closing += &verdict_line(findings, &place.unwrap_or_default(), colour);
     }
     blocks.extend((!closing.is_empty()).then_some(closing));

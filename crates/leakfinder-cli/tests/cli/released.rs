@@ -26,6 +26,17 @@ fn answer(report: &Value) -> Vec<Value> {
     iter::once(pick(report, &whole)).chain(leaks.map(|leak| pick(leak, &of_leak))).collect()
 }
 
+/// The sites of the first peak, without an empty `inside`, which earlier releases did not write.
+fn peak_sites(report: &Value) -> Vec<Value> {
+    let mut sites = report["peaks"][0]["sites"].as_array().cloned().unwrap_or_default();
+    for site in &mut sites {
+        if site["inside"].as_array().is_some_and(Vec::is_empty) {
+            site.as_object_mut().unwrap().remove("inside");
+        }
+    }
+    sites
+}
+
 /// Fails for a field of `released` that `now` lacks.
 fn assert_same_fields(released: &Value, now: &Value, path: &str) {
     match (released, now) {
@@ -57,10 +68,9 @@ fn each_recording_gives_the_answer_and_the_fields_that_its_release_gave() {
         fs::write(sandbox.path("run.jsonl"), unpack(&path)).unwrap();
         let now = sandbox.leakfinder(&["report", "--json", "run.jsonl"]).json();
         assert_eq!(answer(&now), answer(&released), "{stem}");
-        assert!(
-            released.get("peaks").is_none_or(|peaks| peaks[0]["sites"] == now["peaks"][0]["sites"]),
-            "{stem}"
-        );
+        if released.get("peaks").is_some() {
+            assert_eq!(peak_sites(&now), peak_sites(&released), "{stem}");
+        }
         assert_same_fields(&released, &now, stem);
         checked += 1;
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use leakfinder_recording::{Location, SourceLine};
+use leakfinder_recording::{DependencyCall, Location, SourceLine};
 
 use crate::text::{printable, shortened_path};
 
@@ -34,7 +34,7 @@ pub(crate) struct Mark {
 /// Gathers marks by file, in the order in which the files are first marked.
 pub(super) struct Excerpts<'a> {
     sources: &'a [SourceLine],
-    files: Vec<(&'a str, Vec<ExcerptLine>)>,
+    files: Vec<(String, Vec<ExcerptLine>)>,
 }
 
 impl<'a> Excerpts<'a> {
@@ -43,7 +43,7 @@ impl<'a> Excerpts<'a> {
     }
 
     /// Marks the call at `at`, and says whether its source was at hand.
-    pub(super) fn mark(&mut self, at: &'a Location, label: String, primary: bool) -> bool {
+    pub(super) fn mark(&mut self, at: &Location, label: String, primary: bool) -> bool {
         let Some(source) = self.source(&at.file, at.line) else { return false };
         let span = call_at(source, at.column);
         if span.is_empty() {
@@ -53,7 +53,7 @@ impl<'a> Excerpts<'a> {
         let mark = Mark { span: offset(span.start)..offset(span.end), label, primary };
 
         let file = self.files.iter().position(|(file, _)| *file == at.file).unwrap_or_else(|| {
-            self.files.push((&at.file, Vec::new()));
+            self.files.push((at.file.clone(), Vec::new()));
             self.files.len() - 1
         });
         let lines = &mut self.files[file].1;
@@ -67,8 +67,14 @@ impl<'a> Excerpts<'a> {
         true
     }
 
+    /// Marks a dependency's line, and says whether its source was at hand.
+    pub(super) fn mark_dependency(&mut self, call: &DependencyCall, label: String) -> bool {
+        let (Some(file), Some(at)) = (call.source_file(), &call.at) else { return false };
+        self.mark(&Location { file, line: at.line, column: at.column }, label, false)
+    }
+
     pub(super) fn finish(self) -> Vec<Excerpt> {
-        let excerpt = |(file, lines)| Excerpt { file: shortened_path(file), lines };
+        let excerpt = |(file, lines): (String, _)| Excerpt { file: shortened_path(&file), lines };
         self.files.into_iter().map(excerpt).collect()
     }
 

@@ -1,7 +1,8 @@
 //! The short table of a peak.
 
-use leakfinder_recording::{Frame, Part};
+use leakfinder_recording::{Frame, Part, SourceLine};
 
+use super::dependency;
 use super::places::place_of;
 use super::sections::Section;
 use super::table::Align::{Left, Right};
@@ -23,7 +24,7 @@ pub(crate) fn part(part: Part) -> &'static str {
 }
 
 /// The table has at most so many `sites`, and its rows add up to the peak.
-pub(crate) fn section(peak: &Peak, sites: usize) -> Section {
+pub(crate) fn section(peak: &Peak, sites: usize, sources: &[SourceLine]) -> Section {
     let title = format!(
         "Peak: {} of {} memory, in step {} of iteration {}",
         bytes(peak.bytes),
@@ -43,6 +44,7 @@ pub(crate) fn section(peak: &Peak, sites: usize) -> Section {
         let place = place_of(&Frame { function: site.function.clone(), at: site.at.clone() });
         let [place, op] =
             [place, site.op.as_deref().map(shortened)].map(|text| text.unwrap_or(UNKNOWN.into()));
+        let place = dependency::cell(place, &site.inside);
         (site.bytes, [place, op, shortened(&site.step), part(site.part).into()])
     };
     let sums = [
@@ -70,13 +72,16 @@ pub(crate) fn section(peak: &Peak, sites: usize) -> Section {
         [bytes(*amount), share(*amount), place, op, step, part]
     };
     let is_broken_down = !peak.shares.is_empty();
+    let mut tables = Vec::new();
+    if is_broken_down {
+        tables.push(Table::new(columns, &rows, |_| (), cells));
+        let calls = shown.iter().filter_map(|site| site.inside.last());
+        tables.extend(dependency::legend(calls, sources));
+    }
     Section {
         title,
         sentences: is_broken_down.then(|| parts.join(", ")).into_iter().collect(),
-        tables: is_broken_down
-            .then(|| Table::new(columns, &rows, |_| (), cells))
-            .into_iter()
-            .collect(),
+        tables,
         advice: peak.advice.clone(),
     }
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use leakfinder_analysis::{Confidence, Pattern};
 use leakfinder_recording::{Frame, Kind, Location};
 
+use super::dependency::{self, inside_clause};
 use super::excerpt::{Excerpt, Excerpts};
 use super::places::{file_and_line, name_at, place_of};
 use super::status;
@@ -79,27 +80,26 @@ impl<'a> Problem<'a> {
         let reserved_at = main.reserved_at.as_ref();
         let reservation =
             reserved_at.filter(|at| !excerpts.mark(at, "it is reserved here".into(), false));
-        let marks = usize::from(reserved_at.is_some() && reservation.is_none());
-        let mut unshown_sites = Vec::new();
+        let unshown_dependency = main.inside.last().filter(|call| {
+            let package = dependency::package_and_version(call);
+            !excerpts.mark_dependency(call, format!("the call leads here, inside {package}"))
+        });
+        let (mut unshown_sites, mut sites_shown) = (Vec::new(), false);
         let sites = main.allocation_sites.iter().filter(|site| site.share >= MIN_SHARE);
         for site in sites.take(MAX_SITES) {
             let (share, step) = (percent(site.share), quoted(&site.step));
             let label = format!("{share} of it is allocated here, in {step}");
-            if !site.frame.at.as_ref().is_some_and(|at| excerpts.mark(at, label, false)) {
+            if site.frame.at.as_ref().is_some_and(|at| excerpts.mark(at, label, false)) {
+                sites_shown = true;
+            } else {
                 unshown_sites.push(site);
             }
         }
         let excerpts = excerpts.finish();
-        let sites_shown = excerpts
-            .iter()
-            .flat_map(|e| &e.lines)
-            .flat_map(|line| &line.marks)
-            .filter(|mark| !mark.primary)
-            .count()
-            > marks;
 
         let facts = [
             ("cause", (!cause_shown).then(|| main.cause.clone())),
+            ("inside", unshown_dependency.map(dependency::full_name)),
             ("help", Some(main.fix.clone())),
             ("kind", Some(kind(main))),
             ("reserved", reservation.map(|at| format!("at {}", file_and_line(at)))),
@@ -147,7 +147,7 @@ fn by_problem<'a>(
     (groups, rest)
 }
 
-/// A leak in one line: its memory, rate, step and line.
+/// A leak in one line: its memory, rate, step and line, and the dependency's line if it has one.
 ///
 /// ```
 /// use leakfinder_analysis::Confidence;
@@ -162,7 +162,8 @@ fn by_problem<'a>(
 pub fn headline(leak: &Leak) -> String {
     let verb = if leak.reserved { "reserved" } else { "kept" };
     let line = leak.kept_at.as_ref().map(|at| format!(", {verb} at {}", file_and_line(at)));
-    printable(&format!("{}{}{}", growth(&[leak]), step(leak), line.unwrap_or_default())).into()
+    let place = line.unwrap_or_default() + &inside_clause(&leak.inside);
+    printable(&format!("{}{}{place}", growth(&[leak]), step(leak))).into()
 }
 
 fn growth(group: &[&Leak]) -> String {

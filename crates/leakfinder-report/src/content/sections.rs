@@ -2,9 +2,10 @@
 
 use leakfinder_analysis::{StepRow, Verdict};
 use leakfinder_recording::{
-    Bytes, Census, CensusLine, OutOfMemory, StepBytes, Trial, TrialOutcome,
+    Bytes, Census, CensusLine, OutOfMemory, SourceLine, StepBytes, Trial, TrialOutcome,
 };
 
+use super::dependency::{self, inside_clause};
 use super::places::{file_and_line, name_at, place_of};
 use super::status;
 use super::table::Align::{Left, Right};
@@ -39,20 +40,21 @@ fn cell(text: Option<String>) -> String {
     text.unwrap_or_else(|| UNKNOWN.to_owned())
 }
 
-pub(crate) fn smaller_leaks(leaks: &[&Leak]) -> Option<Section> {
-    Section::new("Smaller leaks", [], [growth_table(leaks)])
+pub(crate) fn smaller_leaks(leaks: &[&Leak], sources: &[SourceLine]) -> Option<Section> {
+    Section::new("Smaller leaks", [], growth_tables(leaks, sources))
 }
 
-pub(crate) fn smaller_held(held: &[&Leak]) -> Option<Section> {
-    Section::new("Also held", [], [growth_table(held)])
+pub(crate) fn smaller_held(held: &[&Leak], sources: &[SourceLine]) -> Option<Section> {
+    Section::new("Also held", [], growth_tables(held, sources))
 }
 
 pub(crate) fn minor(findings: &Findings) -> Option<Section> {
     let minor: Vec<_> = findings.minor.iter().collect();
-    Section::new("Minor growth, under the tolerance", [], [growth_table(&minor)])
+    Section::new("Minor growth, under the tolerance", [], growth_tables(&minor, &findings.sources))
 }
 
-fn growth_table(leaks: &[&Leak]) -> Table {
+/// A row for each keeper, and the legend of those that are inside dependencies.
+fn growth_tables(leaks: &[&Leak], sources: &[SourceLine]) -> Vec<Table> {
     let columns = [
         ("memory", Left),
         ("per iteration", Right),
@@ -62,15 +64,18 @@ fn growth_table(leaks: &[&Leak]) -> Table {
     ];
     let row = |leak: &&Leak| {
         let function = || leak.call_path.first().and_then(place_of);
+        let users_line = cell(leak.kept_at.as_ref().map(file_and_line).or_else(function));
         [
             leak.memory.to_string(),
             bytes(leak.bytes_per_iteration),
             cell(leak.step.as_deref().map(shortened)),
-            cell(leak.kept_at.as_ref().map(file_and_line).or_else(function)),
+            dependency::cell(users_line, &leak.inside),
             leak.kind.to_string(),
         ]
     };
-    Table::new(columns, leaks, |leak| leak.bytes_per_iteration, row)
+    let mut tables = vec![Table::new(columns, leaks, |leak| leak.bytes_per_iteration, row)];
+    tables.extend(dependency::legend(leaks.iter().filter_map(|leak| leak.inside.last()), sources));
+    tables
 }
 
 pub(crate) fn trees(findings: &Findings) -> Option<Section> {
@@ -175,7 +180,14 @@ pub(crate) fn out_of_memory(findings: &Findings) -> Option<Section> {
     let OutOfMemoryFinding { failure, explanation, .. } = findings.out_of_memory.as_ref()?;
     let title = format!("Out of memory on {}", failure.memory.place());
     let tables = [live_by_step("live, born in step", &failure.live), live_by_line(&failure.lines)];
-    Section::new(title, [failed_request(failure), explanation.clone()], tables)
+    let mut sentences = vec![failed_request(failure)];
+    if let Some(call) = failure.inside.last()
+        && let Some(text) = dependency::source_text(call, &findings.sources)
+    {
+        sentences.push(format!("{} is {}", dependency::short_name(call), quoted(text)));
+    }
+    sentences.push(explanation.clone());
+    Section::new(title, sentences, tables)
 }
 
 pub(crate) fn failed_request(failure: &OutOfMemory) -> String {
@@ -186,6 +198,7 @@ pub(crate) fn failed_request(failure: &OutOfMemory) -> String {
         count(failure.iteration)
     );
     request.extend(failure.frame.as_ref().and_then(place_of).map(|place| format!(", at {place}")));
+    request += &inside_clause(&failure.inside);
     if failure.failures > 1 {
         request += &format!(" (the last of {} failures)", count(failure.failures));
     }

@@ -5,6 +5,7 @@ use std::fmt;
 use leakfinder_analysis::Verdict;
 
 use super::{Change, Diff, PeakChange, SiteChange};
+use crate::content::dependency::inside_clause;
 use crate::content::{headline, status};
 use crate::text::{printable, shortened, shortened_path};
 use crate::units::bytes;
@@ -83,5 +84,6 @@ fn place(site: &SiteChange) -> String {
     let line = site.at.as_ref().map(|at| format!("{}:{}", shortened_path(&at.file), at.line));
     let place =
         line.or(site.function.as_deref().map(shortened)).unwrap_or("outside your code".into());
+    let place = place + &inside_clause(&site.inside);
     site.op.as_deref().map_or(place.clone(), |op| format!("{place}  {}", shortened(op)))
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use leakfinder_analysis::FieldFit;
-use leakfinder_recording::{Location, Memory, Part, PeakShare};
+use leakfinder_recording::{DependencyCall, Location, Memory, Part, PeakShare};
 use serde::Serialize;
 
 /// What was live at the highest moment of the heap or of a device, over all threads.
@@ -18,7 +18,7 @@ pub struct Peak {
     pub iteration: u64,
     /// The step that the loop was in.
     pub step: String,
-    /// The bytes by line and op, largest first.
+    /// The bytes by line, innermost dependency call and op, largest first.
     pub sites: Vec<PeakSite>,
     /// The bytes that no site has.
     pub other: u64,
@@ -52,6 +52,9 @@ pub struct PeakSite {
     pub at: Option<Location>,
     /// The function that it is in.
     pub function: Option<String>,
+    /// The calls that go on from `at` through dependencies, outermost first, up to std or
+    /// candle-core. It is empty if the user's line does the work itself.
+    pub inside: Vec<DependencyCall>,
     /// The candle function that the line called.
     pub op: Option<String>,
     /// Their size.

@@ -3,9 +3,10 @@
 //! A crate such as inferno draws an image with a script and colours of its own, which can neither
 //! show a line of source nor follow the page's theme.
 
-use leakfinder_recording::{Frame, Location, Part};
+use leakfinder_recording::{DependencyCall, Frame, Location, Part};
 use serde::Serialize;
 
+use crate::content::dependency;
 use crate::content::peak::part;
 use crate::findings::{Findings, Leak, Peak};
 use crate::text::{printable, shortened};
@@ -58,6 +59,15 @@ impl Node {
         line.or_else(|| frame.function.as_deref().map(Self::named))
     }
 
+    fn of_dependency(call: &DependencyCall, findings: &Findings) -> Self {
+        let source = dependency::source_text(call, &findings.sources);
+        Self {
+            at: Some(printable(&dependency::full_name(call)).into()),
+            source: source.map(|text| printable(text).into()),
+            ..Self::named(&dependency::short_name(call))
+        }
+    }
+
     /// Counts bytes in this node and along a path below it.
     fn add(&mut self, path: impl IntoIterator<Item = Self>, bytes: u64) {
         let mut node = self;
@@ -105,7 +115,9 @@ fn of_peak(peak: &Peak, findings: &Findings) -> Flame {
             .take(DEEPEST)
             .rev()
             .filter_map(|frame| Node::of_frame(frame, findings));
-        let path = [Node::named(part(share.part))].into_iter().chain(calls);
+        let innermost = &share.inside[share.inside.len().saturating_sub(DEEPEST)..];
+        let inside = innermost.iter().map(|call| Node::of_dependency(call, findings));
+        let path = [Node::named(part(share.part))].into_iter().chain(calls).chain(inside);
         root.add(path.chain(share.op.as_deref().map(Node::named)), share.bytes);
     }
     root.add([part(Part::BeforeLoop), "older than the finder"].map(Node::named), peak.older);
@@ -116,17 +128,21 @@ fn of_peak(peak: &Peak, findings: &Findings) -> Flame {
 fn of_kept(kept: &[&Leak], findings: &Findings) -> Flame {
     let mut root = Node::named("all");
     for leak in kept {
-        let keeper = || match &leak.kept_at {
-            Some(at) => Node::of_line(at, findings),
-            None => Node::named(leak.step.as_deref().unwrap_or("unknown keeper")),
+        let keeper = || {
+            let users_line = match &leak.kept_at {
+                Some(at) => Node::of_line(at, findings),
+                None => Node::named(leak.step.as_deref().unwrap_or("unknown keeper")),
+            };
+            let inside = leak.inside.last().map(|call| Node::of_dependency(call, findings));
+            [users_line].into_iter().chain(inside)
         };
         let mut left = leak.total_bytes;
         for site in &leak.allocation_sites {
             let bytes = ((site.share * leak.total_bytes as f64) as u64).min(left);
-            root.add([keeper()].into_iter().chain(Node::of_frame(&site.frame, findings)), bytes);
+            root.add(keeper().chain(Node::of_frame(&site.frame, findings)), bytes);
             left -= bytes;
         }
-        root.add([keeper()], left);
+        root.add(keeper(), left);
     }
     let title = format!(
         "Kept {} memory, by the line that keeps it and the line that allocates it",

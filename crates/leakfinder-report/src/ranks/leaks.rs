@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::names::Process;
 use super::part::Part;
-use crate::findings::{Held, Leak};
+use crate::findings::{Findings, Held, Leak};
+use crate::matching::{Agreement, compare_dependencies};
 
 /// A recording that grows this many times as fast as the median one is named.
 const OUTLIER_RATIO: u64 = 2;
@@ -25,6 +26,7 @@ pub(super) struct Merged {
 struct Member<'a> {
     part: usize,
     process: Process,
+    findings: &'a Findings,
     leak: &'a Leak,
 }
 
@@ -58,15 +60,18 @@ pub(super) fn merge(parts: &[Part]) -> Merged {
 fn group<'a>(parts: &'a [Part], leaks_of: impl Fn(&Part) -> Vec<&Leak>) -> Vec<Group<'a>> {
     let mut members = Vec::new();
     for (index, part) in parts.iter().enumerate() {
-        let member = |leak| Member { part: index, process: part.process, leak };
+        let member =
+            |leak| Member { part: index, process: part.process, findings: &part.findings, leak };
         members.extend(leaks_of(part).into_iter().map(member));
     }
     members.sort_by_key(|member| Reverse(member.leak.bytes_per_iteration));
 
     let mut groups: Vec<Group<'a>> = Vec::new();
     for member in members {
-        match groups.iter_mut().find(|group| group.admits(member)) {
-            Some(group) => group.others.push(member),
+        let candidates = groups.iter_mut().filter_map(|group| Some((group.fit(member)?, group)));
+        // `min_by_key` takes the first among equals, which is the fastest group.
+        match candidates.min_by_key(|(agreement, _)| Reverse(*agreement)) {
+            Some((_, group)) => group.others.push(member),
             None => groups.push(Group { fastest: member, others: Vec::new() }),
         }
     }
@@ -88,8 +93,14 @@ impl<'a> Group<'a> {
         [&self.fastest].into_iter().chain(&self.others)
     }
 
-    fn admits(&self, new: Member<'_>) -> bool {
-        alike(self.fastest.leak, new.leak) && self.members().all(|old| old.part != new.part)
+    /// How well `new` fits this group, or `None` if it is another leak.
+    fn fit(&self, new: Member<'_>) -> Option<Agreement> {
+        if !alike(self.fastest.leak, new.leak) || self.members().any(|old| old.part == new.part) {
+            return None;
+        }
+        // A member without dependency calls would admit any keeper under the user's line.
+        let old = self.members().find(|old| !old.leak.inside.is_empty()).unwrap_or(&self.fastest);
+        compare_dependencies((old.findings, old.leak), (new.findings, new.leak))
     }
 
     fn to_leak(&self, problems: &mut Problems) -> Leak {

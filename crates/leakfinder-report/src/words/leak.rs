@@ -20,6 +20,11 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         at @ Some(_) => vec![Frame { function: None, at }],
         None => holder.map(|holder| holder.path.clone()).unwrap_or_default(),
     };
+    // The holder's calls go on from the line that made it, and not from a line that stores into it.
+    let inside = match holder {
+        Some(holder) if keeper.stored_at.is_none() => holder.inside.clone(),
+        _ => Vec::new(),
+    };
     let sites = holder.into_iter().flat_map(|holder| &holder.sites);
     let sites = sites.filter(|site| site.memory == keeper.memory).map(|site| AllocationSite {
         frame: site.frame.clone(),
@@ -31,6 +36,7 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         allocated_in: keeper.born_in.iter().copied().map(name).collect(),
         kind: keeper.kind,
         kept_at: call_path.first().and_then(|frame| frame.at.clone()),
+        inside,
         reserved: keeper.stored_at.is_none() && holder.is_some_and(|holder| holder.reserved),
         reserved_at: keeper.stored_at.as_ref().and(made_at),
         stored_between: keeper.stored_between.clone().filter(|_| keeper.stored_at.is_none()),

@@ -3,6 +3,7 @@
 use leakfinder_analysis::{Breakdown, FieldFit, Lever, PeakLine};
 use leakfinder_recording::{Bytes, Part, Recording};
 
+use crate::content::dependency::inside_clause;
 use crate::findings::{Peak, PeakSite};
 use crate::text::quoted;
 use crate::units::{bytes, count, percent, statistic};
@@ -20,6 +21,7 @@ pub(super) fn finding(recording: &Recording, breakdown: &Breakdown) -> Peak {
     let site = |line: &PeakLine| PeakSite {
         at: line.frame.at.clone(),
         function: line.frame.function.clone(),
+        inside: line.inside.clone(),
         op: line.op.clone(),
         bytes: line.bytes,
         blocks: line.blocks,
@@ -61,7 +63,7 @@ fn advice(breakdown: &Breakdown, lever: &Lever) -> String {
              `chunk` or `narrow`, and reduce each piece before the next. In training, call \
              `backward` on each piece too, or the graph keeps them all.",
             quoted(line.op.as_deref().unwrap_or_default()),
-            line.frame.at.as_ref().map(|at| format!(" at {at}")).unwrap_or_default(),
+            place(line),
             bytes(line.bytes),
             share(line.bytes)
         ),
@@ -81,6 +83,15 @@ fn advice(breakdown: &Breakdown, lever: &Lever) -> String {
             "{} of the peak was left by earlier iterations, so a smaller batch may only put it off.",
             share(of(Part::Earlier))
         ),
+    }
+}
+
+/// The words that say where an op runs, or nothing if its line is unknown.
+fn place(line: &PeakLine) -> String {
+    match (&line.frame.at, inside_clause(&line.inside)) {
+        (Some(at), inside) if inside.is_empty() => format!(" at {at}"),
+        (Some(at), inside) => format!(" at {at}{inside},"),
+        (None, _) => String::new(),
     }
 }
 

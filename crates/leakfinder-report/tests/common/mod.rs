@@ -180,6 +180,7 @@ pub(crate) fn full() -> Findings {
             iteration: 399,
             step: "forward".into(),
             frame: Some(frame("train::epoch", 17, 41)),
+            inside: Vec::new(),
             requested: 64 * MIB,
             live: live("forward", 1200 * MIB),
             lines: lines.clone(),

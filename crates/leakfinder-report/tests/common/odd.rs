@@ -1,6 +1,6 @@
 //! Findings such as a damaged or crafted recording could give.
 
-use leakfinder_recording::{Location, SourceLine};
+use leakfinder_recording::{DependencyCall, Frame, Location, SourceLine};
 use leakfinder_report::Findings;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -49,6 +49,15 @@ impl Oddities {
         sources.push(SourceLine { file: file.clone(), line, text: self.text() });
         self.0.random_bool(0.9).then_some(Location { file, line, column })
     }
+
+    fn inside(&mut self, sources: &mut Vec<SourceLine>) -> Vec<DependencyCall> {
+        let frame = Frame { function: Some(self.text()), at: self.location(&mut Vec::new()) };
+        let call = DependencyCall::new(self.text(), Some(self.text()), frame);
+        if let (Some(file), Some(at)) = (call.source_file(), &call.at) {
+            sources.push(SourceLine { file, line: at.line, text: self.text() });
+        }
+        vec![call; self.pick(&[0, 1, 2])]
+    }
 }
 
 /// [`super::full`], with its text and figures replaced.
@@ -65,6 +74,7 @@ pub(crate) fn odd(seed: u64) -> Findings {
         (leak.bytes_per_iteration, leak.total_bytes, leak.onset) =
             (odd.whole(), odd.whole(), odd.whole());
         leak.kept_at = odd.location(&mut findings.sources);
+        leak.inside = odd.inside(&mut findings.sources);
         leak.allocation_sites.extend(leak.allocation_sites.clone());
         for site in &mut leak.allocation_sites {
             (site.step, site.share) = (odd.text(), odd.real());
@@ -72,6 +82,9 @@ pub(crate) fn odd(seed: u64) -> Findings {
         }
         leak.call_path.iter_mut().for_each(|frame| frame.function = Some(odd.text()));
         leak.after.iter_mut().for_each(|checkpoint| checkpoint.name = odd.text());
+    }
+    if let Some(finding) = &mut findings.out_of_memory {
+        finding.failure.inside = odd.inside(&mut findings.sources);
     }
     for row in &mut findings.steps {
         (row.step, row.peak, row.at) =

@@ -12,6 +12,11 @@ const MIB: u64 = 1 << 20;
 
 /// `text` is the name of the first step, of an op, and the source of the largest site.
 pub(crate) fn one_iteration(text: &str) -> Findings {
+    findings(&recording(text))
+}
+
+/// The recording of [`one_iteration`].
+pub(crate) fn recording(text: &str) -> Recording {
     let step =
         |name: &str| Step { name: name.into(), role: StepRole::Checkpoint, at: None, after: None };
     let frame = |line| Frame {
@@ -22,6 +27,7 @@ pub(crate) fn one_iteration(text: &str) -> Findings {
         addresses: Vec::new(),
         beside: Vec::new(),
         path: vec![frame(line), frame(9)],
+        inside: Vec::new(),
         op: Some(op.into()),
         step,
         part,
@@ -62,5 +68,5 @@ pub(crate) fn one_iteration(text: &str) -> Findings {
         line: 40,
         text: format!("  {text}"),
     });
-    findings(&recording)
+    recording
 }
