@@ -4,7 +4,7 @@
 
 use std::hint::black_box;
 use std::path::Path;
-use std::process::{self, Command};
+use std::process::{self, Command, Output};
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -22,6 +22,19 @@ pub(crate) fn isolated(body: impl FnOnce()) {
 
 /// The same, under these environment variables. It also checks that stdout stays empty.
 pub(crate) fn stderr_of(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
+    let output = output_of(variables, body);
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{}\n{stderr}", output.status);
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    // On a slow machine the test harness prints this line of its own.
+    let lines = stdout.split_inclusive('\n');
+    let stdout: String = lines.filter(|line| !line.contains("has been running for over")).collect();
+    assert_eq!(stdout.split(MARK).skip(1).collect::<Vec<_>>(), ["\n", "\n"], "{stdout}");
+    stderr
+}
+
+/// Runs `body` alone in a process, and returns how that process ended, even if it failed.
+pub(crate) fn output_of(variables: &[(&str, &str)], body: impl FnOnce()) -> Output {
     if env::var_os(IS_CHILD).is_some() {
         thread::spawn(|| {
             thread::sleep(PATIENCE);
@@ -33,21 +46,35 @@ pub(crate) fn stderr_of(variables: &[(&str, &str)], body: impl FnOnce()) -> Stri
         println!("{MARK}");
         process::exit(0);
     }
-    let mut command = Command::new(env::current_exe().unwrap());
+    let mut command = this_binary();
     for name in ["LEAKFINDER", "LEAKFINDER_OUT", "LEAKFINDER_BISECT", "CLICOLOR_FORCE"] {
         command.env_remove(name);
     }
-    let output = command
+    command
         .args([thread::current().name().unwrap(), "--exact", "--nocapture"])
         .env(IS_CHILD, "1")
         .envs(variables.iter().copied())
         .output()
-        .unwrap();
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.success(), "{}\n{stderr}", output.status);
-    let stdout = String::from_utf8(output.stdout).unwrap();
-    assert_eq!(stdout.split(MARK).skip(1).collect::<Vec<_>>(), ["\n", "\n"], "{stdout}");
-    stderr
+        .unwrap()
+}
+
+/// A command that starts this test binary as Cargo did.
+///
+/// A binary for another processor can start only through an emulator, which Cargo takes from a
+/// variable such as `CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER`.
+fn this_binary() -> Command {
+    let prefix = format!("CARGO_TARGET_{}_", env::consts::ARCH.to_uppercase());
+    let runner = env::vars_os().find_map(|(name, value)| {
+        let name = name.to_str()?;
+        (name.starts_with(&prefix) && name.ends_with("_RUNNER")).then_some(value)
+    });
+    let runner = runner.unwrap_or_default();
+    let mut words = runner.to_str().unwrap().split_whitespace();
+    let binary = env::current_exe().unwrap();
+    let Some(program) = words.next() else { return Command::new(binary) };
+    let mut command = Command::new(program);
+    command.args(words).arg(binary);
+    command
 }
 
 /// A heap block that the optimiser cannot remove.
