@@ -15,13 +15,30 @@ fn unpack(path: &Path) -> String {
     text
 }
 
+fn pick(value: &Value, pointers: &[&str]) -> Value {
+    pointers.iter().map(|pointer| value.pointer(pointer).cloned()).collect()
+}
+
+/// What a later release must still say of held memory. The first release's reports have no such list.
+fn held(report: &Value) -> Option<Vec<Value>> {
+    let pointers = ["/pattern", "/memory", "/step", "/kind", "/kept_at"];
+    Some(report["held"].as_array()?.iter().map(|held| pick(held, &pointers)).collect())
+}
+
 /// What a later release must still say of a recording.
 fn answer(report: &Value) -> Vec<Value> {
-    let whole = ["/verdict", "/iterations", "/ended", "/out_of_memory/filled_by", "/gauges"];
+    let whole = [
+        "/verdict",
+        "/iterations",
+        "/ended",
+        "/out_of_memory/filled_by",
+        "/gauges",
+        "/bisection/step",
+        "/bisection/end",
+        "/census/lines/0/frame/at",
+        "/census/lines/0/count",
+    ];
     let of_leak = ["/memory", "/step", "/kind", "/kept_at"];
-    let pick = |value: &Value, pointers: &[&str]| -> Value {
-        pointers.iter().map(|pointer| value.pointer(pointer).cloned()).collect()
-    };
     let leaks = ["leaks", "minor"].into_iter().flat_map(|list| report[list].as_array().unwrap());
     iter::once(pick(report, &whole)).chain(leaks.map(|leak| pick(leak, &of_leak))).collect()
 }
@@ -57,6 +74,9 @@ fn each_recording_gives_the_answer_and_the_fields_that_its_release_gave() {
         fs::write(sandbox.path("run.jsonl"), unpack(&path)).unwrap();
         let now = sandbox.leakfinder(&["report", "--json", "run.jsonl"]).json();
         assert_eq!(answer(&now), answer(&released), "{stem}");
+        if let Some(released) = held(&released) {
+            assert_eq!(held(&now), Some(released), "{stem}");
+        }
         assert!(
             released.get("peaks").is_none_or(|peaks| peaks[0]["sites"] == now["peaks"][0]["sites"]),
             "{stem}"
@@ -64,5 +84,5 @@ fn each_recording_gives_the_answer_and_the_fields_that_its_release_gave() {
         assert_same_fields(&released, &now, stem);
         checked += 1;
     }
-    assert!(checked >= 23, "only {checked} samples were found");
+    assert!(checked >= 36, "only {checked} samples were found");
 }
