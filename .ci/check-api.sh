@@ -15,9 +15,11 @@ git cat-file -e "$release^{commit}" 2>/dev/null || die "this clone lacks the com
 
 if [ ! -x "$tool/bin/cargo-semver-checks" ]; then
   install_missing gcc:gcc
-  # Optimising the tool would take far longer than it saves on two small crates.
+  # Optimising the tool would take far longer than it saves on two small crates. Its manifest
+  # optimises the dependencies even in a debug build.
   CARGO_PROFILE_DEV_DEBUG=false CARGO_INCREMENTAL=0 \
-    cargo install --quiet --locked --debug --root "$tool" "cargo-semver-checks@$version"
+    cargo install --quiet --locked --debug --config 'profile.dev.package."*".opt-level=0' \
+    --root "$tool" "cargo-semver-checks@$version"
 fi
 
 # By itself the tool would turn on every feature, and `off` hides the real code.
