@@ -1,16 +1,13 @@
-//! The allocator's own tests. They also run under valgrind, which checks each use of a tag.
+//! The allocator's own tests. They also run under valgrind, which checks each use of a trailer.
 
 #![allow(unsafe_code, reason = "the raw interface is what is tested")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::hint::black_box;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use leakfinder_probe::{
-    Allocator, Amount, Capture, Ledger, LiveBlock, Origin, OwnMemory, listed_blocks,
-};
+use leakfinder_probe::{Allocator, Amount, Ledger, LiveBlock, Origin, OwnMemory, live_blocks};
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator::system();
@@ -21,33 +18,18 @@ fn kept(ledger: &Ledger, step: usize) -> Amount {
     of_step.map(|live| live.2).sum()
 }
 
-fn listed() -> Vec<LiveBlock> {
+fn recorded() -> Vec<LiveBlock> {
     let (_own, mut blocks) = (OwnMemory::enter(), Vec::new());
-    listed_blocks(|block| blocks.push(*block));
+    live_blocks(|block| blocks.push(*block));
     blocks
-}
-
-fn capture_this_thread() -> Capture {
-    Capture::on_this_thread().inspect(|capture| capture.allow(1 << 40)).unwrap()
 }
 
 fn end_step(ledger: &mut Ledger, step: usize) {
     ledger.end_step(step, None, |_| {});
 }
 
-/// A capture that ends unlists blocks, so those that look at the list take turns.
-fn turn_to_capture() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn use_every_shape() {
-    use_every_shape_of(&ALLOCATOR);
-    // Bins would hide a stray write from valgrind.
-    use_every_shape_of(&Allocator::new(System));
-}
-
-fn use_every_shape_of(allocator: &Allocator) {
+    let allocator = &ALLOCATOR;
     for align in [1, 2, 8, 16, 64, 4096] {
         for size in [1, 7, 8, 16, 17, 160, 319, 320, 321, 4097, 65_535, 65_536, 70_000] {
             let layout = Layout::from_size_align(size, align).unwrap();
@@ -74,15 +56,10 @@ fn use_every_shape_of(allocator: &Allocator) {
 
 #[test]
 fn blocks_keep_their_alignment_and_contents_and_cancel_exactly() {
-    let _turn = turn_to_capture();
     let mut ledger = Ledger::open(false).unwrap();
     use_every_shape();
     end_step(&mut ledger, 0);
-    let capture = capture_this_thread();
-    use_every_shape();
-    drop(capture);
-    end_step(&mut ledger, 1);
-    assert_eq!([kept(&ledger, 0), kept(&ledger, 1)], [Amount::default(); 2]);
+    assert_eq!(kept(&ledger, 0), Amount::default());
 }
 
 #[test]
@@ -124,27 +101,6 @@ fn a_large_block_keeps_its_size_class() {
         [kept(&ledger, 0).bytes, kept(&ledger, 1).bytes]
     });
     assert_eq!(left, [[0, 65_536], [0, 0]]);
-}
-
-#[test]
-fn a_freed_block_is_used_again_by_the_next_request_of_its_class() {
-    let [small, alike] = [33, 48].map(|size| Layout::from_size_align(size, 4).unwrap());
-    // SAFETY: each block is used within its size, and freed with its layout.
-    unsafe {
-        // More than glibc would keep at hand.
-        let blocks = [(); 20].map(|()| ALLOCATOR.alloc(small));
-        for block in blocks {
-            block.write_bytes(0xff, small.size());
-            ALLOCATOR.dealloc(block, small);
-        }
-        let mut again = [(); 20].map(|()| ALLOCATOR.alloc_zeroed(alike));
-        again.reverse();
-        assert_eq!(again, blocks);
-        for block in again {
-            assert_eq!(std::slice::from_raw_parts(block, alike.size()), [0; 48]);
-            ALLOCATOR.dealloc(block, alike);
-        }
-    }
 }
 
 #[test]
@@ -278,36 +234,43 @@ fn a_block_may_outlive_its_ledger_and_its_thread() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn a_capture_lists_live_blocks_with_their_own_stacks() {
+fn every_live_block_has_a_record_with_its_own_site() {
     #[inline(never)]
     fn make(size: usize) -> Vec<u8> {
         black_box(Vec::with_capacity(size))
     }
-    let _turn = turn_to_capture();
-    let (capture, mut repeated, mut costs) =
-        (capture_this_thread(), [const { Vec::new() }; 3], [0; 3]);
-    for round in 0..black_box(3) {
-        let credit = capture.credit();
-        repeated[round] = make(12_345);
-        costs[round] = credit - capture.credit();
-    }
-    // The first is unwound, and the others are recognised.
-    assert!(costs[0] > 1 && (costs[1..] == [1, 1] || !cfg!(target_arch = "x86_64")), "{costs:?}");
-    let other = make(12_346);
-    let stacks = |size| -> Vec<_> {
-        listed().iter().filter(|b| b.size == size).map(|b| b.stack.unwrap()).collect()
+    let sites = |size| -> Vec<_> {
+        recorded().iter().filter(|block| block.size == size).map(|block| block.site).collect()
     };
-    let (same, different) = (stacks(12_345), stacks(12_346));
-    assert_eq!(same, [same[0]; 3]);
-    assert_ne!(same[0].addresses(), different[0].addresses());
-    drop((repeated, other));
-    assert_eq!(stacks(12_345), []);
-    drop(capture);
+    for size in [12_345, 123_457] {
+        let repeated: Vec<_> = (0..black_box(5)).map(|_| make(size)).collect();
+        let other = thread::spawn(move || make(size + 1)).join().unwrap();
+        let (same, different) = (sites(size), sites(size + 1));
+        assert_eq!(same, [same[0]; 5]);
+        assert!(!same[0].addresses().is_empty());
+        assert_ne!(same[0].addresses(), different[0].addresses());
+        drop((repeated, other));
+        assert_eq!(sites(size), []);
+    }
 }
 
 #[test]
-fn threads_may_allocate_free_and_panic_while_captures_come_and_go() {
-    let _turn = turn_to_capture();
+#[cfg(target_os = "linux")]
+fn records_that_a_consumer_frees_come_back_to_the_producer() {
+    let (sender, blocks) = std::sync::mpsc::sync_channel(1);
+    let consumer = thread::spawn(move || blocks.iter().count());
+    let before = leakfinder_probe::own_memory();
+    for _ in 0..200 {
+        sender.send(Vec::from_iter((0..1000).map(Box::new))).unwrap();
+    }
+    drop(sender);
+    assert_eq!(consumer.join().unwrap(), 200);
+    // A record for each block would take 4 MB. The other tests may take some meanwhile.
+    assert!(leakfinder_probe::own_memory() < before + 3_000_000);
+}
+
+#[test]
+fn threads_may_allocate_free_and_panic_while_the_records_are_read() {
     let mut ledger = Ledger::open(false).unwrap();
     let gifts: Vec<_> = (0..4).map(|_| vec![vec![1_u64; 50]; 200]).collect();
     end_step(&mut ledger, 0);
@@ -319,10 +282,7 @@ fn threads_may_allocate_free_and_panic_while_captures_come_and_go() {
     };
     let workers: Vec<_> = gifts.into_iter().map(churn).collect();
     for _ in 0..20 {
-        let capture = Capture::on_all_threads();
-        capture.allow(1 << 40);
-        black_box(listed());
-        Capture::retain(|block| block.notable);
+        black_box(recorded());
         end_step(&mut ledger, 1);
     }
     assert!(workers.into_iter().all(|worker| worker.join().is_err()));

@@ -1,48 +1,27 @@
-//! The parts that the allocator uses without a lock, under every interleaving of their threads.
+//! The table that the allocator extends without a lock, under every interleaving of its threads.
 //!
 //! shuttle treats all orderings as sequentially consistent, so it finds no fault in those.
 
-#![allow(unsafe_code, dead_code, reason = "it builds three files of the probe, and uses a part")]
+#![allow(unsafe_code, dead_code, reason = "it builds two files of the probe, and uses a part")]
 
-#[path = "../src/bypass.rs"]
+#[path = "../src/os/bypass.rs"]
 mod bypass;
-#[path = "../src/gate.rs"]
-mod gate;
-#[path = "../src/table.rs"]
+#[path = "../src/own/table.rs"]
 mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use gate::Gate;
-use shuttle::sync::atomic::{self, AtomicBool, AtomicUsize};
+use shuttle::sync::atomic::AtomicUsize;
 use shuttle::{check_dfs, thread};
 use table::Table;
 
-mod novelty {
-    pub(crate) const NOTABLE_SIZE: usize = 320;
-    pub(crate) const SMALLEST_COLLECTION: usize = 32;
+// The table finds these where the probe has them.
+mod os {
+    pub(crate) use crate::bypass;
 }
-
-#[test]
-fn a_gate_ends_up_shut_whenever_a_capture_begins() {
-    let race = || {
-        let shared = Arc::new((Gate::new(), AtomicBool::new(false)));
-        let capture = thread::spawn({
-            let shared = Arc::clone(&shared);
-            move || {
-                shared.1.store(true, SeqCst);
-                shared.0.shut();
-            }
-        });
-        let (gate, is_capturing) = &*shared;
-        gate.open_unless(|| is_capturing.load(SeqCst));
-        gate.narrow(true);
-        gate.narrow(false);
-        capture.join().unwrap();
-        assert!(!gate.is_open());
-    };
-    check_dfs(race, None);
+mod own {
+    pub(crate) use shuttle::sync::atomic;
 }
 
 #[test]

@@ -132,10 +132,6 @@ impl Traffic {
         self.begun.load(Relaxed)
     }
 
-    pub(crate) fn in_flight(&self) -> u32 {
-        self.in_flight.load(Relaxed)
-    }
-
     pub(crate) fn take_news(&self) -> News {
         let take = |state: &mut State| News {
             names: state.catalog.take_new(),
