@@ -50,7 +50,7 @@ pub(crate) fn report(memory: Memory, requested: usize, retry: &mut dyn FnMut() -
     if let Some(listener) = LISTENER.get().filter(|_| !OwnMemory::is_entered()) {
         let _own = OwnMemory::enter();
         failure.stack = stack::current().0;
-        listener(&mut failure);
+        crate::symbols::without_symbolizer(|| listener(&mut failure));
     }
     failure.is_averted();
 }

@@ -7,8 +7,8 @@ mod image;
 
 use std::collections::BTreeMap;
 use std::ptr;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use leakfinder_recording::Symbol;
 
@@ -19,10 +19,28 @@ use crate::own::OwnMemory;
 /// Held while the symbolizer holds a lock of its own, which no forked child could take back.
 static IN_USE: Lock<()> = Lock::new(());
 static IS_LOST: AtomicBool = AtomicBool::new(false);
+/// How many threads are inside [`without_symbolizer`].
+static SUSPENSIONS: AtomicUsize = AtomicUsize::new(0);
 
-/// Whether symbols can be read. They cannot if another thread was reading them at a fork.
+/// Runs `work`, which must not unwind, and meanwhile keeps the finder out of the `backtrace` crate's
+/// symbolizer on all threads.
+///
+/// A failed allocation needs this, because it may have failed inside the program's own call of
+/// `backtrace::resolve`. That crate's lock is reentrant, so this thread would change a cache that is
+/// in use, and any other thread would wait for this one.
+pub(crate) fn without_symbolizer(work: impl FnOnce()) {
+    SUSPENSIONS.fetch_add(1, Relaxed);
+    work();
+    SUSPENSIONS.fetch_sub(1, Relaxed);
+}
+
+/// Whether symbols can be read now.
+///
+/// They cannot if another thread was reading them at a fork. During a failed allocation they can
+/// only if the finder's own reader understands the binary.
 pub fn are_usable() -> bool {
-    !IS_LOST.load(Relaxed)
+    let _own = OwnMemory::enter();
+    !IS_LOST.load(Relaxed) && (SUSPENSIONS.load(Relaxed) == 0 || in_own_binary(&[]).is_some())
 }
 
 /// The calls at each return address, innermost first.
@@ -30,11 +48,13 @@ pub fn are_usable() -> bool {
 /// Nothing that is loaded for this stays, as it is far larger than the answers.
 pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
     let _own = OwnMemory::enter();
-    let _in_use = IN_USE.lock();
     let own = in_own_binary(addresses).unwrap_or_default();
+    let wants_symbolizer = addresses.iter().any(|address| !own.contains_key(address))
+        && !IS_LOST.load(Relaxed)
+        && SUSPENSIONS.load(Relaxed) == 0;
+    let _in_use = wants_symbolizer.then(|| IN_USE.lock());
     // The symbolizer lists the loaded objects when it is first used.
-    let is_usable = addresses.iter().any(|address| !own.contains_key(address))
-        && are_usable()
+    let is_usable = wants_symbolizer
         && os::with_loader(|| backtrace::resolve(ptr::dangling_mut(), |_| {})).is_some();
     let calls_at = |&address: &usize| {
         if let Some(calls) = own.get(&address) {
@@ -95,6 +115,7 @@ fn by_symbolizer(address: usize) -> Vec<Symbol> {
 pub(crate) unsafe fn recover() {
     // SAFETY: passed on to the caller.
     IS_LOST.fetch_or(unsafe { IN_USE.recover(()) }, Relaxed);
+    SUSPENSIONS.store(0, Relaxed);
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -3,18 +3,22 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use leakfinder_probe::os::SpareStack;
 use leakfinder_probe::{Failure, OwnMemory, forks, scrub_stack};
 use leakfinder_recording::{Gap, Note};
-use leakfinder_report::live;
 
 use crate::journal::Journal;
-use crate::lock::lock;
+use crate::lock::{lock, lock_within};
 use crate::low_memory::LowMemoryCallback;
 use crate::notice::{self, Event, Notice};
 use crate::options::Options;
 use crate::session::Session;
+
+/// How long a failed allocation waits for a busy session. The failing thread may hold any lock of the
+/// program's, such as the symbolizer's, and the session's thread may be waiting for that very lock.
+const FAILURE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(crate) struct Handle {
     session: Mutex<(Session, SpareStack)>,
@@ -98,15 +102,16 @@ impl Handle {
     ) -> Vec<Notice> {
         let _own = OwnMemory::enter();
         let (session, stack) = &mut *guard;
-        let mut work = || {
-            if catch_unwind(AssertUnwindSafe(|| action(session))).is_err() {
-                _ = catch_unwind(AssertUnwindSafe(|| session.stop(Gap::InternalError)));
-            }
-        };
-        if !stack.run(&mut work) {
-            session.stop(Gap::NoLedger);
-        }
+        run_guarded(session, stack, action);
         if session.has_notices() { session.take_notices() } else { Vec::new() }
+    }
+
+    /// Runs `action`, and leaves the session's notices for its next caller, since the journal's
+    /// thread must not run the user's code. Returns whether `action` ran to its end.
+    fn run_for_journal(&self, action: Action<'_>) -> bool {
+        let _own = OwnMemory::enter();
+        let (session, stack) = &mut *lock(&self.session);
+        run_guarded(session, stack, action)
     }
 
     #[cold]
@@ -140,21 +145,25 @@ impl Handle {
 
     /// Runs inside the allocator, where no code of the user's may: not even a tracing subscriber.
     pub(crate) fn allocation_failed(&self, failure: &mut Failure<'_>) {
-        let _failing = (!self.is_inherited()).then(|| lock(&self.failing));
-        let notices = self.run_quietly(&mut |session| session.allocation_failed(failure));
+        if self.is_inherited() {
+            return;
+        }
+        let _failing = lock(&self.failing);
+        let Some(guard) = lock_within(&self.session, FAILURE_TIMEOUT) else { return };
+        let notices = Self::run_locked(guard, &mut |session| session.allocation_failed(failure));
         self.save();
         for notice in notices {
             if let Notice::Failure { findings, in_full } = notice {
-                self.run_quietly(&mut |_| match &findings.out_of_memory {
-                    Some(failure) if !in_full => notice::say(&live::failure(failure)),
-                    _ => notice::report_to_stderr(&findings),
-                });
+                self.run_quietly(&mut |_| notice::failure_to_stderr(&findings, in_full));
             }
         }
     }
 
     fn start_journal(self: &Arc<Self>, path: &Path) {
-        let (run, weak) = (lock(&self.session).0.recording().run.clone(), Arc::downgrade(self));
+        let mut run = None;
+        self.run_for_journal(&mut |session| run = Some(session.recording().run.clone()));
+        let Some(run) = run else { return };
+        let weak = Arc::downgrade(self);
         let save =
             move || weak.upgrade().inspect(|handle| handle.deliver(vec![Notice::Save])).is_some();
         if let Err(note) = self.journal.start(path, &run, save) {
@@ -167,12 +176,17 @@ impl Handle {
         if self.is_inherited() {
             return None;
         }
-        let saved = self.journal.save(|writer| writer.stage(lock(&self.session).0.recording()));
+        let saved = self.journal.save(|writer| {
+            if !self.run_for_journal(&mut |session| writer.stage(session.recording())) {
+                // The journal's thread would meet the same fault several times a second.
+                self.journal.stop();
+            }
+        });
         saved.err().map(|note| self.give_up(note))
     }
 
     fn give_up(&self, note: Note) -> Note {
-        lock(&self.session).0.note(note.clone());
+        self.run_for_journal(&mut |session| session.note(note.clone()));
         note
     }
 
@@ -182,4 +196,26 @@ impl Handle {
             self.journal.stop();
         }
     }
+}
+
+/// Runs `action` on a stack that has room for it, and returns whether it ran to its end. If it
+/// panics, or there is no such stack, the session stops.
+#[inline]
+fn run_guarded(session: &mut Session, stack: &mut SpareStack, action: Action<'_>) -> bool {
+    let mut has_ended = false;
+    let had_stack = stack.run(&mut || {
+        has_ended = catch_unwind(AssertUnwindSafe(|| action(session))).is_ok();
+        if !has_ended {
+            stop(session, Gap::InternalError);
+        }
+    });
+    if !had_stack {
+        stop(session, Gap::NoLedger);
+    }
+    has_ended
+}
+
+#[cold]
+fn stop(session: &mut Session, gap: Gap) {
+    _ = catch_unwind(AssertUnwindSafe(|| session.stop(gap)));
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::io::Write;
+use std::io::{self, Write};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -162,7 +162,7 @@ pub(crate) fn emit_findings(findings: &Findings) {
     }
 }
 
-pub(crate) fn say(message: &str) {
+fn say(message: &str) {
     to_stderr(&format!("leakfinder: {message}"));
 }
 
@@ -170,15 +170,38 @@ pub(crate) fn report_to_stderr(findings: &Findings) {
     to_stderr(&terminal(findings, Colour::for_stderr()));
 }
 
+/// Reports a failed allocation from inside the allocator.
+///
+/// It does not wait for the lock of stderr. A thread that holds that lock, inside `eprintln!`, may
+/// have failed to allocate too, and is then waiting for this thread.
+pub(crate) fn failure_to_stderr(findings: &Findings, in_full: bool) {
+    let text = match &findings.out_of_memory {
+        Some(failure) if !in_full => format!("leakfinder: {}", live::failure(failure)),
+        _ => terminal(findings, Colour::for_stderr()),
+    };
+    _ = write_unlocked(&as_line(&text));
+}
+
 /// Unlike `eprintln!`, this does not panic when stderr is closed.
 fn to_stderr(text: &str) {
-    let line = format!("{}\n", text.trim_end());
     // In a forked child, a thread of the parent may hold the lock of stderr for good.
-    #[cfg(unix)]
     if leakfinder_probe::forks() > 0 {
-        let unlocked = std::os::fd::AsFd::as_fd(&std::io::stderr()).try_clone_to_owned();
-        _ = unlocked.and_then(|stderr| std::fs::File::from(stderr).write_all(line.as_bytes()));
-        return;
+        _ = write_unlocked(&as_line(text));
+    } else {
+        _ = io::stderr().write_all(as_line(text).as_bytes());
     }
-    _ = std::io::stderr().write_all(line.as_bytes());
+}
+
+fn as_line(text: &str) -> String {
+    format!("{}\n", text.trim_end())
+}
+
+/// Writes to stderr without std's lock, on the systems where that is possible.
+fn write_unlocked(text: &str) -> io::Result<()> {
+    #[cfg(unix)]
+    let mut stderr =
+        std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned()?);
+    #[cfg(not(unix))]
+    let mut stderr = io::stderr();
+    stderr.write_all(text.as_bytes())
 }

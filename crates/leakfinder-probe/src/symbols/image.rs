@@ -15,14 +15,18 @@ use super::dwarf::{self, function_name};
 
 /// The calls at each of the sorted `offsets` into a binary, innermost first.
 ///
-/// Returns `None` unless the debug information is in that very file, and not compressed.
+/// Returns `None` if the debug information is in another file, or compressed. A binary that has none
+/// gives the names of functions only.
 pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>> {
     // SAFETY: whoever writes to a loaded binary breaks its code too.
     let image = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
     // SAFETY: the mapping is of a file and read-only, so its pages come back as they were.
     let drop_pages = || _ = unsafe { image.unchecked_advise(UncheckedAdvice::DontNeed) };
     let file = NativeFile::parse(&*image).ok()?;
-    file.section_by_name(".debug_aranges")?;
+    let has = |section| file.section_by_name(section).is_some();
+    if !has(".debug_aranges") && (has(".debug_info") || has(".gnu_debuglink")) {
+        return None;
+    }
     let sections = Dwarf::load(|id| {
         let data = file.section_by_name(id.name()).map(|section| section.compressed_data());
         match data.transpose() {

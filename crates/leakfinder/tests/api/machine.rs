@@ -3,10 +3,11 @@
 #![allow(unsafe_code, reason = "mappings are C's")]
 
 use std::collections::VecDeque;
+use std::hint::black_box;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{fs, ptr, thread};
+use std::{fmt, fs, ptr, thread};
 
 use leakfinder::{LeakFinder, Verdict, checkpoint};
 use tracing_subscriber::prelude::*;
@@ -42,6 +43,73 @@ fn a_loop_on_a_stack_of_16_kib_is_watched() {
         let report = thread::Builder::new().stack_size(16 << 10).spawn(watch).unwrap().join();
         only_leak(&report.unwrap(), "log");
     });
+}
+
+#[test]
+fn a_loop_on_a_stack_of_16_kib_is_recorded() {
+    isolated(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("run.jsonl");
+        let finder = LeakFinder::builder().record_to(&path).build();
+        let watch = || {
+            let mut history = Vec::new();
+            for _ in finder.watch(0..200) {
+                history.push(block(50_000));
+                checkpoint!("log");
+            }
+        };
+        thread::scope(|scope| {
+            thread::Builder::new().stack_size(16 << 10).spawn_scoped(scope, watch).unwrap();
+        });
+        only_leak(&finder.finish(), "log");
+        assert!(fs::read_to_string(path).unwrap().contains("\"log\""));
+    });
+}
+
+/// Asks for more memory than any machine has, and survives the refusal.
+fn fail_to_allocate() {
+    let mut buffer = Vec::<u8>::new();
+    assert!(black_box(&mut buffer).try_reserve_exact(1 << 60).is_err());
+}
+
+#[test]
+fn an_allocation_may_fail_inside_the_programs_own_symbol_lookup() {
+    isolated(|| {
+        let finder = LeakFinder::new();
+        for _ in finder.watch(0..1) {
+            let mut names = Vec::new();
+            let address = (fail_to_allocate as *mut libc::c_void).wrapping_byte_add(1);
+            backtrace::resolve(address, |symbol| {
+                fail_to_allocate();
+                // The name lies in a file that the symbolizer's cache keeps mapped.
+                names.push(symbol.name().unwrap().to_string());
+            });
+            assert!(names.iter().any(|name| name.contains("fail_to_allocate")), "{names:?}");
+        }
+        let report = finder.finish();
+        assert!(report.findings().out_of_memory.is_some(), "{report}");
+    });
+}
+
+#[test]
+fn allocations_may_fail_inside_eprintln_and_beside_it() {
+    struct FailsOnTwoThreads;
+    impl fmt::Display for FailsOnTwoThreads {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            // This thread holds the lock of stderr until the other one's failure is reported.
+            thread::spawn(fail_to_allocate).join().unwrap();
+            fail_to_allocate();
+            f.write_str("survived")
+        }
+    }
+    let stderr = stderr_of(&[], || {
+        let finder = LeakFinder::new();
+        for _ in finder.watch(0..1) {
+            eprintln!("{FailsOnTwoThreads}");
+        }
+        drop(finder.finish());
+    });
+    assert!(stderr.contains("out of memory") && stderr.contains("survived"), "{stderr}");
 }
 
 #[test]

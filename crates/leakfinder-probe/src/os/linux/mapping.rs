@@ -18,6 +18,8 @@ pub fn own_mappings() -> u64 {
 pub(crate) struct Mapping {
     start: NonNull<u8>,
     len: usize,
+    /// The bytes below `start` that are mapped with no access.
+    guard: usize,
 }
 
 // SAFETY: it owns its pages, which belong to no thread.
@@ -32,7 +34,26 @@ impl Mapping {
         let start = unhooked(|| unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) });
         let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)?;
         MAPPED.fetch_add(len, Relaxed);
-        Some(Self { start, len })
+        Some(Self { start, len, guard: 0 })
+    }
+
+    /// Like [`new`](Self::new), but any access to the `guard` bytes below the start faults.
+    #[allow(dead_code, reason = "only the targets that can switch stacks use it")]
+    pub(crate) fn with_guard(len: usize, guard: usize) -> Option<Self> {
+        let guard = guard.next_multiple_of(super::counters::page_size());
+        let mut mapping = Self::new(len.checked_add(guard)?)?;
+        // SAFETY: the guard is the first part of the new mapping, which nothing uses yet.
+        unsafe {
+            if libc::mprotect(mapping.start().cast(), guard, libc::PROT_NONE) != 0 {
+                return None;
+            }
+            mapping.start = mapping.start.add(guard);
+        }
+        mapping.len -= guard;
+        mapping.guard = guard;
+        // The finder's share is subtracted from the writable mappings, and the guard is not one.
+        MAPPED.fetch_sub(guard, Relaxed);
+        Some(mapping)
     }
 
     pub(crate) fn start(&self) -> *mut u8 {
@@ -47,7 +68,9 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: these are the pages that `new` mapped, and their owner is done with them.
-        unhooked(|| unsafe { libc::munmap(self.start().cast(), self.len) });
+        unhooked(|| unsafe {
+            libc::munmap(self.start().sub(self.guard).cast(), self.guard + self.len)
+        });
         MAPPED.fetch_sub(self.len, Relaxed);
     }
 }

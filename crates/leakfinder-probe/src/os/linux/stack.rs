@@ -77,6 +77,9 @@ impl SpareStack {
     #[cold]
     #[inline(never)]
     fn switch_and_run(&mut self, mut work: &mut dyn FnMut()) -> bool {
+        /// It is larger than a thread's guard, so that the spare stack is not counted as a thread's
+        /// stack, and so that no large frame of C code can step over it.
+        const GUARD_BYTES: usize = 128 * 1024;
         thread_local! {
             static WORK: Cell<*mut ()> = const { Cell::new(ptr::null_mut()) };
         }
@@ -85,7 +88,7 @@ impl SpareStack {
             unsafe { (*WORK.get().cast::<&mut dyn FnMut()>())() }
         }
         if self.0.is_none() {
-            self.0 = Mapping::new(2 * NEEDED);
+            self.0 = Mapping::with_guard(2 * NEEDED, GUARD_BYTES);
         }
         let Some(mapping) = &self.0 else { return false };
         WORK.set((&raw mut work).cast());
@@ -113,5 +116,24 @@ impl SpareStack {
         let _ = &self.0;
         work();
         true
+    }
+}
+
+#[cfg(all(test, target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod tests {
+    use super::super::proc_text::{self, Backing};
+    use super::*;
+
+    #[test]
+    fn the_spare_stack_has_a_guard_that_is_not_taken_for_a_threads() {
+        let mut stack = SpareStack::default();
+        assert!(stack.switch_and_run(&mut || {}));
+        let below = stack.0.as_ref().unwrap().start().addr() - 1;
+
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        let has_it = |line: &&str| proc_text::mapping(line).unwrap().0.contains(&below);
+        let line = maps.lines().find(has_it).expect("nothing is mapped below the stack");
+        assert!(line.contains(" ---p "), "{line}");
+        assert!(proc_text::mapping(line).unwrap().1 != Backing::Guard, "{line}");
     }
 }
