@@ -94,6 +94,8 @@ mod search;
 #[cfg(not(feature = "off"))]
 mod session;
 #[cfg(not(feature = "off"))]
+mod step_table;
+#[cfg(not(feature = "off"))]
 mod traffic;
 
 pub use builder::Builder;

@@ -30,11 +30,11 @@ use self::requests::Requests;
 pub(crate) use self::rooms::Rooms;
 use self::sampler::{Context, Reading, Sampler};
 use self::spare::Spare;
-pub(crate) use self::steps::Builtin;
 use self::steps::Steps;
 use crate::caller::Caller;
 use crate::limits::MAX_FIELDS;
 use crate::population;
+pub(crate) use crate::step_table::Builtin;
 
 /// For so many iterations after a sharp rise to a new high, the process's gauges are read each time.
 const ALERT: u64 = 16;
@@ -132,6 +132,7 @@ impl Meter {
     }
 
     pub(crate) fn tables(&mut self) -> Tables<'_> {
+        self.steps.refresh();
         self.notes.extend(self.steps.take_note());
         self.notes.extend(
             self.ledger.as_ref().is_some_and(Ledger::has_guessed).then_some(Note::StepsGuessed),
@@ -339,7 +340,7 @@ impl Meter {
     pub(crate) fn step_of(&mut self, origin: Origin) -> StepId {
         let known = self.steps.of(origin).or_else(|| match origin {
             Origin::RunningRequest(previous) if self.is_serving() => {
-                self.steps.follower_in_requests(previous)
+                Some(self.requests.as_ref()?.forecasts.after(previous)?.step)
             }
             _ => self.steps.forecast().map(|forecast| forecast.step),
         });

@@ -16,20 +16,19 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, Reading, forks};
-use leakfinder_recording::{Flow, Memory, Sample};
+use leakfinder_recording::{Flow, Memory, Sample, StepId};
 
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{Ending, NewNames, Sort};
 pub(crate) use self::family::{Handoff, Parent};
 pub(crate) use self::work::Work;
 use crate::lock::lock;
+use crate::step_table::SharedStepTable;
 
 /// Each takes some 10 KiB, and a thread's slot. Further requests count as their threads' work.
 const MAX_LANES: usize = 8192;
 /// Beyond so many, the queue keeps only the latest levels.
 const MAX_QUEUED: usize = 4096;
-/// Added to the number of a request's step, where the peak may have that of a loop's too.
-pub(crate) const FIRST_AT_PEAK: usize = 1 << 20;
 
 pub(crate) struct Traffic {
     /// `None` once the finder has stopped.
@@ -55,7 +54,7 @@ struct State {
     lacks_lanes: bool,
 }
 
-/// What some work has measured. Steps and fields have the catalog's numbers.
+/// What some work has measured. Its fields have the catalog's numbers.
 #[derive(Default)]
 pub(crate) struct Ended {
     /// Its visits, flows and fields.
@@ -77,12 +76,12 @@ pub(crate) struct News {
 }
 
 impl Traffic {
-    pub(crate) fn new(hub: Hub) -> Arc<Self> {
+    pub(crate) fn new(hub: Hub, steps: SharedStepTable) -> Arc<Self> {
         let state = State {
             hub,
             idle: Vec::new(),
             lanes: 0,
-            catalog: Catalog::default(),
+            catalog: Catalog::new(steps),
             ledger: None,
             peaks: None,
             iterations: 0,
@@ -169,16 +168,15 @@ impl State {
     }
 
     /// Ends a lane's running step, and adds its flows to `tally`.
-    fn end_step(&mut self, lane: &mut Lane, step: usize, tally: &mut Sample) {
+    fn end_step(&mut self, lane: &mut Lane, step: StepId, tally: &mut Sample) {
         lane.end_step(step, |mut flow| {
             let earlier = tally.flows.iter().filter(|earlier| earlier.memory == flow.memory);
             let level = self.ledger.as_ref().map(|ledger| ledger.level_of(flow.memory));
             let level =
                 level.map(|level| level + earlier.map(|earlier| earlier.delta).sum::<i64>());
             flow.peak = flow.peak.zip(level).map(|(peak, level)| peak + level);
-            let at_peak = Flow { step: FIRST_AT_PEAK + step, ..flow };
             let highest =
-                self.peaks.as_mut().and_then(|peaks| peaks.step_ended(&at_peak, self.iterations));
+                self.peaks.as_mut().and_then(|peaks| peaks.step_ended(&flow, self.iterations));
             tally.add_flow(Flow { peak: flow.peak.max(highest.map(|highest| highest.0)), ..flow });
         });
     }

@@ -8,12 +8,18 @@ use leakfinder_recording::{Arrange, Memory, Requests as Left, StepId};
 use rustc_hash::FxHashMap;
 
 use super::steps::Steps;
+use crate::caller::Caller;
+use crate::step_table::Forecasts;
 use crate::traffic::{Ended, Sort, Traffic};
 
 pub(super) struct Requests {
     pub(super) traffic: Arc<Traffic>,
     pub(super) fields: Vec<String>,
     pub(super) lacks_lanes: bool,
+    /// The checkpoint that follows each step, whatever the route.
+    pub(super) forecasts: Forecasts,
+    /// The checkpoints that requests have passed for the first time, until the session takes them.
+    pub(super) new_callers: Vec<Caller>,
     waiting: VecDeque<Ended>,
     routes: Vec<String>,
     /// By the hub's account.
@@ -38,6 +44,8 @@ impl Requests {
             traffic,
             fields,
             lacks_lanes: false,
+            forecasts: Forecasts::default(),
+            new_callers: Vec::new(),
             waiting,
             routes,
             sorts,
@@ -51,12 +59,13 @@ impl Requests {
     /// Takes what the traffic has queued.
     pub(super) fn fetch(&mut self, steps: &mut Steps) {
         let mut news = self.traffic.take_news();
-        news.names
-            .steps
-            .iter()
-            .for_each(|(name, caller, after)| steps.add_of_request(name, caller, *after));
+        steps.refresh();
+        self.new_callers.append(&mut news.names.callers);
+        for (previous, step) in news.names.successions {
+            self.forecasts.learn(previous, step);
+        }
         for (step, sort) in news.names.accounts {
-            steps.add_account_of_hub(step);
+            steps.add_request_account(step);
             self.sorts.push(sort);
         }
         self.fields.append(&mut news.names.fields);

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use leakfinder_probe::{Hub, Origin};
-use leakfinder_recording::{Account, Flow, Recording, Sample, StepId, Visit};
+use leakfinder_recording::{Account, Recording, Sample};
 
 use super::sampler::Reading;
 use super::{Meter, Requests};
-use crate::traffic::{FIRST_AT_PEAK, Traffic};
+use crate::caller::Caller;
+use crate::traffic::Traffic;
 
 impl Meter {
     pub(crate) fn traffic(&self) -> Option<&Arc<Traffic>> {
@@ -20,8 +21,8 @@ impl Meter {
         if self.requests.is_none() {
             let hub = Hub::new()?;
             self.ledger.as_mut()?.attach(hub);
-            (self.requests, self.sampler.has_requests) =
-                (Some(Requests::new(Traffic::new(hub))), true);
+            self.requests = Some(Requests::new(Traffic::new(hub, self.steps.shared())));
+            self.sampler.has_requests = true;
         }
         self.traffic().cloned()
     }
@@ -54,6 +55,14 @@ impl Meter {
         self.requests.iter_mut().for_each(|requests| requests.fetch(&mut self.steps));
     }
 
+    /// The checkpoints that requests have passed for the first time since this was last called.
+    pub(crate) fn take_new_callers(&mut self) -> Vec<Caller> {
+        match &mut self.requests {
+            Some(requests) => std::mem::take(&mut requests.new_callers),
+            None => Vec::new(),
+        }
+    }
+
     pub(crate) fn requests_table(&mut self) -> Option<Vec<leakfinder_recording::Requests>> {
         self.requests.as_mut()?.table(&mut self.steps)
     }
@@ -69,14 +78,10 @@ impl Meter {
 
     fn note_tally(&mut self, tally: Sample) {
         for visit in tally.visits {
-            let step = self.steps.of_request(visit.step);
-            step.into_iter()
-                .for_each(|step| self.sampler.note(Reading::Visit(Visit { step, ..visit })));
+            self.sampler.note(Reading::Visit(visit));
         }
         for flow in tally.flows {
-            let step = self.steps.of_request(flow.step);
-            step.into_iter()
-                .for_each(|step| self.sampler.note(Reading::Flow(Flow { step, ..flow })));
+            self.sampler.note(Reading::Flow(flow));
         }
         for (index, value) in tally.fields.into_iter().enumerate() {
             let name = value
@@ -134,13 +139,6 @@ impl Meter {
             self.context = self.read_process(recording, false);
             std::mem::take(&mut self.rose_sharply)
         })
-    }
-
-    /// The step of a number that the peak has.
-    pub(crate) fn step_at_peak(&mut self, number: usize) -> StepId {
-        number
-            .checked_sub(FIRST_AT_PEAK)
-            .map_or(number, |step| self.step_of(Origin::InFlight(step)))
     }
 }
 

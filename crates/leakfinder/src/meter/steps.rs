@@ -1,69 +1,72 @@
-//! Gives each step a number, and learns which step follows which.
+//! The session's view of the table of steps, and the loop's position in it.
+
+use std::sync::{Arc, Mutex};
 
 use leakfinder_probe::{Forecast, Origin, ThreadId};
-use leakfinder_recording::{Location, Note, Step, StepId, StepRole};
-use rustc_hash::FxHashMap;
+use leakfinder_recording::{Note, Step, StepId, StepRole};
 
 use crate::caller::Caller;
-use crate::limits::{MAX_CHECKPOINTS, shortened};
-use crate::traffic::Ending;
+use crate::lock::lock;
+use crate::step_table::{Builtin, Forecasts, SharedStepTable, StepTable};
 
 const MAX_THREAD_NAMES: usize = 64;
 
-/// A step that no checkpoint names.
-#[derive(Clone, Copy)]
-pub(crate) enum Builtin {
-    Next,
-    End,
-    BeforeLoop,
-}
-
 pub(crate) struct Steps {
+    shared: SharedStepTable,
+    /// A copy of the shared table, so that a checkpoint that was forecast takes no lock.
     table: Vec<Step>,
-    program: String,
-    note: Option<Note>,
     builtins: [Option<StepId>; 3],
-    by_name: FxHashMap<String, StepId>,
     by_thread: Vec<Option<StepId>>,
-    /// The checkpoints of requests in the traffic's order, and its number of the step of each of the hub's accounts.
-    of_requests: Vec<StepId>,
-    of_hub: Vec<usize>,
-    /// The checkpoints that requests have passed for the first time, until the session takes them.
-    pub(crate) new_callers: Vec<Caller>,
-    /// By step, shifted by one to make room for the start of an iteration.
-    followers: Vec<Option<Forecast>>,
+    /// The step of each account that holds what ended requests have left.
+    by_request_account: Vec<StepId>,
+    forecasts: Forecasts,
+    /// The last step that the loop has ended in this iteration.
     previous: Option<StepId>,
     forecast: Option<Forecast>,
     between_epochs: bool,
-    checkpoints: usize,
     thread_names: usize,
-    loop_caller: Caller,
+    program: String,
 }
 
 impl Steps {
     pub(super) fn new(program: &str, loop_caller: Caller) -> Self {
         Self {
+            shared: Arc::new(Mutex::new(StepTable::new(loop_caller))),
             table: Vec::new(),
-            program: program.to_owned(),
-            note: None,
             builtins: [None; 3],
-            by_name: FxHashMap::default(),
             by_thread: Vec::new(),
-            of_requests: Vec::new(),
-            of_hub: Vec::new(),
-            new_callers: Vec::new(),
-            followers: Vec::new(),
+            by_request_account: Vec::new(),
+            forecasts: Forecasts::default(),
             previous: None,
             forecast: None,
             between_epochs: false,
-            checkpoints: 0,
             thread_names: 0,
-            loop_caller,
+            program: program.to_owned(),
         }
     }
 
+    /// The table in which requests are to number their steps.
+    pub(super) fn shared(&self) -> SharedStepTable {
+        Arc::clone(&self.shared)
+    }
+
+    /// It has every step that a method of this type has returned.
     pub(crate) fn table(&self) -> &[Step] {
         &self.table
+    }
+
+    /// Runs `action` on the shared table, and then brings the copy up to date.
+    fn with_shared<T>(&mut self, action: impl FnOnce(&mut StepTable) -> T) -> T {
+        let mut shared = lock(&self.shared);
+        let result = action(&mut shared);
+        self.table.extend_from_slice(&shared.steps()[self.table.len()..]);
+        result
+    }
+
+    /// Copies the steps that requests have added.
+    #[cold]
+    pub(super) fn refresh(&mut self) {
+        self.with_shared(|_| {});
     }
 
     pub(crate) fn before_loop(&self) -> Option<StepId> {
@@ -71,7 +74,7 @@ impl Steps {
     }
 
     pub(super) fn take_note(&mut self) -> Option<Note> {
-        self.note.take()
+        self.with_shared(StepTable::take_note)
     }
 
     pub(crate) fn begin_iteration(&mut self) {
@@ -93,7 +96,7 @@ impl Steps {
     #[inline]
     pub(super) fn ended(&mut self, step: StepId, ends_iteration: bool) -> Option<Forecast> {
         if self.forecast.is_none_or(|forecast| forecast.step != step) {
-            self.learn(step);
+            self.forecasts.learn(self.previous, step);
         }
         self.go_on_from(Some(step).filter(|_| !ends_iteration));
         self.forecast
@@ -102,22 +105,7 @@ impl Steps {
     #[inline]
     fn go_on_from(&mut self, previous: Option<StepId>) {
         self.previous = previous;
-        self.forecast = self.followers.get(self.place()).copied().flatten();
-    }
-
-    /// The index into `followers`.
-    #[inline]
-    fn place(&self) -> usize {
-        self.previous.map_or(0, |previous| previous + 1)
-    }
-
-    /// The first follower seen is the usual one.
-    #[cold]
-    fn learn(&mut self, step: StepId) {
-        let place = self.place();
-        self.followers.resize(self.followers.len().max(place + 1), None);
-        let follower = self.followers[place].get_or_insert(Forecast { step, certain: true });
-        follower.certain &= follower.step == step;
+        self.forecast = self.forecasts.after(previous);
     }
 
     /// The step that usually ends next, if it has this name. That spares a look-up.
@@ -127,17 +115,9 @@ impl Steps {
     }
 
     pub(crate) fn named(&mut self, name: &str, caller: &Caller) -> StepId {
-        let name = shortened(name);
-        if let Some(&step) = self.by_name.get(name) {
-            return step;
-        }
         let role = if self.between_epochs { StepRole::BetweenEpochs } else { StepRole::Checkpoint };
-        if self.checkpoints == MAX_CHECKPOINTS {
-            self.note = Some(Note::TooManySteps(MAX_CHECKPOINTS));
-            return self.step("other steps", role, || None);
-        }
-        self.checkpoints += 1;
-        self.step(name, role, || caller.location())
+        let after = self.previous;
+        self.with_shared(|table| table.checkpoint(name, caller, role, after))
     }
 
     #[inline]
@@ -147,13 +127,8 @@ impl Steps {
 
     #[cold]
     fn add_builtin(&mut self, builtin: Builtin) -> StepId {
-        let (name, role) = match builtin {
-            Builtin::Next => ("next", StepRole::Next),
-            Builtin::End => ("end", StepRole::End),
-            Builtin::BeforeLoop => ("before the loop", StepRole::BeforeLoop),
-        };
-        let at = self.loop_caller.location().filter(|_| role.is_in_loop());
-        let step = self.step(name, role, || at);
+        let after = self.previous;
+        let step = self.with_shared(|table| table.builtin(builtin, after));
         *self.builtins[builtin as usize].insert(step)
     }
 
@@ -161,47 +136,25 @@ impl Steps {
     #[inline]
     pub(crate) fn of(&mut self, origin: Origin) -> Option<StepId> {
         match origin {
-            Origin::Step(step) => Some(step).filter(|&step| step < self.table.len()),
+            Origin::Step(step) | Origin::InFlight(step) => {
+                if step >= self.table.len() {
+                    self.refresh();
+                }
+                (step < self.table.len()).then_some(step)
+            }
             Origin::BeforeLoop => Some(self.builtin(Builtin::BeforeLoop)),
             Origin::Thread(thread) => {
                 let known = self.by_thread.get(thread.index()).copied().flatten();
                 Some(known.unwrap_or_else(|| self.add_thread(thread)))
             }
-            Origin::Request(account) => self.of_request(*self.of_hub.get(account)?),
-            Origin::InFlight(step) => self.of_request(step),
+            Origin::Request(account) => self.by_request_account.get(account).copied(),
             Origin::RunningStep | Origin::RunningRequest(_) => None,
         }
     }
 
-    /// The checkpoint that requests were first seen to pass after the traffic's step `previous`.
-    pub(super) fn follower_in_requests(&mut self, previous: Option<usize>) -> Option<StepId> {
-        let previous = previous.and_then(|previous| self.of_request(previous));
-        self.of_requests.iter().copied().find(|&step| self.table[step].after == previous)
-    }
-
-    /// The step to which the traffic has given this number.
-    pub(super) fn of_request(&mut self, step: usize) -> Option<StepId> {
-        match step {
-            Ending::END => Some(self.builtin(Builtin::End)),
-            Ending::NEXT => Some(self.builtin(Builtin::Next)),
-            _ => self.of_requests.get(step - Ending::FIRST_CHECKPOINT).copied(),
-        }
-    }
-
-    pub(super) fn add_of_request(&mut self, name: &str, caller: &Caller, after: Option<usize>) {
-        let after = after.and_then(|after| self.of_request(after));
-        let in_loop = (
-            std::mem::replace(&mut self.previous, after),
-            std::mem::take(&mut self.between_epochs),
-        );
-        let step = self.named(name, caller);
-        (self.previous, self.between_epochs) = in_loop;
-        self.of_requests.push(step);
-        self.new_callers.push(*caller);
-    }
-
-    pub(super) fn add_account_of_hub(&mut self, step: usize) {
-        self.of_hub.push(step);
+    /// Records the step of the next account that requests have opened.
+    pub(super) fn add_request_account(&mut self, step: StepId) {
+        self.by_request_account.push(step);
     }
 
     /// Threads of one name are one step, so that work passed around a pool stays in one account.
@@ -212,22 +165,7 @@ impl Steps {
         let is_own = |name: &String| *name != self.program.get(..15).unwrap_or(&self.program);
         let name = thread.name().filter(is_own).filter(|_| self.thread_names < MAX_THREAD_NAMES);
         self.thread_names += usize::from(name.is_some());
-        let name = format!("thread:{}", name.as_deref().unwrap_or("other"));
-        let step = self.step(&name, StepRole::Thread, || None);
+        let step = self.with_shared(|table| table.thread(name.as_deref().unwrap_or("other")));
         *self.by_thread[thread.index()].insert(step)
-    }
-
-    fn step(
-        &mut self,
-        name: &str,
-        role: StepRole,
-        at: impl FnOnce() -> Option<Location>,
-    ) -> StepId {
-        self.by_name.get(name).copied().unwrap_or_else(|| {
-            let after = self.previous.filter(|_| role.is_in_loop());
-            self.table.push(Step { name: name.to_owned(), role, at: at(), after });
-            self.by_name.insert(name.to_owned(), self.table.len() - 1);
-            self.table.len() - 1
-        })
     }
 }

@@ -99,7 +99,7 @@ fn read(
     largest.truncate(most);
 
     let step = match high.ended {
-        Some((_, step)) => meter.step_at_peak(step),
+        Some((_, step)) => step,
         None => meter.step_of(Origin::RunningStep),
     };
     let share =
@@ -119,7 +119,6 @@ fn read(
         };
     let shares: Vec<_> = largest.into_iter().map(share).collect();
     let mut step_ends = course.step_ends;
-    step_ends.iter_mut().for_each(|end| end.1 = meter.step_at_peak(end.1));
     let running = (!high.is_past).then(|| meter.step_of(Origin::RunningStep));
     step_ends.extend(course.points.last().map(|point| point.0).zip(running));
     Some(Peak {

@@ -7,7 +7,7 @@ use leakfinder_recording::Gap;
 
 use super::Session;
 use crate::caller::Caller;
-use crate::meter::Meter;
+use crate::meter::{Builtin, Meter};
 use crate::traffic::{Ending, Handoff, Traffic};
 
 impl Session {
@@ -63,8 +63,17 @@ impl Session {
 
     #[cold]
     pub(super) fn tell_family(&mut self, ending: Ending<'_>) {
-        if let Some(traffic) = self.meter.as_ref().and_then(Meter::traffic) {
-            self.parent.loop_step_ended(traffic, ending);
+        let Some(meter) = &mut self.meter else { return };
+        let step = match ending {
+            Ending::Checkpoint(name, caller) => {
+                self.searcher.symbols.add_caller(caller);
+                meter.steps.named(name, caller)
+            }
+            Ending::Next => meter.steps.builtin(Builtin::Next),
+            Ending::End => meter.steps.builtin(Builtin::End),
+        };
+        if let Some(traffic) = meter.traffic() {
+            self.parent.loop_step_ended(traffic, step, matches!(ending, Ending::End));
         }
     }
 
@@ -73,11 +82,9 @@ impl Session {
             return;
         };
         meter.fetch_requests();
-        meter
-            .steps
-            .new_callers
-            .drain(..)
-            .for_each(|caller| self.searcher.symbols.add_caller(&caller));
+        for caller in meter.take_new_callers() {
+            self.searcher.symbols.add_caller(&caller);
+        }
         self.searcher.set_in_flight(meter.in_flight());
     }
 

@@ -1,11 +1,13 @@
-//! Gives numbers to the steps, fields, routes and accounts of requests.
+//! Gives numbers to the fields, routes and accounts of requests, and looks up their steps.
 
 use leakfinder_probe::{Hub, MAX_STEPS};
-use leakfinder_recording::Outcome;
+use leakfinder_recording::{Outcome, StepId, StepRole};
 use rustc_hash::FxHashMap;
 
 use crate::caller::Caller;
-use crate::limits::{MAX_CHECKPOINTS, MAX_FIELDS, shortened};
+use crate::limits::{MAX_FIELDS, shortened};
+use crate::lock::lock;
+use crate::step_table::{Builtin, Forecasts, SharedStepTable};
 
 /// Further routes count as unknown.
 const MAX_ROUTES: usize = 128;
@@ -31,32 +33,31 @@ pub(crate) struct Sort {
 /// What has been given a number lately, in the order of those.
 #[derive(Default)]
 pub(crate) struct NewNames {
-    /// Each with the step that came before it. The two that no checkpoint ends are not listed.
-    pub(crate) steps: Vec<(String, Caller, Option<usize>)>,
+    /// The checkpoints that have added a step to the table.
+    pub(crate) callers: Vec<Caller>,
+    /// Pairs of a step and the first checkpoint that followed it, in the requests of some route.
+    pub(crate) successions: Vec<(Option<StepId>, StepId)>,
     /// The step and the sort of each of the hub's accounts. Some are for all sorts.
-    pub(crate) accounts: Vec<(usize, Option<Sort>)>,
+    pub(crate) accounts: Vec<(StepId, Option<Sort>)>,
     pub(crate) fields: Vec<String>,
     pub(crate) routes: Vec<String>,
 }
 
 #[derive(Default)]
 pub(super) struct Catalog {
-    steps: FxHashMap<String, usize>,
-    accounts: FxHashMap<(usize, Option<Sort>), usize>,
+    steps: SharedStepTable,
+    accounts: FxHashMap<(StepId, Option<Sort>), usize>,
     fields: Vec<String>,
     routes: FxHashMap<String, u16>,
-    /// By route and step: the one that follows, unless several do.
-    followers: FxHashMap<(u16, Option<usize>), Option<usize>>,
+    by_route: FxHashMap<u16, Forecasts>,
     new: NewNames,
 }
 
-impl Ending<'_> {
-    pub(crate) const END: usize = 0;
-    pub(crate) const NEXT: usize = 1;
-    pub(crate) const FIRST_CHECKPOINT: usize = 2;
-}
-
 impl Catalog {
+    pub(super) fn new(steps: SharedStepTable) -> Self {
+        Self { steps, ..Self::default() }
+    }
+
     pub(super) fn take_new(&mut self) -> NewNames {
         std::mem::take(&mut self.new)
     }
@@ -66,48 +67,55 @@ impl Catalog {
         &mut self,
         ending: Ending<'_>,
         route: u16,
-        previous: Option<usize>,
-    ) -> usize {
+        previous: Option<StepId>,
+    ) -> StepId {
+        let mut table = lock(&self.steps);
         let step = match ending {
-            Ending::Checkpoint(name, caller) => self.named(shortened(name), caller, previous),
-            Ending::Next => Ending::NEXT,
-            Ending::End => Ending::END,
+            Ending::End => table.builtin(Builtin::End, previous),
+            Ending::Next => table.builtin(Builtin::Next, previous),
+            Ending::Checkpoint(name, caller) => {
+                let known = table.steps().len();
+                let step = table.checkpoint(name, caller, StepRole::Checkpoint, previous);
+                if step >= known {
+                    self.new.callers.push(*caller);
+                }
+                step
+            }
         };
-        // A request may be cancelled after any step.
-        let follower = self.followers.entry((route, previous)).or_insert(Some(step));
-        if *follower != Some(step) && step != Ending::END {
-            *follower = (*follower == Some(Ending::END)).then_some(step);
+        let forecasts = self.by_route.entry(route).or_default();
+        // A request may be cancelled after any step, so `end` is forecast only where no other step
+        // has ever followed.
+        let is_end = |step: StepId| table.steps()[step].role == StepRole::End;
+        match forecasts.after(previous) {
+            Some(known) if known.step == step || is_end(step) => {}
+            Some(known) if !is_end(known.step) => forecasts.learn(previous, step),
+            _ => {
+                forecasts.set(previous, step);
+                if matches!(ending, Ending::Checkpoint(..)) {
+                    self.new.successions.push((previous, step));
+                }
+            }
         }
         step
     }
 
-    fn named(&mut self, name: &str, caller: &Caller, previous: Option<usize>) -> usize {
-        let next = Ending::FIRST_CHECKPOINT + self.steps.len();
-        match self.steps.get(name) {
-            Some(&step) => step,
-            // The session pools the last, as one too many.
-            None if self.steps.len() > MAX_CHECKPOINTS => next - 1,
-            None => {
-                self.new.steps.push((name.to_owned(), *caller, previous));
-                *self.steps.entry(name.to_owned()).or_insert(next)
-            }
-        }
-    }
-
     /// The account that the step after `previous` will go to, if that is sure and worth knowing.
-    pub(super) fn forecast(&mut self, route: u16, previous: Option<usize>) -> Option<usize> {
-        let step = Hub::wants_forecasts().then(|| *self.followers.get(&(route, previous))?)??;
-        Some(self.number(step, None))
+    pub(super) fn forecast(&mut self, route: u16, previous: Option<StepId>) -> Option<usize> {
+        if !Hub::wants_forecasts() {
+            return None;
+        }
+        let forecast = self.by_route.get(&route)?.after(previous)?;
+        forecast.certain.then(|| self.number(forecast.step, None))
     }
 
-    pub(super) fn account(&mut self, step: usize, sort: Sort) -> usize {
+    pub(super) fn account(&mut self, step: StepId, sort: Sort) -> usize {
         match self.accounts.get(&(step, Some(sort))) {
             Some(&account) => account,
             None => self.number(step, (self.accounts.len() < MAX_SORTED_ACCOUNTS).then_some(sort)),
         }
     }
 
-    fn number(&mut self, step: usize, sort: Option<Sort>) -> usize {
+    fn number(&mut self, step: StepId, sort: Option<Sort>) -> usize {
         let next = self.accounts.len();
         *self.accounts.entry((step, sort)).or_insert_with(|| {
             self.new.accounts.extend((next < MAX_STEPS).then_some((step, sort)));

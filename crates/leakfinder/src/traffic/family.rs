@@ -6,9 +6,9 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use leakfinder_probe::{Lane, OwnMemory};
-use leakfinder_recording::Sample;
+use leakfinder_recording::{Sample, StepId};
 
-use super::{Ending, Sort, State, Traffic};
+use super::{Sort, State, Traffic};
 use crate::lock::lock;
 
 /// The work that one iteration has handed off.
@@ -21,7 +21,7 @@ struct Family {
 /// The work that one run of a step has handed off.
 pub(crate) struct Handoff {
     pub(super) traffic: Arc<Traffic>,
-    step: OnceLock<usize>,
+    step: OnceLock<StepId>,
     family: Arc<Family>,
 }
 
@@ -63,7 +63,7 @@ impl Parent {
         self.family.is_some()
     }
 
-    pub(super) fn step_ended(&mut self, state: &mut State, step: usize, tally: &mut Sample) {
+    pub(super) fn step_ended(&mut self, state: &mut State, step: StepId, tally: &mut Sample) {
         if let Some(handoff) = self.latest.take() {
             _ = handoff.step.set(step);
             lock(&handoff.family.waiting)
@@ -81,15 +81,19 @@ impl Parent {
 
     /// Tells the family of a step of a loop, which has no lane.
     #[cold]
-    pub(crate) fn loop_step_ended(&mut self, traffic: &Traffic, ending: Ending<'_>) {
+    pub(crate) fn loop_step_ended(
+        &mut self,
+        traffic: &Traffic,
+        step: StepId,
+        ends_iteration: bool,
+    ) {
         traffic.with(|state| {
             let mut tally = Sample::default();
             if self.latest.is_some() {
-                let step = state.catalog.step(ending, 0, None);
                 self.step_ended(state, step, &mut tally);
                 state.queue(tally, None);
             }
-            if matches!(ending, Ending::End) {
+            if ends_iteration {
                 self.iteration_ended(state, Sort::default());
             }
         });

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use leakfinder_probe::{Entered, Lane, OwnMemory};
-use leakfinder_recording::{Outcome, Sample, Visit};
+use leakfinder_recording::{Outcome, Sample, StepId, Visit};
 
 use super::{Ending, Handoff, Parent, Sort, State, Traffic};
 
@@ -16,7 +16,7 @@ pub(crate) struct Work {
     route: u16,
     /// Whether its end will be that of an iteration.
     counts: bool,
-    previous: Option<usize>,
+    previous: Option<StepId>,
     step_began: Instant,
     tally: Sample,
     parent: Parent,
@@ -125,7 +125,7 @@ impl Work {
         });
     }
 
-    fn end_step(&mut self, state: &mut State, ending: Ending<'_>) -> usize {
+    fn end_step(&mut self, state: &mut State, ending: Ending<'_>) -> StepId {
         let (step, now) = (state.catalog.step(ending, self.route, self.previous), Instant::now());
         let nanos = (now - std::mem::replace(&mut self.step_began, now)).as_nanos() as u64;
         // A loop's own session counts the steps that no checkpoint ends.
