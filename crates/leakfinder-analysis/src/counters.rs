@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use leakfinder_recording::{Account, Memory, Recording, Sample};
 
-use crate::levels::{last_gauges, live, resident_change, samples_since};
+use crate::levels::{Levels, last_gauges, ledger_accounts, resident_change, samples_since};
 use crate::trend::{Series, Trend, last_third};
 
 /// A counter wobbles by a few of the allocator's cached blocks.
@@ -37,13 +37,18 @@ pub(crate) fn is_side_effect(
 /// A free goes past its hook if the caller has the function's address from before the hook was set.
 /// The counter, which is the whole less the hooks' count, then falls as fast as that rises.
 pub(crate) fn are_frees_missed(recording: &Recording, memory: Memory, during: Range<u64>) -> bool {
+    if memory.has_peak() {
+        return false;
+    }
     let counter = recording.accounts.iter().position(|a| *a == Account { memory, step: None });
-    let Some(counter) = counter.filter(|_| !memory.has_peak()) else { return false };
+    let Some(counter) = counter else { return false };
+    let counter = Levels::of(recording, counter);
+    let ledger = Levels::of_ledger(recording, |other| other == memory);
     let samples =
         samples_since(recording, during.start).iter().take_while(|s| s.first <= during.end);
     let read = |sample: &Sample| {
-        let hooked = live(recording, sample, |of| of == memory)?;
-        Some((hooked, hooked.saturating_add(sample.level(counter)?.last)))
+        let hooked = ledger.at(sample)?.last;
+        Some((hooked, hooked.saturating_add(counter.at(sample)?.last)))
     };
     let readings: Vec<_> = samples.filter_map(read).collect();
     // Memory that is older than the hooks may be freed once, but not all along.
@@ -110,17 +115,13 @@ fn overhead(recording: &Recording, memory: Memory, onset: u64, total: f64, is_ke
 /// By how many bytes and blocks the ledger's accounts have moved, up or down.
 fn ledger_change(recording: &Recording, since: u64, of: &dyn Fn(Memory) -> bool) -> (f64, f64) {
     let samples = samples_since(recording, since);
-    let accounts = recording.accounts.iter().enumerate();
-    accounts.filter(|(_, account)| account.step.is_some() && of(account.memory)).fold(
-        (0.0, 0.0),
-        |(bytes, blocks), (index, _)| {
-            let level =
-                |sample: Option<&Sample>| sample.and_then(|s| s.level(index)).unwrap_or_default();
-            let (first, last) = (level(samples.first()), level(samples.last()));
-            (
-                bytes + last.last.abs_diff(first.floor) as f64,
-                blocks + last.blocks.abs_diff(first.blocks) as f64,
-            )
-        },
-    )
+    let (Some(first), Some(last)) = (samples.first(), samples.last()) else { return (0.0, 0.0) };
+    let (mut bytes, mut blocks) = (0.0, 0.0);
+    for account in ledger_accounts(recording, of) {
+        let levels = Levels::of(recording, account);
+        let (first, last) = (levels.at_or_empty(first), levels.at_or_empty(last));
+        bytes += last.last.abs_diff(first.floor) as f64;
+        blocks += last.blocks.abs_diff(first.blocks) as f64;
+    }
+    (bytes, blocks)
 }

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use leakfinder_recording::{Account, BisectionEnd, Gauges, Memory, Note, Recording, Sample};
+use leakfinder_recording::{Account, BisectionEnd, Gauges, Memory, Note, Recording};
 use serde::Serialize;
 
 use crate::growth::{self, Growth};
 use crate::held::{self, Pattern};
 use crate::keeper::{self, Keeper};
+use crate::levels::{self, Levels};
 use crate::models::{self, Fit};
 use crate::out_of_memory::{self, FilledBy, Filling};
 use crate::overview::{self, Curve, StepRow};
@@ -16,7 +17,7 @@ use crate::proof::{self, Proof};
 use crate::remark::{Doubt, Remark, Seen};
 use crate::trend::MIN_ITERATIONS;
 use crate::usage::{self, Usage};
-use crate::{bounds, levels, remarks, requests};
+use crate::{bounds, remarks, requests};
 
 /// A part of a step's growth under this share stays minor, whatever the sum.
 const TRICKLE: f64 = 0.1;
@@ -216,9 +217,8 @@ fn dismiss_unheld_surge(recording: &Recording, keepers: &mut Vec<Keeper>) -> Opt
 
 fn too_short(recording: &Recording) -> Option<Doubt> {
     let seen = |memory: Memory| {
-        let level = |sample: &Sample| levels::live(recording, sample, |other| other == memory);
-        let levels: Vec<_> =
-            recording.samples.iter().filter_map(level).map(|l| l.max(0) as u64).collect();
+        let ledger = Levels::of_ledger(recording, |other| other == memory);
+        let levels: Vec<_> = ledger.readings().map(|level| level.last.max(0) as u64).collect();
         let (first, last) = (*levels.first()?, *levels.last()?);
         Some(Seen { memory, first, highest: levels.into_iter().max()?, last })
     };

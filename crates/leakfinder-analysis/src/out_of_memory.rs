@@ -4,7 +4,7 @@ use leakfinder_recording::{Memory, Recording};
 use serde::Serialize;
 
 use crate::growth::Growth;
-use crate::levels;
+use crate::levels::{self, Levels};
 
 /// Growth that takes less than this share of the room is not what filled it.
 const NOTABLE: f64 = 0.1;
@@ -49,9 +49,8 @@ pub(crate) fn explain(recording: &Recording, growing: &[Growth]) -> Option<Filli
     let capacity = capacity.or(reachable).unwrap_or(needed);
 
     // Memory may fill before the run is long enough for a trend, so the levels are asked too.
-    let before = recording.samples.iter().take_while(|sample| sample.end() <= failure.iteration);
-    let levels: Vec<_> =
-        before.filter_map(|s| levels::live(recording, s, |m| m == memory)).collect();
+    let ledger = Levels::of_ledger(recording, |other| other == memory).before(failure.iteration);
+    let levels: Vec<_> = ledger.readings().map(|level| level.last).collect();
     let risen = levels.first().zip(levels.last()).map_or(0.0, |(&a, &b)| b as f64 - a as f64);
     let always_rose = levels.len() > 2 && levels.is_sorted_by(|a, b| a < b);
     // A trend leaves out single jumps, such as an optimizer's state.

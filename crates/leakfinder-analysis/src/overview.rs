@@ -1,13 +1,15 @@
 //! The per-step table and the curves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use leakfinder_recording::{
     Account, Arrange, Location, Memory, Recording, Sample, StepId, StepRole,
 };
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::growth::Growth;
+use crate::levels::Levels;
 use crate::order;
 use crate::trend::MIN_ITERATIONS;
 
@@ -57,12 +59,13 @@ pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRo
     }
     let mut runs = vec![0_u64; recording.steps.len()];
     let mut rows: BTreeMap<(Memory, usize, StepId), Totals> = BTreeMap::new();
+    let growing_memories: BTreeSet<_> = growing.iter().map(|growth| growth.memory).collect();
     for sample in &recording.samples {
         for visit in &sample.visits {
             runs[visit.step] = runs[visit.step].saturating_add(visit.runs);
         }
         // A counter's flows only matter where it grows.
-        let grows = |memory| growing.iter().any(|growth| growth.memory == memory);
+        let grows = |memory| growing_memories.contains(&memory);
         for flow in sample.flows.iter().filter(|f| f.allocated.is_some() || grows(f.memory)) {
             let row = rows.entry((flow.memory, position[flow.step], flow.step)).or_default();
             row.peak = row.peak.max(flow.peak);
@@ -72,9 +75,10 @@ pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRo
         }
     }
     let is_settled = recording.sampled_iterations() >= MIN_ITERATIONS;
+    let indices: FxHashMap<Account, usize> = recording.accounts.iter().copied().zip(0..).collect();
     for (&(memory, _, step), row) in rows.iter_mut().filter(|(_, row)| row.allocated.is_some()) {
-        row.kept = (is_settled || is_unchanged(recording, Account { memory, step: Some(step) }))
-            .then_some(0.0);
+        let index = indices.get(&Account { memory, step: Some(step) }).copied();
+        row.kept = (is_settled || is_unchanged(recording, index)).then_some(0.0);
     }
     for growth in growing {
         if let Some(step) = growth.step {
@@ -99,10 +103,11 @@ pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRo
     rows.into_iter().map(row).collect()
 }
 
-/// Whether an account has had one level after each of several iterations.
-fn is_unchanged(recording: &Recording, account: Account) -> bool {
-    let index = recording.accounts.iter().position(|&known| known == account);
-    let level = |sample: &Sample| index.and_then(|i| sample.level(i)).map_or(0, |level| level.last);
+/// Whether an account has had one level after each of several iterations. `None` stands for an
+/// account that was never opened.
+fn is_unchanged(recording: &Recording, account: Option<usize>) -> bool {
+    let levels = Levels::of_sum(recording, Vec::from_iter(account));
+    let level = |sample: &Sample| levels.at_or_empty(sample).last;
     recording.samples.len() > 1
         && recording.samples.windows(2).all(|s| level(&s[0]) == level(&s[1]))
 }
@@ -111,10 +116,11 @@ pub(crate) fn curves(recording: &Recording) -> Vec<Curve> {
     let curve = |memory| {
         let accounts = recording.accounts.iter().enumerate().filter(|(_, a)| a.memory == memory);
         // A counter that was not read in an iteration keeps its last reading.
-        let mut levels: Vec<_> = accounts.map(|(account, _)| (account, None)).collect();
+        let mut levels: Vec<_> =
+            accounts.map(|(account, _)| (Levels::of(recording, account), None)).collect();
         let points = recording.samples.iter().filter_map(|sample| {
             for (account, last) in &mut levels {
-                *last = sample.level(*account).map(|level| level.last).or(*last);
+                *last = account.at(sample).map(|level| level.last).or(*last);
             }
             let live = levels.iter().filter_map(|(_, last)| *last).reduce(i64::saturating_add)?;
             Some((sample.end(), live.max(0)))
@@ -127,18 +133,20 @@ pub(crate) fn curves(recording: &Recording) -> Vec<Curve> {
 }
 
 fn step_curves(recording: &Recording) -> impl Iterator<Item = Curve> {
-    let level = |sample: &Sample, account| sample.level(account).map_or(0, |level| level.last);
     let gain = |account| {
-        let at = |sample: Option<&Sample>| sample.map_or(0, |sample| level(sample, account));
+        let levels = Levels::of(recording, account);
+        let at =
+            |sample: Option<&Sample>| sample.map_or(0, |sample| levels.at_or_empty(sample).last);
         at(recording.samples.last()).saturating_sub(at(recording.samples.first()))
     };
     let accounts = recording.accounts.iter().enumerate();
-    let mut accounts: Vec<_> = accounts.filter_map(|(i, a)| Some((i, a.memory, a.step?))).collect();
-    accounts.retain(|&(_, _, step)| recording.steps[step].role != StepRole::BeforeLoop);
-    accounts.arrange_by_key(|&(account, ..)| std::cmp::Reverse(gain(account)));
-    accounts.into_iter().take(MAX_STEP_CURVES).map(move |(account, memory, step)| Curve {
-        memory,
-        step: Some(recording.steps[step].name.clone()),
-        points: recording.samples.iter().map(|s| (s.end(), level(s, account))).collect(),
+    let mut accounts: Vec<_> =
+        accounts.filter_map(|(i, a)| Some((i, a.memory, a.step?, gain(i)))).collect();
+    accounts.retain(|&(_, _, step, _)| recording.steps[step].role != StepRole::BeforeLoop);
+    accounts.arrange_by_key(|&(.., gain)| std::cmp::Reverse(gain));
+    accounts.into_iter().take(MAX_STEP_CURVES).map(move |(account, memory, step, _)| {
+        let levels = Levels::of(recording, account);
+        let points = recording.samples.iter().map(|s| (s.end(), levels.at_or_empty(s).last));
+        Curve { memory, step: Some(recording.steps[step].name.clone()), points: points.collect() }
     })
 }

@@ -12,6 +12,7 @@ use leakfinder_recording::{
 use rustc_hash::FxHashMap;
 
 pub use self::field::FieldFit;
+use crate::levels::Levels;
 use crate::usage::Usage;
 
 /// A part of the peak that is smaller than this is not worth advice.
@@ -151,10 +152,8 @@ fn lasting(recording: &Recording, peak: &Peak) -> u64 {
         account.memory == peak.memory && account.step.is_some_and(is_in_loop)
     });
     let lowest = |(index, _)| {
-        around
-            .iter()
-            .map(|sample| sample.level(index).map_or(0, |level| level.floor.max(0) as u64))
-            .min()
+        let levels = Levels::of(recording, index);
+        around.iter().map(|sample| levels.at_or_empty(sample).floor.max(0) as u64).min()
     };
     accounts.filter_map(lowest).fold(0, u64::saturating_add)
 }

@@ -1,11 +1,11 @@
 //! What a reader should know about the measurement itself.
 
-use leakfinder_recording::{Memory, Place, Recording, Sample, StepRole};
+use leakfinder_recording::{Memory, Place, Recording, StepRole};
 
 use crate::growth::Growth;
 use crate::held::Pattern;
 use crate::keeper::Keeper;
-use crate::levels::{self, resident_change};
+use crate::levels::{self, Levels, resident_change};
 use crate::remark::Remark;
 use crate::trend::{MIN_ITERATIONS, last_third};
 
@@ -55,9 +55,9 @@ fn lacks_line_tables(recording: &Recording) -> bool {
 /// Resident growth that no live memory explains, in a run long enough to have settled.
 fn slack(recording: &Recording, growing: &[Growth]) -> Option<Remark> {
     let iterations = Some(recording.sampled_iterations()).filter(|&n| n >= MIN_ITERATIONS)?;
-    let samples = levels::samples_since(recording, last_third(iterations));
-    let live = |sample: &Sample| levels::live(recording, sample, Memory::is_host);
-    let range = samples.iter().filter_map(live).max().zip(samples.iter().filter_map(live).min());
+    let ledger = Levels::of_ledger(recording, Memory::is_host).since(last_third(iterations));
+    let live: Vec<_> = ledger.readings().map(|level| level.last).collect();
+    let range = live.iter().copied().max().zip(live.iter().copied().min());
     let moved = range.map_or(0.0, |(high, low)| high as f64 - low as f64);
     let grown = resident_change(recording, last_third(iterations))?;
     let is_flat = moved < grown / 4.0 && growing.iter().all(|growth| !growth.memory.is_host());
@@ -71,7 +71,7 @@ fn unseen_device_memory(recording: &Recording) -> impl Iterator<Item = Remark> {
         let memory = Memory::Cuda(pool.device);
         let counter =
             recording.accounts.iter().position(|a| a.memory == memory && a.step.is_none())?;
-        let unseen = sample.level(counter)?.last as f64;
+        let unseen = Levels::of(recording, counter).at(sample)?.last as f64;
         let significant = unseen > (pool.used as f64 / 10.0).max(64.0 * 1024.0);
         let coverage = &recording.evidence.coverage;
         // A count for the whole process has the context too.

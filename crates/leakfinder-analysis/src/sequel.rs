@@ -3,7 +3,7 @@
 use leakfinder_recording::Recording;
 
 use crate::growth::Growth;
-use crate::levels::samples_since;
+use crate::levels::Levels;
 
 /// An account stands still if it gains less than this share of what the growth would have added.
 const STILL: f64 = 0.1;
@@ -22,19 +22,21 @@ pub enum Sequel {
 /// The sequel of `growth` as it was in iteration `seen`.
 pub fn sequel(recording: &Recording, growth: &Growth, seen: u64) -> Sequel {
     let (trend, now) = (growth.trend, recording.sampled_iterations());
-    let levels =
-        |since| samples_since(recording, since).iter().filter_map(|s| s.level(growth.account));
-    let Some(then) = levels(seen.saturating_sub(1)).next() else { return Sequel::Faded };
-    let lowest = levels(seen).map(|level| level.floor).min().unwrap_or(then.last);
+    let levels = Levels::of(recording, growth.account);
+    let Some(then) = levels.since(seen.saturating_sub(1)).readings().next() else {
+        return Sequel::Faded;
+    };
+    let lowest = levels.since(seen).readings().map(|level| level.floor).min().unwrap_or(then.last);
     let recent = seen.midpoint(now);
-    let gain = levels(recent).next().zip(levels(recent).next_back()).map(|(a, b)| b.last - a.last);
+    let gain = levels.since(recent).first_and_last().map(|(first, last)| last - first);
     let has_waited = trend.pace.gap().is_some_and(|gap| now - recent > 4 * gap);
     let is_still =
         gain.is_some_and(|gain| (gain as f64) < STILL * trend.rate * (now - recent) as f64);
     if (then.last - lowest) as u64 >= trend.total / 2 && lowest < then.last {
         Sequel::GivenBack
     } else if has_waited && is_still {
-        let since = levels(now - 1).next().map_or(0, |level| level.last - then.last);
+        let since =
+            levels.since(now - 1).readings().next().map_or(0, |level| level.last - then.last);
         Sequel::Stopped(trend.total.saturating_add_signed(since))
     } else {
         Sequel::Faded

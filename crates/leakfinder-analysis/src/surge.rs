@@ -1,9 +1,11 @@
 //! Growth so large that it cannot wait for a trend: a real model is dead in 5 to 15 iterations.
 
-use leakfinder_recording::{Arrange, Level, Place, Recording, Sample};
+use std::collections::BTreeMap;
 
-use crate::levels::{self, last_room, resident_change};
-use crate::trend::{Pace, Trend};
+use leakfinder_recording::{Arrange, Level, Memory, Place, Recording, Sample};
+
+use crate::levels::{Levels, last_room, resident_change};
+use crate::trend::{Pace, Trend, floor_of};
 
 /// Growth of so many bytes per iteration is large on any machine.
 const LARGE: f64 = 16.0 * 1024.0 * 1024.0;
@@ -43,19 +45,28 @@ pub(crate) fn surges(recording: &Recording) -> Vec<(usize, Trend)> {
     let whole = recording.samples.iter().rev().take(RECENT).take_while(|s| s.count == 1).count();
     let samples = &recording.samples[recording.samples.len() - whole..];
     let rises = |account| Some((account, rising(recording, samples, account)?));
-    let all: Vec<_> = (0..recording.accounts.len()).filter_map(rises).collect();
+    let mut all: Vec<_> = (0..recording.accounts.len()).filter_map(rises).collect();
 
-    let memory_of = |&(account, _): &(usize, Trend)| recording.accounts[account].memory;
-    let is_large = |surge: &&(usize, Trend)| {
-        let memory = memory_of(surge);
-        let rate: f64 = all.iter().filter(|s| memory_of(s) == memory).map(|s| s.1.rate).sum();
-        // What only moves from one account to another fills nothing.
-        let since = levels::samples_since(recording, surge.1.onset);
-        let level = |s: Option<&Sample>| levels::live(recording, s?, |m| m == memory);
-        let risen = level(since.last()).zip(level(since.first())).map_or(0, |(to, from)| to - from);
-        rate >= large_rate_in(recording, memory.place()) && risen as f64 >= rate / 2.0
-    };
-    all.iter().filter(is_large).copied().collect()
+    let mut rates = BTreeMap::new();
+    for (account, trend) in &all {
+        *rates.entry(recording.accounts[*account].memory).or_insert(0.0) += trend.rate;
+    }
+    // Thousands of steps may rise together, and adding up the ledger for each would be quadratic.
+    let mut answers = BTreeMap::new();
+    all.retain(|(account, trend)| {
+        let memory = recording.accounts[*account].memory;
+        let answer = answers.entry((memory, trend.onset));
+        *answer.or_insert_with(|| is_large(recording, memory, rates[&memory], trend.onset))
+    });
+    all
+}
+
+/// Whether `rate` is large for `memory`, and the memory as a whole has risen since `onset`. What
+/// only moves from one account to another fills nothing.
+fn is_large(recording: &Recording, memory: Memory, rate: f64, onset: u64) -> bool {
+    let total = Levels::of_ledger(recording, |other| other == memory).since(onset);
+    let risen = total.first_and_last().map_or(0, |(first, last)| last.saturating_sub(first));
+    rate >= large_rate_in(recording, memory.place()) && risen as f64 >= rate / 2.0
 }
 
 /// The rise of one account of the ledger that has lasted to the end of `samples`.
@@ -63,7 +74,8 @@ fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Tre
     let account = recording.accounts[index];
     let first = samples.first()?.first;
     let starts_empty = recording.steps[account.step?].role.is_in_loop() && first == 0;
-    let levels = samples.iter().map(|sample| sample.level(index).unwrap_or_default());
+    let history = Levels::of(recording, index);
+    let levels = samples.iter().map(|sample| history.at_or_empty(sample));
     let levels: Vec<_> = starts_empty.then(Level::default).into_iter().chain(levels).collect();
     // The iteration at whose end the level of this index was read.
     let iteration = |index: usize| first + index as u64 - u64::from(starts_empty);
@@ -72,7 +84,8 @@ fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Tre
     let is_full = failure.is_some_and(|failure| {
         failure.memory == account.memory && failure.iteration >= recording.sampled_iterations()
     });
-    let floor = floor(&levels);
+    let floor = floor_of(levels.iter().map(|level| level.last));
+    let floor: Vec<_> = floor.into_iter().map(|bytes| bytes as f64).collect();
     let run = Run::last(&floor, if is_full { RISES - 1 } else { RISES })?;
     let (start, end) = (run.rises[0].0, run.rises[run.rises.len() - 1].0);
     let waited = levels.len() - 1 - end;
@@ -98,7 +111,7 @@ fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Tre
     let longest = teeth.filter(|&length| length > 1).max().unwrap_or(0);
     let has_been_higher = || {
         let earlier = recording.samples.iter().take_while(|sample| sample.first < first);
-        let highs = earlier.skip(1).filter_map(|sample| sample.level(index)).map(|l| l.high);
+        let highs = earlier.skip(1).filter_map(|sample| history.at(sample)).map(|l| l.high);
         highs.max().is_some_and(|high| high as f64 >= floor[start])
     };
     let is_news = levels.len() - start > OUTLASTS * longest && !has_been_higher();
@@ -115,17 +128,6 @@ fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Tre
         settling: longest as u64,
         ..Trend::steady(rate, iteration(start), total as u64)
     })
-}
-
-/// The lowest level from each reading to the end.
-fn floor(levels: &[Level]) -> Vec<f64> {
-    let lowest = |lowest: &mut f64, level: &Level| {
-        *lowest = lowest.min(level.last as f64);
-        Some(*lowest)
-    };
-    let mut floor: Vec<_> = levels.iter().rev().scan(f64::INFINITY, lowest).collect();
-    floor.reverse();
-    floor
 }
 
 /// Rises of a like size that follow one another.
@@ -174,7 +176,7 @@ impl Run {
 
 #[cfg(test)]
 mod tests {
-    use leakfinder_recording::{Account, Limit, Memory, Room, Step, StepRole};
+    use leakfinder_recording::{Account, Limit, Room, Step, StepRole};
 
     use super::*;
 

@@ -14,7 +14,7 @@ mod tests;
 
 use leakfinder_recording::Recording;
 
-pub(crate) use floor::{Floor, WARM_UP};
+pub(crate) use floor::{Floor, WARM_UP, floor_of};
 pub(crate) use interval::{JUMP, median};
 use lasting::{Lasting, lasting};
 pub(crate) use pace::last_third;

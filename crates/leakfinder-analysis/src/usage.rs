@@ -1,10 +1,10 @@
 //! How full the host and each device are, and how long that leaves.
 
-use leakfinder_recording::{Limit, Memory, Place, Recording, Sample};
+use leakfinder_recording::{Limit, Place, Recording, Sample};
 use serde::Serialize;
 
 use crate::growth::Growth;
-use crate::levels::{last_gauges, last_room, live};
+use crate::levels::{Levels, last_gauges, last_room};
 use crate::trend::MIN_ITERATIONS;
 
 /// The peaks of so many of the latest samples are taken to come again.
@@ -39,7 +39,8 @@ pub fn usage(recording: &Recording, growing: &[Growth]) -> Vec<Usage> {
 }
 
 fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
-    let level = |sample| live(recording, sample, |memory| memory.place() == place);
+    let ledger = Levels::of_ledger(recording, |memory| memory.place() == place);
+    let level = |sample| Some(ledger.at(sample)?.last);
     let now = recording.samples.last().and_then(level);
     // Counters are read less often than the ledger, which knows what came since.
     let by_now = |then, used: u64| {
@@ -82,7 +83,7 @@ fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
     let lasts = |free: f64| 2.0 * free / (rate + (rate * rate + 2.0 * quickening * free).sqrt());
     // It is an iteration's peak that meets the limit. It can reuse what malloc holds free.
     let reusable = gauges.and_then(|(_, g)| g.malloc_free).filter(|_| place == Place::Host);
-    let needed = peak_above_floor(recording, place).saturating_sub(reusable.unwrap_or(0));
+    let needed = peak_above_floor(recording, &ledger, place).saturating_sub(reusable.unwrap_or(0));
     let has_failed = recording.evidence.out_of_memory.as_ref().is_some_and(|failure| {
         failure.memory.place() == place && failure.iteration >= recording.sampled_iterations()
     });
@@ -100,7 +101,7 @@ fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
         bytes_per_iteration: if rate > 0.0 {
             rate.round() as u64
         } else {
-            early_rise(recording, place)
+            early_rise(recording, &ledger)
         },
         iterations_left,
         seconds_left: iterations_left.zip(pace(recording)).map(|(left, pace)| left as f64 * pace),
@@ -108,21 +109,21 @@ fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
 }
 
 /// The least that any iteration after the first has added, in a run too short to be judged.
-fn early_rise(recording: &Recording, place: Place) -> u64 {
-    let level = |sample| live(recording, sample, |memory| memory.place() == place).unwrap_or(0);
-    let samples = &recording.samples;
+fn early_rise(recording: &Recording, ledger: &Levels<'_>) -> u64 {
+    if recording.sampled_iterations() >= MIN_ITERATIONS {
+        return 0;
+    }
+    let level = |sample| ledger.at_or_empty(sample).last;
     let rises =
-        samples.iter().zip(samples.iter().skip(1)).map(|(a, b)| level(b).saturating_sub(level(a)));
-    let is_short = recording.sampled_iterations() < MIN_ITERATIONS;
-    if is_short { rises.min().unwrap_or(0).max(0) as u64 } else { 0 }
+        recording.samples.windows(2).map(|pair| level(&pair[1]).saturating_sub(level(&pair[0])));
+    rises.min().unwrap_or(0).max(0) as u64
 }
 
-fn peak_above_floor(recording: &Recording, place: Place) -> u64 {
-    let of = |memory: Memory| memory.place() == place;
+fn peak_above_floor(recording: &Recording, ledger: &Levels<'_>, place: Place) -> u64 {
     let above = |sample: &Sample| {
-        let flows = sample.flows.iter().filter(|flow| of(flow.memory));
+        let flows = sample.flows.iter().filter(|flow| flow.memory.place() == place);
         let peak = flows.filter_map(|flow| flow.peak).max()?;
-        u64::try_from(peak.saturating_sub(live(recording, sample, of)?)).ok()
+        u64::try_from(peak.saturating_sub(ledger.at(sample)?.last)).ok()
     };
     recording.samples.iter().rev().take(RECENT_PEAKS).filter_map(above).max().unwrap_or(0)
 }

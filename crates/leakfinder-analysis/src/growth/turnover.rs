@@ -5,7 +5,7 @@
 use leakfinder_recording::{Level, Memory, Recording};
 
 use super::Growth;
-use crate::levels::samples_since;
+use crate::levels::{Levels, ledger_accounts, samples_since};
 use crate::trend::last_third;
 
 /// A recent rise is a fall's counterpart if it misses that by this share at most.
@@ -19,9 +19,7 @@ pub(super) fn take(
     memory: Memory,
     growing: &mut Vec<Growth>,
 ) -> Vec<Growth> {
-    let accounts = recording.accounts.iter().enumerate();
-    let in_ledger = accounts.filter(|(_, a)| a.memory == memory && a.step.is_some());
-    let accounts: Vec<_> = in_ledger.map(|(index, _)| index).collect();
+    let accounts = ledger_accounts(recording, |other| other == memory);
     let recent = last_third(recording.sampled_iterations());
     let lately = |account| changes(recording, account, recent, bytes);
     let falls = accounts.iter().filter(|&&account| only_falls(recording, account, recent));
@@ -32,23 +30,36 @@ pub(super) fn take(
         let mut falls = falls.iter().copied().chain([falls.iter().sum()]);
         falls.any(|fall| fall > 0.0 && (rise - fall).abs() <= ALIKE * fall)
     };
-    let is_here = |growth: &Growth| accounts.contains(&growth.account);
+    let is_here = |growth: &Growth| accounts.binary_search(&growth.account).is_ok();
     let rise = |growth: &Growth| lately(growth.account).iter().sum();
     if matches(growing.iter().filter(|growth| is_here(growth)).map(rise).sum()) {
         return growing.extract_if(.., |growth| is_here(growth)).collect();
     }
+    // Only an account that has fallen over the whole run can be mirrored by one that rose.
+    let mut fallen = Vec::new();
+    for &account in &accounts {
+        let halves = halves(recording, account);
+        if halves.iter().all(|[early, late]| early + late < 0.0) {
+            fallen.push(halves);
+        }
+    }
     let is_replacement = |growth: &Growth| {
-        matches(rise(growth)) || accounts.iter().any(|&old| mirrors(recording, growth.account, old))
+        let new = halves(recording, growth.account);
+        matches(rise(growth)) || fallen.iter().any(|&old| mirrors(new, old))
     };
     let index = growing.iter().position(|growth| is_here(growth) && is_replacement(growth));
     index.map(|index| growing.remove(index)).into_iter().collect()
 }
 
+/// How an account's bytes, and its blocks, have changed in each half of the run.
+fn halves(recording: &Recording, account: usize) -> [[f64; 2]; 2] {
+    [changes(recording, account, 0, bytes), changes(recording, account, 0, |level| level.blocks)]
+}
+
 /// Whether one account has gained the bytes and blocks that another has lost, in each half of the
 /// run. The last few items of a random replacement are too little to show in its last third.
-fn mirrors(recording: &Recording, new: usize, old: usize) -> bool {
-    [bytes, |level: Level| level.blocks].into_iter().all(|measure| {
-        let [rise, fall] = [new, old].map(|account| changes(recording, account, 0, measure));
+fn mirrors(new: [[f64; 2]; 2], old: [[f64; 2]; 2]) -> bool {
+    new.into_iter().zip(old).all(|(rise, fall)| {
         let slack = -ROUGHLY_ALIKE * (fall[0] + fall[1]);
         (0..2).all(|half| (rise[half] + fall[half]).abs() < slack)
     })
@@ -56,8 +67,8 @@ fn mirrors(recording: &Recording, new: usize, old: usize) -> bool {
 
 /// A sawtooth may be lower at each of three readings too, but it rises between them.
 fn only_falls(recording: &Recording, account: usize, since: u64) -> bool {
-    let levels = samples_since(recording, since).iter().filter_map(|sample| sample.level(account));
-    let levels: Vec<_> = levels.map(|level| level.last as f64).collect();
+    let levels = Levels::of(recording, account).since(since);
+    let levels: Vec<_> = levels.readings().map(|level| level.last as f64).collect();
     let moved: f64 = levels.windows(2).map(|pair| (pair[1] - pair[0]).abs()).sum();
     levels.first().zip(levels.last()).is_some_and(|(first, last)| moved <= 2.0 * (first - last))
 }
@@ -68,9 +79,10 @@ fn bytes(level: Level) -> i64 {
 
 /// How an account has moved in each half of the time since an iteration.
 fn changes(recording: &Recording, account: usize, since: u64, of: fn(Level) -> i64) -> [f64; 2] {
+    let levels = Levels::of(recording, account);
     let level = |iteration| {
         let sample = samples_since(recording, iteration).first().or(recording.samples.last());
-        sample.and_then(|sample| sample.level(account)).map_or(0.0, |level| of(level) as f64)
+        sample.map_or(0.0, |sample| of(levels.at_or_empty(sample)) as f64)
     };
     let end = recording.sampled_iterations();
     let [first, middle, last] = [since, since.midpoint(end), end].map(level);

@@ -10,9 +10,9 @@ use super::features::{delta, field_reader, probed};
 use super::fit::{Condition, Feature, Fit, Rule, Table, Test};
 use crate::cart::Node;
 use crate::growth::Growth;
-
+use crate::levels::Levels;
 use crate::order;
-use crate::trend::JUMP;
+use crate::trend::{JUMP, floor_of};
 
 const POSITION: usize = 0;
 const ITERATION: usize = 1;
@@ -124,7 +124,8 @@ fn table(recording: &Recording, targets: &[Target], steps: &[StepId]) -> Table {
     // Leaving samples out would lose rare events, so a row stands for all since the one before.
     let stride = (samples.len() * steps.len()).div_ceil(MAX_ROWS).max(1);
     let samples: Vec<_> = samples.into_iter().step_by(stride).collect();
-    let floors: Vec<_> = targets.iter().map(|target| floors(&samples, &target.growth)).collect();
+    let floors: Vec<_> =
+        targets.iter().map(|target| kept_bytes(recording, &samples, &target.growth)).collect();
     for (index, sample) in samples.iter().enumerate().skip(1) {
         let iterations = sample.first.saturating_sub(samples[index - 1].first).max(1) as f64;
         for (position, &step) in steps.iter().enumerate() {
@@ -146,18 +147,12 @@ fn table(recording: &Recording, targets: &[Target], steps: &[StepId]) -> Table {
 }
 
 /// The bytes that never came back, at each sample, so that a bounded step's noise is left out.
-fn floors(samples: &[&Sample], growth: &Growth) -> Vec<f64> {
-    let mut lowest = f64::INFINITY;
-    let floor = |sample: &&Sample| {
-        lowest = lowest.min(sample.level(growth.account).map_or(0.0, |level| level.floor as f64));
-        lowest
-    };
-    let mut floors: Vec<_> = samples.iter().rev().map(floor).collect();
-    floors.reverse();
+fn kept_bytes(recording: &Recording, samples: &[&Sample], growth: &Growth) -> Vec<f64> {
+    let levels = Levels::of(recording, growth.account);
+    let floor = floor_of(samples.iter().map(|sample| levels.at_or_empty(sample).floor));
     // The last tooth of a sawtooth has not been given back yet.
-    let most = floors.first().unwrap_or(&0.0) + JUMP * growth.trend.total as f64;
-    floors.iter_mut().for_each(|floor| *floor = floor.min(most));
-    floors
+    let most = floor.first().copied().unwrap_or(0) as f64 + JUMP * growth.trend.total as f64;
+    floor.into_iter().map(|bytes| (bytes as f64).min(most)).collect()
 }
 
 /// Follows the tree towards a step's high leaf, as long as the splits divide leak from no leak.

@@ -8,6 +8,7 @@ use ndarray::{Array1, Array2};
 use super::features::field_reader;
 use super::fit::Condition;
 use crate::growth::Growth;
+use crate::levels::Levels;
 use crate::trend::{Floor, Pace, WARM_UP};
 
 const MAX_FEATURES: usize = 64;
@@ -19,10 +20,9 @@ enum Feature {
 }
 
 pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> {
+    let levels = Levels::of(recording, growth.account);
     let read = |s: &&Sample| {
-        s.count == 1
-            && s.first >= WARM_UP
-            && (growth.step.is_some() || s.level(growth.account).is_some())
+        s.count == 1 && s.first >= WARM_UP && (growth.step.is_some() || levels.at(s).is_some())
     };
     let samples: Vec<_> = recording.samples.iter().filter(read).collect();
     let floor = Floor::of(recording, growth.account);

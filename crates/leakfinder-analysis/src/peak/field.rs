@@ -3,7 +3,7 @@
 use leakfinder_recording::{Arrange, Memory, Recording, Sample};
 use serde::Serialize;
 
-use crate::levels;
+use crate::levels::Levels;
 use crate::usage::Usage;
 
 const FEWEST_VALUES: usize = 3;
@@ -45,10 +45,11 @@ pub(super) fn best_fit(
     usage: Option<&Usage>,
     is_training: bool,
 ) -> Option<FieldFit> {
+    let ledger = Levels::of_ledger(recording, |other| other == memory);
     let need = |pair: &[Sample]| {
         let flows = pair[1].flows.iter().filter(|flow| flow.memory == memory);
         let peak = flows.filter_map(|flow| flow.peak).max().filter(|_| pair[1].count == 1)?;
-        Some(peak as f64 - levels::live(recording, &pair[0], |other| other == memory)? as f64)
+        Some(peak as f64 - ledger.at(&pair[0])?.last as f64)
     };
     let needs: Vec<_> =
         recording.samples.windows(2).filter_map(|pair| Some((&pair[1], need(pair)?))).collect();

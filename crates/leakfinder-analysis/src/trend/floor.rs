@@ -9,6 +9,15 @@ pub(crate) const WARM_UP: u64 = 2;
 /// Keeps sums of levels and iterations from overflowing, whatever a file claims.
 const MAX_VALUE: i64 = 1 << 52;
 
+/// The floor at each of `levels`: the lowest level from there to the end.
+pub(crate) fn floor_of(levels: impl IntoIterator<Item = i64>) -> Vec<i64> {
+    let mut floor: Vec<_> = levels.into_iter().collect();
+    for index in (1..floor.len()).rev() {
+        floor[index - 1] = floor[index - 1].min(floor[index]);
+    }
+    floor
+}
+
 /// A rise of the floor.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rise {
@@ -39,37 +48,36 @@ pub(crate) struct Floor {
 }
 
 impl Floor {
-    pub(crate) fn new(
-        readings: impl DoubleEndedIterator<Item = (u64, Level)>,
-        counts_blocks: bool,
-    ) -> Self {
+    pub(crate) fn new(readings: &[(u64, Level)], counts_blocks: bool) -> Self {
         let bounded = |value: i64| value.clamp(-MAX_VALUE, MAX_VALUE);
-        let mut readings = readings.rev().map(|(at, level)| {
+        let lowest = floor_of(readings.iter().map(|(_, level)| bounded(level.floor)));
+        let mut readings = readings.iter().map(|&(at, level)| {
             (at.min(MAX_VALUE as u64), Level::from(<[i64; 4]>::from(level).map(bounded)))
         });
-        let Some((mut later, last)) = readings.next() else { return Self::default() };
+        let Some((mut later, last)) = readings.next_back() else { return Self::default() };
         let mut floor = Self { end: later + 1, counts_blocks, ..Self::default() };
-        let (mut bytes, mut blocks, mut last_on_floor) = (last.floor, last.blocks, later);
-        for (at, level) in readings {
+        let (mut blocks, mut last_on_floor) = (last.blocks, later);
+        for (index, (at, level)) in readings.enumerate().rev() {
             if later < WARM_UP {
                 break;
             }
+            let later_floor = lowest[index + 1];
             if level.blocks < last.blocks {
                 floor.last_gain = floor.last_gain.max(later);
             }
-            if level.floor < bytes {
-                let rise = (bytes - level.floor) as f64;
+            if lowest[index] < later_floor {
+                let rise = (later_floor - lowest[index]) as f64;
                 let more_blocks = (blocks - level.blocks).max(0) as f64;
                 floor.rises.push(Rise { at: later, since: at, bytes: rise, blocks: more_blocks });
                 blocks = blocks.min(level.blocks);
             }
-            let given_back = (level.high - level.last.min(bytes)) as f64;
+            let given_back = (level.high - level.last.min(later_floor)) as f64;
             if given_back > 0.0 && at >= WARM_UP {
                 floor.noise.extend((given_back > floor.noise_since(0)).then_some((at, given_back)));
                 floor.settling = floor.settling.max(last_on_floor.saturating_sub(at));
             }
-            if level.floor <= bytes {
-                (bytes, last_on_floor) = (level.floor, at);
+            if level.floor == lowest[index] {
+                last_on_floor = at;
             }
             later = at;
         }

@@ -7,6 +7,7 @@ use leakfinder_recording::{Aged, Level, Recording, Sample};
 use super::floor::Floor;
 use super::lasting::Lasting;
 use super::pace::{Pace, Trend};
+use crate::levels::Levels;
 
 /// The floors of one account, or of the sum of several.
 #[derive(Debug)]
@@ -24,30 +25,9 @@ pub(crate) struct Class {
     pub(crate) blocks: Floor,
 }
 
-/// The sum of some accounts after each sample in which they were read, less what their buffers
-/// have to spare: a vector doubles now and then, but is filled evenly.
+/// The sum of `accounts`, which are in ascending order, as [`Levels::in_use`] gives it.
 pub(crate) fn in_use(recording: &Recording, accounts: &[usize]) -> Vec<(u64, Level)> {
-    let is_counter = accounts.iter().any(|&account| recording.accounts[account].step.is_none());
-    let mut spare = BTreeMap::new();
-    let readings = recording.samples.iter().filter_map(|sample| {
-        let before = spare.values().copied().fold(0, i64::saturating_add);
-        spare
-            .extend(sample.spare.iter().copied().filter(|(account, _)| accounts.contains(account)));
-        let after = spare.values().copied().fold(0, i64::saturating_add);
-        let before = if sample.count == 1 { after } else { before };
-
-        let levels = accounts.iter().filter_map(|&account| sample.level(account));
-        let sum = levels
-            .map(<[i64; 4]>::from)
-            .reduce(|a, b| [0, 1, 2, 3].map(|i| a[i].saturating_add(b[i])));
-        // The ledger is always read, and an account of it is opened when it first holds something.
-        let [floor, high, last, blocks] = sum.or((!is_counter).then_some([0; 4]))?;
-        let last = last.saturating_sub(after);
-        let floor = floor.saturating_sub(before.min(after)).min(last);
-        let high = high.saturating_sub(before.max(after)).max(last);
-        Some((sample.first, Level { floor, high, last, blocks }))
-    });
-    readings.collect()
+    Levels::of_sum(recording, accounts.to_vec()).in_use()
 }
 
 /// The readings of age classes, each with its sample.
@@ -149,18 +129,15 @@ impl Floor {
     /// That of all the bytes that an account has in use.
     pub(crate) fn of(recording: &Recording, account: usize) -> Self {
         let counts_blocks = recording.accounts[account].step.is_some();
-        Self::new(in_use(recording, &[account]).into_iter(), counts_blocks)
+        Self::new(&in_use(recording, &[account]), counts_blocks)
     }
 }
 
 impl Class {
     pub(super) fn new(age: u64, readings: &[(u64, Level)], counts_blocks: bool) -> Self {
-        let counts = readings.iter().map(|&(at, level)| (at, Level::new(level.blocks, 0)));
-        Self {
-            age,
-            bytes: Floor::new(readings.iter().copied(), counts_blocks),
-            blocks: Floor::new(counts, false),
-        }
+        let counts: Vec<_> =
+            readings.iter().map(|&(at, level)| (at, Level::new(level.blocks, 0))).collect();
+        Self { age, bytes: Floor::new(readings, counts_blocks), blocks: Floor::new(&counts, false) }
     }
 
     /// Corrects what was found in it for its coarse readings, and for the iterations too young for it.
