@@ -186,10 +186,7 @@ impl Sample {
 
     fn add_visit_from(&mut self, likely: usize, visit: Visit) {
         match find_from(&mut self.visits, likely, |seen| seen.step == visit.step) {
-            Some(seen) => {
-                seen.runs = seen.runs.saturating_add(visit.runs);
-                seen.nanos = seen.nanos.saturating_add(visit.nanos);
-            }
+            Some(seen) => seen.absorb(visit),
             None => self.visits.push(visit),
         }
     }
@@ -202,11 +199,7 @@ impl Sample {
     fn add_flow_from(&mut self, likely: usize, flow: Flow) {
         let same = |seen: &Flow| seen.step == flow.step && seen.memory == flow.memory;
         match find_from(&mut self.flows, likely, same) {
-            Some(seen) => {
-                seen.delta = seen.delta.saturating_add(flow.delta);
-                seen.allocated = combine(seen.allocated, flow.allocated, u64::saturating_add);
-                seen.peak = seen.peak.max(flow.peak);
-            }
+            Some(seen) => seen.absorb(flow),
             None => self.flows.push(flow),
         }
     }
@@ -265,6 +258,23 @@ fn combine_all<T: Copy>(old: &mut Vec<Option<T>>, new: &[Option<T>], both: impl 
     old.resize(old.len().max(new.len()), None);
     for (old, &new) in old.iter_mut().zip(new) {
         *old = combine(*old, new, &both);
+    }
+}
+
+impl Visit {
+    /// Adds further runs of the same step.
+    pub fn absorb(&mut self, later: Self) {
+        self.runs = self.runs.saturating_add(later.runs);
+        self.nanos = self.nanos.saturating_add(later.nanos);
+    }
+}
+
+impl Flow {
+    /// Adds a further flow of the same step and memory.
+    pub fn absorb(&mut self, later: Self) {
+        self.delta = self.delta.saturating_add(later.delta);
+        self.allocated = combine(self.allocated, later.allocated, u64::saturating_add);
+        self.peak = self.peak.max(later.peak);
     }
 }
 

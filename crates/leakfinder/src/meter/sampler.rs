@@ -7,7 +7,9 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use leakfinder_probe::Amount;
-use leakfinder_recording::{Account, Aged, Flow, Gauges, Level, Room, Sample, StepId, Visit};
+use leakfinder_recording::{
+    Account, Aged, Flow, Gauges, Level, Memory, Room, Sample, StepId, Visit,
+};
 use rustc_hash::FxHashMap;
 
 /// So many readings wait at most, but for those of one checkpoint.
@@ -36,16 +38,15 @@ pub(super) struct Sampler {
     waiting: VecDeque<Reading>,
     accounts: Vec<Account>,
     indices: FxHashMap<Account, usize>,
-    /// The level of each age class of each account.
-    aged: FxHashMap<(usize, u32), Amount>,
+    /// The level of each age class of each account, and where it was last put in a sample.
+    aged: FxHashMap<(usize, u32), (Amount, usize)>,
     spare: FxHashMap<usize, i64>,
     /// What has been sorted of the oldest iteration that waits.
     sample: Sample,
-    /// By step: one more than the last iteration in which it ran.
-    last_ran: Vec<u64>,
-    is_first_run: bool,
-    /// Whether other threads add to the same steps.
-    pub(super) has_requests: bool,
+    /// By step, where its visit and its flows were last put in a sample. That spares a search among
+    /// thousands of steps. A position is left over from an earlier sample if another step is there.
+    visit_positions: Vec<usize>,
+    flow_positions: Vec<(Memory, Vec<usize>)>,
     start: Instant,
     step_start: Instant,
 }
@@ -59,9 +60,8 @@ impl Sampler {
             aged: FxHashMap::default(),
             spare: FxHashMap::default(),
             sample: Sample { count: 1, ..Sample::default() },
-            last_ran: Vec::new(),
-            is_first_run: false,
-            has_requests: false,
+            visit_positions: Vec::new(),
+            flow_positions: Vec::new(),
             start,
             step_start: start,
         }
@@ -85,16 +85,14 @@ impl Sampler {
     pub(super) fn next_sample(&mut self) -> Option<Sample> {
         loop {
             match self.waiting.pop_front()? {
-                Reading::StepEnded(step, at) => self.add_visit(step, at),
-                Reading::Visit(visit) => self.sample.add_visit(visit),
-                Reading::InFlight(requests) => self.sample.in_flight = Some(requests),
-                // A counter's flow may have to join the ledger's for the same memory.
-                Reading::Flow(flow)
-                    if self.is_first_run && !self.has_requests && flow.allocated.is_some() =>
-                {
-                    self.sample.flows.push(flow)
+                Reading::StepEnded(step, at) => {
+                    let nanos = (at - self.step_start).as_nanos() as u64;
+                    self.step_start = at;
+                    self.add_visit(Visit { step, runs: 1, nanos });
                 }
-                Reading::Flow(flow) => self.sample.add_flow(flow),
+                Reading::Visit(visit) => self.add_visit(visit),
+                Reading::InFlight(requests) => self.sample.in_flight = Some(requests),
+                Reading::Flow(flow) => self.add_flow(flow),
                 Reading::Field(index, value) => {
                     let fields = &mut self.sample.fields;
                     fields.resize(fields.len().max(index + 1), None);
@@ -118,17 +116,30 @@ impl Sampler {
         }
     }
 
-    fn add_visit(&mut self, step: StepId, at: Instant) {
-        let nanos = (at - std::mem::replace(&mut self.step_start, at)).as_nanos() as u64;
-        self.last_ran.resize(self.last_ran.len().max(step + 1), 0);
-        let (sample, visit) = (&mut self.sample, Visit { step, runs: 1, nanos });
-        // That spares a search among thousands of steps.
-        self.is_first_run =
-            std::mem::replace(&mut self.last_ran[step], sample.end()) != sample.end();
-        if self.is_first_run && !self.has_requests {
-            sample.visits.push(visit)
-        } else {
-            sample.add_visit(visit)
+    fn add_visit(&mut self, visit: Visit) {
+        let position = position_of(&mut self.visit_positions, visit.step);
+        match self.sample.visits.get_mut(*position) {
+            Some(seen) if seen.step == visit.step => seen.absorb(visit),
+            _ => {
+                *position = self.sample.visits.len();
+                self.sample.visits.push(visit);
+            }
+        }
+    }
+
+    fn add_flow(&mut self, flow: Flow) {
+        let known = self.flow_positions.iter().position(|(memory, _)| *memory == flow.memory);
+        let index = known.unwrap_or_else(|| {
+            self.flow_positions.push((flow.memory, Vec::new()));
+            self.flow_positions.len() - 1
+        });
+        let position = position_of(&mut self.flow_positions[index].1, flow.step);
+        match self.sample.flows.get_mut(*position) {
+            Some(seen) if seen.step == flow.step && seen.memory == flow.memory => seen.absorb(flow),
+            _ => {
+                *position = self.sample.flows.len();
+                self.sample.flows.push(flow);
+            }
         }
     }
 
@@ -150,10 +161,16 @@ impl Sampler {
                 *level = Level::new(level.last + amount.bytes, level.blocks + amount.blocks);
             }
             leakfinder_probe::Reading::Aged { age, change } => {
-                let level = self.aged.entry((account, age)).or_default();
+                let (level, position) = self.aged.entry((account, age)).or_default();
                 *level += change;
-                aged.retain(|old| (old.account, old.age) != (account, age));
-                aged.push(Aged { account, age, bytes: level.bytes, blocks: level.blocks });
+                let reading = Aged { account, age, bytes: level.bytes, blocks: level.blocks };
+                match aged.get_mut(*position) {
+                    Some(old) if old.account == account && old.age == age => *old = reading,
+                    _ => {
+                        *position = aged.len();
+                        aged.push(reading);
+                    }
+                }
             }
         }
     }
@@ -177,4 +194,11 @@ impl Sampler {
         };
         std::mem::replace(sample, next)
     }
+}
+
+fn position_of(positions: &mut Vec<usize>, step: StepId) -> &mut usize {
+    if step >= positions.len() {
+        positions.resize(step + 1, 0);
+    }
+    &mut positions[step]
 }

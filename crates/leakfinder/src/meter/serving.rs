@@ -22,7 +22,6 @@ impl Meter {
             let hub = Hub::new()?;
             self.ledger.as_mut()?.attach(hub);
             self.requests = Some(Requests::new(Traffic::new(hub, self.steps.shared())));
-            self.sampler.has_requests = true;
         }
         self.traffic().cloned()
     }
