@@ -1,6 +1,7 @@
 //! The largest stretch over which an account rose, whether or not that lasted.
 
 use leakfinder_recording::{Recording, StepRole};
+use rustc_hash::FxHashMap;
 
 use crate::counters::are_frees_missed;
 use crate::growth::Growth;
@@ -57,8 +58,12 @@ impl Climb {
 
 /// That of each account of the ledger, apart from what `growing` explains.
 pub(crate) fn build_ups(recording: &Recording, growing: &[Growth]) -> Vec<BuildUp> {
+    let mut leaks = FxHashMap::default();
+    for growth in growing.iter().filter(|growth| !growth.is_spread) {
+        leaks.entry(growth.account).or_insert(growth);
+    }
     let of = |account: usize| {
-        let leak = growing.iter().find(|growth| growth.account == account && !growth.is_spread);
+        let leak = leaks.get(&account);
         let role = recording.steps[recording.accounts[account].step?].role;
         let is_other = role == StepRole::Thread && recording.run.this_thread_only;
         let is_explained = leak.is_some_and(|leak| leak.is_surge || leak.trend.quickening > 0.0);

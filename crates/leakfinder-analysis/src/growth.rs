@@ -3,6 +3,7 @@
 mod turnover;
 
 use leakfinder_recording::{Account, Arrange, Memory, Recording, StepId, StepRole};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::remark::{Doubt, Remark};
 
@@ -73,10 +74,11 @@ pub fn growth(recording: &Recording) -> Vec<Growth> {
 pub(crate) fn assess(recording: &Recording) -> Assessment {
     let mut result =
         Assessment { crowding: requests::crowding(recording), ..Assessment::default() };
-    let surges = surge::surges(recording);
+    let surges: FxHashMap<_, _> = surge::surges(recording).into_iter().collect();
     let mut last_rises = Vec::new();
-    for (account, series) in Series::of_each(recording).enumerate() {
-        let surge = surges.iter().find(|surge| surge.0 == account).map(|surge| surge.1);
+    for account in 0..recording.accounts.len() {
+        let series = Series::of(recording, &[account]);
+        let surge = surges.get(&account).copied();
         // A dear counter is left unread only while the address space shows no growth.
         if series.all.bytes.end >= last_third(recording.sampled_iterations()) {
             result.add(recording, account, &series, surge);
@@ -171,13 +173,14 @@ fn spread(
     last_rises: &[u64],
     is_crowding: bool,
 ) -> Option<Growth> {
+    let growing: FxHashSet<_> = growing.iter().map(|growth| growth.account).collect();
     let is_left = |&index: &usize| {
         let account = recording.accounts[index];
         account.memory == memory
             && account.step.is_some()
             && disowned(recording, account, 0).is_none()
             && !(is_crowding && is_outside_steps(recording, account))
-            && growing.iter().all(|growth| growth.account != index)
+            && !growing.contains(&index)
     };
     let left: Vec<_> = (0..recording.accounts.len()).filter(is_left).collect();
     let rose = left.iter().copied().filter(|&i| last_rises[i] > recording.sampled_iterations() / 3);

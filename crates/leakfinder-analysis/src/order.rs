@@ -11,9 +11,10 @@ pub fn step_order(recording: &Recording) -> Vec<StepId> {
     for (id, step) in steps.iter().enumerate() {
         match step.after.filter(|&after| after < id) {
             Some(after) => followers[after].push(id),
-            None => pending.insert(0, id),
+            None => pending.push(id),
         }
     }
+    pending.reverse();
     let mut order = Vec::with_capacity(steps.len());
     while let Some(id) = pending.pop() {
         order.push(id);

@@ -1,5 +1,7 @@
 //! The measurements of one iteration, or of several merged.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Memory, Room, StepId};
@@ -15,7 +17,8 @@ pub struct Sample {
     pub nanos: u64,
     /// By account. `None`, or a shorter list, means that the account was not read.
     pub levels: Vec<Option<Level>>,
-    /// The age classes whose level has changed since it was last read.
+    /// The age classes whose level has changed since it was last read. In a recording they are in
+    /// the order of their accounts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aged: Vec<Aged>,
     /// Accounts, and the bytes of their regrown buffers that have never been written, where those
@@ -177,6 +180,12 @@ impl Sample {
     /// The level of an account, if it was read.
     pub fn level(&self, account: usize) -> Option<Level> {
         self.levels.get(account).copied().flatten()
+    }
+
+    /// The age classes of the accounts in this range, found without a pass over those of all others.
+    pub fn aged_of(&self, accounts: Range<usize>) -> &[Aged] {
+        let position = |account| self.aged.partition_point(|aged| aged.account < account);
+        self.aged.get(position(accounts.start)..position(accounts.end)).unwrap_or_default()
     }
 
     /// Adds a run of a step to those already counted.

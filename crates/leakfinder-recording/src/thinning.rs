@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Recording, Sample};
+use crate::{Arrange, Recording, Sample};
 
 /// The most recent samples that stay whole, and the most merged ones before them.
 const MAX_WHOLE: usize = 1024;
@@ -17,7 +17,10 @@ const MAX_CELLS: usize = 32 * 1024;
 
 impl Recording {
     /// Appends a sample, and thins the history when it has grown long.
-    pub fn push(&mut self, sample: Sample) {
+    pub fn push(&mut self, mut sample: Sample) {
+        if !sample.aged.is_sorted_by_key(|aged| aged.account) {
+            sample.aged.arrange_by_key(|aged| aged.account);
+        }
         self.samples.push(sample);
         if self.samples.len() >= self.whole_samples() * 5 / 2 {
             self.thin();

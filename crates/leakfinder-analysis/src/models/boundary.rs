@@ -5,6 +5,7 @@
 
 use leakfinder_recording::{Recording, Sample, StepId};
 use linfa::prelude::Predict;
+use rustc_hash::FxHashSet;
 
 use super::features::{delta, field_reader, probed};
 use super::fit::{Condition, Feature, Fit, Rule, Table, Test};
@@ -61,13 +62,12 @@ pub(crate) fn boundary(
         return None;
     }
     let mut accounts = vec![main];
-    for growth in growing
-        .iter()
-        .filter(|g| g.memory == main.memory && g.step.is_some() == main.step.is_some())
-    {
-        accounts.extend(
-            accounts.iter().all(|known| known.account != growth.account).then_some(*growth),
-        );
+    let mut seen = FxHashSet::from_iter([main.account]);
+    for growth in growing {
+        let is_alike = growth.memory == main.memory && growth.step.is_some() == main.step.is_some();
+        if is_alike && seen.insert(growth.account) {
+            accounts.push(*growth);
+        }
     }
     let targets: &Vec<_> = &accounts.into_iter().flat_map(|g| targets(recording, g)).collect();
     let main = targets.first()?;

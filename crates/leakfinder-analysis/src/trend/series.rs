@@ -33,22 +33,22 @@ pub(crate) fn in_use(recording: &Recording, accounts: &[usize]) -> Vec<(u64, Lev
 /// The readings of age classes, each with its sample.
 type Readings<'a> = Vec<(&'a Sample, &'a Aged)>;
 
-fn all_aged(recording: &Recording) -> impl Iterator<Item = (&Sample, &Aged)> {
-    recording.samples.iter().flat_map(|sample| sample.aged.iter().map(move |aged| (sample, aged)))
-}
-
 impl Series {
     /// The sum of `accounts`, which are in order.
     pub(crate) fn of(recording: &Recording, accounts: &[usize]) -> Self {
-        let aged = all_aged(recording).filter(|(_, a)| accounts.binary_search(&a.account).is_ok());
-        Self::new(recording, accounts, aged.collect())
-    }
-
-    /// Each account by itself.
-    pub(crate) fn of_each(recording: &Recording) -> impl Iterator<Item = Self> {
-        let mut by_account = vec![Readings::new(); recording.accounts.len()];
-        all_aged(recording).for_each(|reading| by_account[reading.1.account].push(reading));
-        by_account.into_iter().enumerate().map(|(index, aged)| Self::new(recording, &[index], aged))
+        let range = match (accounts.first(), accounts.last()) {
+            (Some(&first), Some(&last)) => first..last + 1,
+            _ => 0..0,
+        };
+        let mut readings = Readings::new();
+        for sample in &recording.samples {
+            for aged in sample.aged_of(range.clone()) {
+                if accounts.binary_search(&aged.account).is_ok() {
+                    readings.push((sample, aged));
+                }
+            }
+        }
+        Self::new(recording, accounts, readings)
     }
 
     /// Any figure, by iteration.
