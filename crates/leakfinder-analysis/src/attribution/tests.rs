@@ -24,6 +24,7 @@ fn holder(line: u32, items: [u64; 8]) -> Holder {
     let at = Some(Location { file: "train.rs".into(), line, column: None });
     let items = items.into();
     Holder {
+        inside: Vec::new(),
         kind: Kind::GrowingCollection,
         step: Some(0),
         path: vec![Frame { function: None, at }],
