@@ -1,5 +1,7 @@
 //! The measurements of one iteration, or of several merged.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Memory, Room, StepId};
@@ -15,7 +17,8 @@ pub struct Sample {
     pub nanos: u64,
     /// By account. `None`, or a shorter list, means that the account was not read.
     pub levels: Vec<Option<Level>>,
-    /// The age classes whose level has changed since it was last read.
+    /// The age classes whose level has changed since it was last read. In a recording they are in
+    /// the order of their accounts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aged: Vec<Aged>,
     /// Accounts, and the bytes of their regrown buffers that have never been written, where those
@@ -179,6 +182,12 @@ impl Sample {
         self.levels.get(account).copied().flatten()
     }
 
+    /// The age classes of the accounts in this range, found without a pass over those of all others.
+    pub fn aged_of(&self, accounts: Range<usize>) -> &[Aged] {
+        let position = |account| self.aged.partition_point(|aged| aged.account < account);
+        self.aged.get(position(accounts.start)..position(accounts.end)).unwrap_or_default()
+    }
+
     /// Adds a run of a step to those already counted.
     pub fn add_visit(&mut self, visit: Visit) {
         self.add_visit_from(0, visit);
@@ -186,10 +195,7 @@ impl Sample {
 
     fn add_visit_from(&mut self, likely: usize, visit: Visit) {
         match find_from(&mut self.visits, likely, |seen| seen.step == visit.step) {
-            Some(seen) => {
-                seen.runs = seen.runs.saturating_add(visit.runs);
-                seen.nanos = seen.nanos.saturating_add(visit.nanos);
-            }
+            Some(seen) => seen.absorb(visit),
             None => self.visits.push(visit),
         }
     }
@@ -202,11 +208,7 @@ impl Sample {
     fn add_flow_from(&mut self, likely: usize, flow: Flow) {
         let same = |seen: &Flow| seen.step == flow.step && seen.memory == flow.memory;
         match find_from(&mut self.flows, likely, same) {
-            Some(seen) => {
-                seen.delta = seen.delta.saturating_add(flow.delta);
-                seen.allocated = combine(seen.allocated, flow.allocated, u64::saturating_add);
-                seen.peak = seen.peak.max(flow.peak);
-            }
+            Some(seen) => seen.absorb(flow),
             None => self.flows.push(flow),
         }
     }
@@ -265,6 +267,23 @@ fn combine_all<T: Copy>(old: &mut Vec<Option<T>>, new: &[Option<T>], both: impl 
     old.resize(old.len().max(new.len()), None);
     for (old, &new) in old.iter_mut().zip(new) {
         *old = combine(*old, new, &both);
+    }
+}
+
+impl Visit {
+    /// Adds further runs of the same step.
+    pub fn absorb(&mut self, later: Self) {
+        self.runs = self.runs.saturating_add(later.runs);
+        self.nanos = self.nanos.saturating_add(later.nanos);
+    }
+}
+
+impl Flow {
+    /// Adds a further flow of the same step and memory.
+    pub fn absorb(&mut self, later: Self) {
+        self.delta = self.delta.saturating_add(later.delta);
+        self.allocated = combine(self.allocated, later.allocated, u64::saturating_add);
+        self.peak = self.peak.max(later.peak);
     }
 }
 

@@ -1,1 +1,156 @@
+//! Snapshots built in code, and who is blamed for growth of 100 bytes per iteration.
 
+use std::sync::Arc;
+
+use leakfinder_recording::{
+    Account, Frame, Level, Location, Memory, Sample, SiteShare, Step, StepRole,
+};
+
+use super::*;
+use crate::keeper::keepers;
+use crate::mix::mix;
+use crate::trend::Trend;
+
+const GROWTH: Growth = Growth {
+    account: 0,
+    memory: Memory::Heap,
+    step: Some(0),
+    trend: Trend::steady(100.0, 0, 10_000),
+    is_large: false,
+    is_surge: false,
+    is_spread: false,
+    is_stacks: false,
+};
+
+fn frame(line: u32) -> Frame {
+    Frame { function: None, at: Some(Location { file: "train.rs".into(), line, column: None }) }
+}
+
+/// The holder made on `line`, which has gained `rate` bytes in each of 60 iterations.
+fn holder(line: u32, rate: u64, gain: Gain) -> Holder {
+    Holder {
+        kind: Kind::GrowingCollection,
+        step: Some(0),
+        path: vec![frame(line)],
+        inside: Vec::new(),
+        reserved: false,
+        container: None,
+        c_function: None,
+        holds: vec![Holding { memory: Memory::Heap, step: 0, gained: 60 * rate, gain }],
+        sites: vec![SiteShare {
+            frame: frame(50 + line),
+            memory: Memory::Heap,
+            step: 0,
+            share: 1.0,
+        }],
+        view: None,
+        joined: 8,
+        is_contested: false,
+    }
+}
+
+fn lasting(line: u32, rate: u64) -> Holder {
+    holder(line, rate, Gain::Lasting)
+}
+
+/// A run of 100 iterations, with a snapshot of each list of holders.
+fn run(snapshots: &[&[Holder]]) -> Recording {
+    let step = Step { name: "step".into(), role: StepRole::Checkpoint, at: None, after: None };
+    let accounts = vec![Account { memory: Memory::Heap, step: Some(0) }];
+    let mut recording = Recording { steps: vec![step], accounts, ..Recording::default() };
+    for first in 0..100 {
+        let levels = vec![Some(Level::new(100 * (first as i64 + 1), first as i64))];
+        recording.push(Sample { first, count: 1, levels, ..Sample::default() });
+    }
+    for holders in snapshots {
+        let snapshot = Snapshot {
+            iteration: 100,
+            since: 40,
+            holders: holders.to_vec(),
+            ..Snapshot::default()
+        };
+        recording.snapshots.push(Arc::new(snapshot));
+    }
+    recording
+}
+
+/// The line and the rate of each keeper. Line 0 is no holder's.
+fn blamed(snapshots: &[&[Holder]]) -> Vec<(u32, u64)> {
+    let line = |holder: &Holder| Some(holder.path.first()?.at.as_ref()?.line);
+    let keepers = keepers(&run(snapshots), &[GROWTH]);
+    keepers
+        .iter()
+        .map(|k| (k.holder.as_ref().and_then(line).unwrap_or(0), k.rate().round() as u64))
+        .collect()
+}
+
+#[test]
+fn a_neighbour_that_has_gained_by_chance_is_not_blamed_however_large() {
+    for rate in [10, 100, 9000] {
+        for gain in [Gain::Steady, Gain::Uneven] {
+            assert_eq!(blamed(&[&[holder(1, rate, gain), lasting(2, 100)]]), [(2, 100)]);
+        }
+    }
+    assert_eq!(blamed(&[&[lasting(1, 9000), lasting(2, 100)]]), [(2, 100)]);
+}
+
+#[test]
+fn each_keeper_is_blamed_for_what_it_has_gained() {
+    assert_eq!(blamed(&[&[lasting(1, 20), lasting(2, 80)]]), [(2, 80), (1, 20)]);
+    let buffers = [holder(1, 45, Gain::Steady), holder(2, 45, Gain::Steady), lasting(3, 10)];
+    assert_eq!(blamed(&[&buffers]), [(1, 45), (2, 45), (3, 10)]);
+}
+
+#[test]
+fn a_small_holder_is_not_blamed_for_the_rest() {
+    assert_eq!(blamed(&[&[lasting(1, 4)]]), [(0, 96), (1, 4)]);
+}
+
+#[test]
+fn one_line_is_one_keeper() {
+    assert_eq!(blamed(&[&[lasting(1, 50), lasting(1, 50)]]), [(1, 100)]);
+}
+
+#[test]
+fn a_rival_that_cannot_be_told_apart_leaves_the_answer_open() {
+    let rivals = [holder(1, 100, Gain::Steady), holder(2, 110, Gain::Steady)];
+    assert_eq!(unexplained(&run(&[&rivals]), &[GROWTH]), [GROWTH]);
+    assert_eq!(unexplained(&run(&[&rivals[..1]]), &[GROWTH]), []);
+}
+
+#[test]
+fn a_backlog_is_blamed_when_nothing_keeps_older_bytes() {
+    assert_eq!(blamed(&[&[holder(1, 90, Gain::Uneven), holder(2, 100, Gain::Steady)]]), [(2, 100)]);
+}
+
+#[test]
+fn an_emptier_snapshot_erases_nothing() {
+    assert_eq!(blamed(&[&[lasting(1, 100)], &[]]), [(1, 100)]);
+}
+
+#[test]
+fn an_earlier_line_stands_only_while_the_same_memory_grows() {
+    let unlocated = |line| Holder { step: None, path: Vec::new(), ..lasting(line, 100) };
+    assert_eq!(blamed(&[&[lasting(1, 100)], &[lasting(2, 100)]]), [(2, 100)]);
+    assert_eq!(blamed(&[&[lasting(1, 100)], &[unlocated(1)]]), [(1, 100)]);
+    assert_eq!(blamed(&[&[lasting(1, 100)], &[unlocated(2)]]), [(0, 100)]);
+}
+
+#[test]
+fn whatever_the_holders_claim_all_growth_is_charged_once() {
+    for seed in 0..500 {
+        let mut state = mix(seed);
+        let mut random = |below: u64| {
+            state = mix(state);
+            state % below
+        };
+        let mut any_holder = |line: u32| {
+            let gain = [Gain::Lasting, Gain::Steady, Gain::Uneven][random(3) as usize];
+            holder(line % 3, random(3) << random(10), gain)
+        };
+        let [first, second] = [(); 2].map(|()| [0, 1, 2, 3].map(&mut any_holder));
+        let charged: f64 =
+            keepers(&run(&[&first, &second]), &[GROWTH]).iter().map(|k| k.rate()).sum();
+        assert!((charged - 100.0).abs() < 0.01, "seed {seed}: {charged}");
+    }
+}
