@@ -54,8 +54,8 @@ fn pause() -> Result {
     judge(
         "5 million live blocks",
         format!("longest pause {}", time(longest)),
-        "under 2 s",
-        longest < 2.0,
+        "under 1 s",
+        longest < 1.0,
     );
     show("finish()", time(last.elapsed().as_secs_f64()));
     judge("step named", blamed_step(&report), "log", blamed_step(&report) == "log");

@@ -22,8 +22,6 @@ pub(crate) struct Choice(pub(crate) u8);
 
 impl Choice {
     pub(crate) const SYSTEM: Self = Self(b's');
-    /// The system's, where leakfinder passes every call on.
-    pub(crate) const UNBINNED: Self = Self(b'u');
     pub(crate) const JEMALLOC: Self = Self(b'j');
     pub(crate) const MIMALLOC: Self = Self(b'm');
     pub(crate) const DHAT: Self = Self(b'd');
@@ -47,7 +45,6 @@ fn chosen() -> &'static (dyn GlobalAlloc + Sync) {
         let letter = unsafe { libc::getenv(VARIABLE.as_ptr()).cast::<u8>().as_ref() };
         match letter.map_or(Choice::SYSTEM, |&letter| Choice(letter)) {
             choice if choice == Choice::SYSTEM.watched() => &const { Allocator::system() },
-            choice if choice == Choice::UNBINNED.watched() => &const { Allocator::new(System) },
             #[cfg(feature = "bench-allocators")]
             Choice::JEMALLOC => &Jemalloc,
             #[cfg(feature = "bench-allocators")]

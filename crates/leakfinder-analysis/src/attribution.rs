@@ -7,11 +7,11 @@
 #[cfg(test)]
 mod tests;
 
-use leakfinder_recording::{Arrange, Gain, Holder, Holding, Kind, Recording, Snapshot};
+use leakfinder_recording::{Arrange, Gain, Holder, Holding, Kind, Level, Recording, Snapshot};
 
 use crate::build_up::BuildUp;
 use crate::growth::Growth;
-use crate::trend::in_use;
+use crate::levels::Levels;
 
 /// Holders that have gained this share of a rise explain it. Rates of rare events are rough.
 const EXPLAINED: f64 = 0.5;
@@ -50,7 +50,7 @@ pub(crate) fn of_growth<'a>(
         }
         false => is_of(growth, holding),
     };
-    let (trend, levels) = (growth.trend, Levels::of(recording, growth));
+    let (trend, levels) = (growth.trend, Levels::of(recording, growth.account).in_use());
     // A snapshot that counts from the start of the loop was taken for a build-up, and has its warm-up.
     let snapshots =
         recording.snapshots.iter().rev().filter(|s| s.since > 0 && s.iteration > trend.onset);
@@ -60,7 +60,7 @@ pub(crate) fn of_growth<'a>(
         let expected =
             trend.rate_in(from.midpoint(snapshot.iteration)) * (snapshot.iteration - from) as f64;
         // Few rare events may have fallen into that time.
-        let least = if growth.is_spread { expected } else { expected.min(levels.rise(snapshot)) };
+        let least = if growth.is_spread { expected } else { expected.min(rise(&levels, snapshot)) };
         let portions = divide(snapshot, &counts, expected, least);
         if is_whole(&portions) && portions.iter().all(|portion| is_certain(portion.holder)) {
             return best_of(answers, portions);
@@ -106,9 +106,11 @@ pub(crate) fn of_build_up<'a>(
             // A value of a random size rises a few times by chance, but then nothing piles up.
             && (holder.joined > 2 || build_up.is_sure)
     };
-    let (levels, mut best, mut best_rise) = (Levels::of(recording, &growth), Vec::new(), 0.0);
+    let (levels, mut best, mut best_rise) =
+        (Levels::of(recording, growth.account).in_use(), Vec::new(), 0.0);
     for snapshot in &recording.snapshots {
-        let rise = levels.rise(snapshot) - leak_rate * (snapshot.iteration - snapshot.since) as f64;
+        let rise =
+            rise(&levels, snapshot) - leak_rate * (snapshot.iteration - snapshot.since) as f64;
         if rise >= (OF_A_BUILD_UP * growth.trend.total as f64).max(best_rise) {
             // The account may also have gained what is built once.
             let expected = rise.min(growth.trend.total as f64);
@@ -121,22 +123,13 @@ pub(crate) fn of_build_up<'a>(
     best
 }
 
-/// The bytes that one account has had in use.
-struct Levels(Vec<(u64, leakfinder_recording::Level)>);
-
-impl Levels {
-    fn of(recording: &Recording, growth: &Growth) -> Self {
-        Self(in_use(recording, &[growth.account]))
-    }
-
-    /// By how much it rose in the time that a snapshot has measured.
-    fn rise(&self, snapshot: &Snapshot) -> f64 {
-        let after = |ended: u64| {
-            let readings = &self.0[..self.0.partition_point(|reading| reading.0 < ended)];
-            readings.last().map_or(0.0, |reading| reading.1.last as f64)
-        };
-        after(snapshot.iteration) - after(snapshot.since)
-    }
+/// By how much an account rose in the time that a snapshot has measured. `levels` are by iteration.
+fn rise(levels: &[(u64, Level)], snapshot: &Snapshot) -> f64 {
+    let after = |ended: u64| {
+        let readings = &levels[..levels.partition_point(|reading| reading.0 < ended)];
+        readings.last().map_or(0.0, |reading| reading.1.last as f64)
+    };
+    after(snapshot.iteration) - after(snapshot.since)
 }
 
 /// Takes holders until they have gained about the `expected` bytes. If they have less than a good

@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 
 use crate::counters::are_frees_missed;
 use crate::growth::Growth;
-use crate::trend::{JUMP, Pace, Trend, in_use, median};
+use crate::levels::Levels;
+use crate::trend::{JUMP, Pace, Trend, median};
 
 /// Lazily built state makes fewer new highs than this.
 pub const FEWEST_HIGHS: usize = 4;
@@ -97,7 +98,7 @@ fn build_up(
     leak: Option<Trend>,
     starts_empty: bool,
 ) -> Option<BuildUp> {
-    let readings = in_use(recording, &[account]);
+    let readings = Levels::of(recording, account).in_use();
     let base = if starts_empty { 0.0 } else { readings.first()?.1.floor as f64 };
     let (mut climb, mut previous) = (Climb { base, ..Climb::default() }, None);
     let (mut best, mut given_back) = (Climb::default(), 0.0_f64);

@@ -19,7 +19,7 @@ pub(crate) use interval::{JUMP, median};
 use lasting::{Lasting, lasting};
 pub(crate) use pace::last_third;
 pub use pace::{Pace, Trend};
-pub(crate) use series::{Class, Series, in_use};
+pub(crate) use series::{Class, Series};
 
 /// The fewest iterations that can be judged.
 pub const MIN_ITERATIONS: u64 = 20;

@@ -74,8 +74,11 @@ pub(super) fn of_buffer(scan: &Scan, stack: usize) -> Option<(u64, Gain)> {
     // What is built once has gained too, but has never had another size.
     let had_another_size =
         [history.then, history.midway].iter().any(|t| t.bytes > 0 && t.bytes != history.now.bytes);
-    if gained == 0 || piles_up(history) || !(is_regrown || had_another_size) {
+    if gained == 0 || piles_up(history) {
         return None;
+    }
+    if !is_regrown && !had_another_size {
+        return scan.midway.is_none().then_some((gained, Gain::Uneven));
     }
     // A hash table doubles, and may well stand still for half of the time.
     let has_doubled =

@@ -156,14 +156,18 @@ impl<'a> Graph<'a> {
             let within_iteration =
                 edges.iter().filter(from_graph).filter(|e| !self.crosses(e)).count();
             let strong = target.strong.map_or(usize::MAX, |strong| strong as usize);
+            // A stored result that has no graph may still have its operand's address in its padding.
+            let of_graphs =
+                edges.iter().filter(from_graph).filter(|edge| stored[edge.from] == 0).count();
+            let may_be_operand =
+                |of: usize| stored[block] + if stored[of] > 0 { of_graphs } else { 0 } < strong;
             // If a collection explains why a tensor lives, a link to it needs a reference to spare.
-            let may_be_operand = stored[block] < strong;
             let may_be_linked =
                 !explained.contains(block) || stored[block] + within_iteration < strong;
             let is_owner = |edge: &&Edge| match self.roles[edge.from] {
                 _ if edge.interior => !is_exact,
                 Role::Tensor if self.roles[block] == Role::Tensor => {
-                    may_be_operand && (may_be_linked || !self.crosses(edge))
+                    may_be_operand(edge.from) && (may_be_linked || !self.crosses(edge))
                 }
                 _ => true,
             };

@@ -65,7 +65,9 @@ pub(super) fn find(graph: &Graph<'_>, piles: &[Pile]) -> Vec<Group> {
         let entries = edges_from(graph, &held.members).map(|edge| edge.to);
         let entries: Vec<_> =
             entries.filter(|&to| nodes.contains(to) && witnesses.contains(to)).collect();
-        if graph.iterations_among(entries.iter().copied()) > 2 {
+        // In a sample of a few iterations, short chains in a collection pass for one long one.
+        if graph.scan.sample_width.is_some() && graph.iterations_among(entries.iter().copied()) > 2
+        {
             for group in groups.iter_mut().filter(|group| group.shape != Shape::Collection) {
                 group.has_rival |= group.held.count_of(&entries) > 0;
             }

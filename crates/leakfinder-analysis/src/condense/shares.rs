@@ -92,7 +92,8 @@ fn drop_hollow_claims(
     let is_partial = graph.scan.sample_width.is_some() || !graph.scan.complete;
     let is_unread = |index: usize| match fates[index] {
         Some(Swept::Held) => true,
-        Some(Swept::Unknown) => !graph.scan.complete,
+        // Where most are orphans, a sweep has yet to tell.
+        Some(Swept::Unknown) => fates[best].is_none() || !graph.scan.complete,
         _ => false,
     };
     if fates[best] == Some(Swept::Unreachable) {

@@ -1,179 +1,253 @@
-//! Scans of a few blocks, written by hand, and the holders that they have.
+//! Scans of a few blocks, built in code, and the holders that they have.
+
+use std::sync::Arc;
 
 use leakfinder_recording::scan::{Block, Edge, Site, Stack};
-use leakfinder_recording::{Frame, Holder, Kind, Location, Memory};
+use leakfinder_recording::{Frame, Gain, Holder, Kind, Location, Memory};
 
 use super::*;
 
 const BEFORE_LOOP: StepId = 9;
-const ITERATIONS: u64 = 4;
+/// Each scan is taken after so many iterations, and measures the gain of the last 18.
+const NOW: u64 = 30;
+const SINCE: u64 = 12;
+const TENSOR_SIZE: u64 = 200;
 
-/// A scan after four traced iterations. Each line is a step too.
+/// Builds a scan in which nothing has been freed, unless a test changes a site's history.
+#[derive(Default)]
 struct Heap(Scan);
 
 impl Heap {
-    fn new() -> Self {
-        let traced = std::iter::once(0..ITERATIONS).collect();
-        Self(Scan { iteration: ITERATIONS, traced, complete: true, ..Scan::default() })
-    }
-
-    fn block(&mut self, line: usize, birth: u64, size: u64, site: Site) -> usize {
-        let at = Some(Location { file: "train.rs".into(), line: line as u32, column: None });
-        let site = Site { path: vec![Frame { function: None, at }], ..site };
-        let known = self.0.stacks.iter().position(|stack| stack.site == site);
-        let stack = known.unwrap_or(self.0.stacks.len());
-        self.0.stacks.extend(known.is_none().then(|| Stack { site, ..Stack::default() }));
-        let birth = Some(birth).filter(|_| line != BEFORE_LOOP);
-        let (memory, strong, product) = (Memory::Heap, None, None);
+    /// A block that is made on `line`. Blocks of one line and size have one site.
+    fn block(&mut self, line: u32, size: u64, birth: Option<u64>) -> usize {
+        let addresses = vec![line.into(), size];
+        let stack = self.0.stacks.iter().position(|stack| stack.addresses == addresses);
+        let stack = stack.unwrap_or_else(|| {
+            let at = Some(Location { file: "train.rs".into(), line, column: None });
+            let site =
+                Arc::new(Site { path: vec![Frame { function: None, at }], ..Site::default() });
+            self.0.stacks.push(Stack { addresses, site, ..Stack::default() });
+            self.0.stacks.len() - 1
+        });
+        let history = &mut self.0.stacks[stack].history;
+        history.has_several_births = history.now.blocks > 0;
+        history.now.add_block(size);
+        if birth < Some(SINCE) {
+            history.then.add_block(size);
+        } else {
+            history.new.add_block(size);
+            history.first_birth = history.first_birth.or(birth);
+        }
+        let (memory, step) = (Memory::Heap, birth.map_or(BEFORE_LOOP, |_| 0));
+        let (strong, product, ordinal) = (None, None, Some(self.0.blocks.len() as u64));
         self.0.blocks.push(Block {
             memory,
             size,
-            step: line,
+            step,
             birth,
-            untraced_birth: None,
             stack,
             strong,
             product,
+            ordinal,
             rooted: false,
         });
         self.0.blocks.len() - 1
     }
 
-    fn data(&mut self, line: usize, birth: u64) -> usize {
-        self.block(line, birth, 1000, Site::default())
-    }
-
-    fn vector(&mut self, line: usize, items: &[usize]) -> usize {
-        let vector =
-            self.block(line, 0, 32, Site { regrown: line != BEFORE_LOOP, ..Site::default() });
-        self.point(vector, items);
-        vector
-    }
-
-    /// A tensor of 1000 bytes, with its storage, computed by `op` from `operands`.
-    fn tensor(&mut self, line: usize, birth: u64, op: &str, operands: &[usize]) -> usize {
-        let site = Site { by_candle: true, op: Some(op.into()), ..Site::default() };
-        let [data, storage, tensor] =
-            [1000, 64, 136].map(|size| self.block(line, birth, size, site.clone()));
-        (self.0.blocks[storage].strong, self.0.blocks[tensor].strong) = (Some(1), Some(1));
-        self.point(storage, &[data]);
-        self.point(tensor, &[&[storage], operands].concat());
-        tensor
+    fn site(&mut self, block: usize) -> &mut Site {
+        Arc::make_mut(&mut self.0.stacks[self.0.blocks[block].stack].site)
     }
 
     fn point(&mut self, from: usize, targets: &[usize]) {
-        let edge = |(word, &to)| Edge { from, offset: 8 * word, to, interior: false };
-        self.0.edges.extend(targets.iter().enumerate().map(edge));
+        for &to in targets {
+            let offset = 8 * self.0.edges.iter().filter(|edge| edge.from == from).count();
+            self.0.edges.push(Edge { from, offset, to, interior: false });
+        }
     }
 
-    fn each(&mut self, mut make: impl FnMut(&mut Self, u64) -> usize) -> Vec<usize> {
-        (0..ITERATIONS).map(|birth| make(self, birth)).collect()
+    /// A block of 1,000 bytes for each iteration.
+    fn items(&mut self, line: u32) -> Vec<usize> {
+        (0..NOW).map(|birth| self.block(line, 1000, Some(birth))).collect()
     }
 
-    fn holders(&self) -> Vec<Holder> {
-        condense(&self.0, Some(BEFORE_LOOP)).snapshot.holders
+    /// A buffer that was last regrown in the loop.
+    fn collection(&mut self, line: u32, items: &[usize]) -> usize {
+        let buffer = self.block(line, 8, Some(1));
+        self.point(buffer, items);
+        buffer
     }
 
-    /// The line and kind of each holder of items, and their bytes from the last iteration.
-    fn piles(&self) -> Vec<(Option<u32>, Kind, u64)> {
-        let line = |holder: &Holder| Some(holder.path.first()?.at.as_ref()?.line);
-        let bytes = |holder: &Holder| holder.holds.iter().filter_map(|h| h.items.last()).sum();
-        self.holders()
-            .iter()
-            .filter(|h| h.joined > 0)
-            .map(|h| (line(h), h.kind, bytes(h)))
-            .collect()
+    fn tensor(&mut self, line: u32, birth: u64, operands: &[usize]) -> usize {
+        let [data, storage, tensor] =
+            [736, 64, TENSOR_SIZE].map(|size| self.block(line, size, Some(birth)));
+        for block in [storage, tensor] {
+            self.0.blocks[block].strong = Some(1);
+            self.site(block).by_candle = true;
+        }
+        self.point(storage, &[data]);
+        self.point(tensor, &[storage]);
+        self.point(tensor, operands);
+        tensor
+    }
+
+    fn condense(&self) -> Condensed {
+        let scan = Scan { iteration: NOW, since: SINCE, complete: true, ..self.0.clone() };
+        condense(&scan, Some(BEFORE_LOOP))
+    }
+
+    /// Each holder's line, or 0, its kind, and the bytes that it has gained per iteration.
+    fn holders(&self) -> Vec<(u32, Kind, u64)> {
+        let summary = |holder: &Holder| {
+            let line =
+                holder.path.first().and_then(|frame| frame.at.as_ref()).map_or(0, |at| at.line);
+            (line, holder.kind, holder.holds.iter().map(|h| h.gained).sum::<u64>() / (NOW - SINCE))
+        };
+        self.condense().snapshot.holders.iter().map(summary).collect()
     }
 }
 
 #[test]
-fn a_vector_of_four_blocks_is_their_holder() {
-    let mut heap = Heap::new();
-    let items = heap.each(|heap, birth| heap.data(1, birth));
-    heap.vector(2, &items);
-    assert_eq!(heap.piles(), [(Some(2), Kind::GrowingCollection, 1000)]);
-    assert_eq!(heap.holders()[0].sites[0].step, 1);
+fn a_collection_holds_its_items_and_whatever_owns_it_does_not() {
+    let mut heap = Heap::default();
+    let items = heap.items(1);
+    let (buffer, state) = (heap.collection(2, &items), heap.block(3, 64, None));
+    heap.point(state, &[buffer]);
+    assert_eq!(heap.holders(), [(2, Kind::GrowingCollection, 1000)]);
+    assert_eq!(heap.condense().snapshot.holders[0].holds[0].gain, Gain::Lasting);
+}
+
+#[test]
+fn short_collections_that_pile_up_are_items_of_the_one_that_has_them() {
+    let mut heap = Heap::default();
+    let mut sessions = Vec::new();
+    for (number, messages) in (0..).zip(heap.items(1).chunks(3)) {
+        sessions.push(heap.block(2, 0, Some(3 * number + 2)));
+        heap.point(sessions[sessions.len() - 1], messages);
+    }
+    heap.collection(3, &sessions);
+    assert_eq!(heap.holders(), [(3, Kind::GrowingCollection, 1000)]);
+}
+
+#[test]
+fn a_list_is_kept_by_the_line_that_links_it() {
+    let mut heap = Heap::default();
+    let mut newest = None;
+    for (birth, item) in (0..).zip(heap.items(1)) {
+        let node = heap.block(2, 24, Some(birth));
+        heap.point(node, &Vec::from_iter(newest.replace(node).into_iter().chain([item])));
+    }
+    heap.collection(3, newest.as_slice());
+    assert_eq!(heap.holders(), [(2, Kind::GrowingCollection, 1024)]);
 }
 
 #[test]
 fn stored_tensors_keep_their_graphs_unless_they_are_detached() {
-    for (op, kind, bytes) in
-        [("sum", Kind::RetainedGraph, 2400), ("detach", Kind::GrowingCollection, 1200)]
-    {
-        let mut heap = Heap::new();
-        // The room for a detached tensor's operand still holds its address.
-        let losses = heap.each(|heap, birth| {
-            let activation = heap.tensor(1, birth, "sqr", &[]);
-            heap.tensor(2, birth, op, &[activation])
-        });
-        heap.vector(3, &losses);
-        assert_eq!(heap.piles()[0], (Some(3), kind, bytes));
+    for (op, kind) in [("mean_all", Kind::RetainedGraph), ("detach", Kind::GrowingCollection)] {
+        let mut heap = Heap::default();
+        let mut losses = Vec::new();
+        for birth in 0..NOW {
+            let features = heap.tensor(1, birth, &[]);
+            losses.push(heap.tensor(2, birth, &[features]));
+        }
+        heap.site(losses[0]).op = Some(op.into());
+        heap.collection(3, &losses);
+        assert_eq!((heap.holders()[0].0, heap.holders()[0].1), (3, kind));
     }
 }
 
-#[test]
-fn a_sum_that_points_at_its_earlier_value_is_a_chain() {
-    let (mut heap, mut total) = (Heap::new(), Vec::new());
-    for birth in 0..ITERATIONS {
-        total.push(heap.tensor(1, birth, "sqr", &[]));
-        total = vec![heap.tensor(2, birth, "add", &total)];
+/// A sum on line 2 that starts afresh every so often. Returns its values.
+fn sums(heap: &mut Heap, restart_every: u64) -> Vec<usize> {
+    let mut sums = Vec::new();
+    for birth in 0..NOW {
+        let earlier = sums.last().copied().filter(|_| birth % restart_every > 0);
+        let operands = Vec::from_iter(earlier.into_iter().chain([heap.tensor(1, birth, &[])]));
+        sums.push(heap.tensor(2, birth, &operands));
     }
-    assert_eq!(heap.piles(), [(Some(2), Kind::GraphChain, 2400)]);
+    sums
 }
 
 #[test]
-fn graphs_whose_inputs_were_made_ahead_are_no_chain() {
-    let mut heap = Heap::new();
-    let inputs = heap.each(|heap, birth| heap.tensor(1, birth, "from_vec", &[]));
-    let outputs = heap.each(|heap, birth| {
-        let input = (birth as usize).checked_sub(2).map(|made| inputs[made]);
-        heap.tensor(2, birth, "matmul", input.as_slice())
-    });
-    heap.vector(3, &outputs);
-    assert!(heap.piles().iter().all(|pile| pile.1 != Kind::GraphChain), "{:?}", heap.piles());
-    assert_eq!(heap.piles()[0].0, Some(3));
+fn a_sum_that_points_at_its_earlier_value_is_a_chain_whatever_stale_slots_say() {
+    let mut heap = Heap::default();
+    let sums = sums(&mut heap, NOW);
+    heap.collection(3, &sums[14..]);
+    assert_eq!(heap.holders(), [(2, Kind::GraphChain, 2000)]);
 }
 
 #[test]
-fn a_stale_pointer_takes_nothing_from_the_true_holder() {
-    let mut heap = Heap::new();
-    let items = heap.each(|heap, birth| heap.data(1, birth));
-    heap.vector(2, &items[1..]);
-    heap.vector(3, &items);
-    assert_eq!(heap.piles(), [(Some(3), Kind::GrowingCollection, 1000)]);
+fn short_chains_are_kept_by_the_collection_of_their_ends() {
+    let mut heap = Heap::default();
+    let ends: Vec<_> = sums(&mut heap, 3).into_iter().skip(2).step_by(3).collect();
+    heap.collection(3, &ends);
+    assert_eq!(heap.holders(), [(3, Kind::RetainedGraph, 2000)]);
+}
+
+#[test]
+fn a_stale_word_between_stored_tensors_is_no_chain() {
+    let mut heap = Heap::default();
+    let sums = sums(&mut heap, NOW);
+    heap.collection(3, &sums);
+    assert_eq!(heap.holders(), [(3, Kind::RetainedGraph, 2000)]);
+}
+
+#[test]
+fn a_window_or_a_stale_slot_takes_nothing_from_the_true_holder() {
+    let mut heap = Heap::default();
+    let items = heap.items(1);
+    heap.collection(2, &items[10..]);
+    heap.collection(3, &items);
+    assert_eq!(heap.holders(), [(3, Kind::GrowingCollection, 1000)]);
+    assert_eq!(heap.condense().snapshot.turnover, [(Memory::Heap, 0, 20)]);
+}
+
+#[test]
+fn two_holders_of_one_site_are_blamed_for_what_each_holds() {
+    let mut heap = Heap::default();
+    let (few, many): (Vec<_>, Vec<_>) = heap.items(1).into_iter().partition(|item| item % 3 == 0);
+    heap.collection(2, &many);
+    heap.collection(3, &few);
+    assert_eq!(
+        heap.holders(),
+        [(2, Kind::GrowingCollection, 666), (3, Kind::GrowingCollection, 333)]
+    );
 }
 
 #[test]
 fn blocks_are_unreachable_only_after_a_sweep_has_found_no_pointer() {
-    let mut heap = Heap::new();
-    heap.each(|heap, birth| heap.data(1, birth));
-    assert_eq!(heap.piles(), [(None, Kind::Unknown, 1000)]);
+    let mut heap = Heap::default();
+    let items = heap.items(1);
+    assert_eq!(heap.holders(), [(1, Kind::Unknown, 1000)]);
+    assert!(heap.condense().has_orphans(|_| true));
+
     heap.0.swept = true;
-    assert_eq!(heap.piles(), [(Some(1), Kind::Unreachable, 1000)]);
-    heap.0.blocks.iter_mut().for_each(|block| block.rooted = true);
-    assert_eq!(heap.piles(), [(None, Kind::GrowingCollection, 1000)]);
+    heap.collection(2, &items[16..]);
+    assert_eq!(heap.holders(), [(1, Kind::Unreachable, 1000)]);
+
+    for block in &mut heap.0.blocks {
+        block.rooted = true;
+    }
+    heap.0.edges.clear();
+    assert_eq!(heap.holders(), [(0, Kind::GrowingCollection, 1000)]);
 }
 
 #[test]
 fn a_collection_from_before_the_loop_has_no_step_and_is_to_be_watched() {
-    let mut heap = Heap::new();
-    let items = heap.each(|heap, birth| heap.data(1, birth));
-    let block = heap.vector(BEFORE_LOOP, &items);
-    let Condensed { snapshot, storages } = condense(&heap.0, Some(BEFORE_LOOP));
+    let mut heap = Heap::default();
+    let (items, buffer) = (heap.items(1), heap.block(2, 4096, None));
+    heap.point(buffer, &items);
+    let Condensed { snapshot, storages, .. } = heap.condense();
     assert_eq!((snapshot.holders[0].step, snapshot.holders[0].reserved), (None, true));
-    assert_eq!(storages, [Storage { holder: 0, block, newest: 24 }]);
+    assert_eq!(storages, [Storage { holder: 0, block: buffer, newest: 8 * 29 }]);
 }
 
 #[test]
 fn a_buffer_counts_only_if_it_is_replaced_by_a_larger_one() {
-    let mut heap = Heap::new();
-    for (line, earlier) in [(1, 1000), (2, 250)] {
-        let block = heap.data(line, 3);
-        heap.0.stacks[heap.0.blocks[block].stack].earlier = Some((1, earlier));
+    for (then, midway, expected) in [(1200, 2100, Some(100)), (3000, 3000, None), (0, 3000, None)] {
+        let mut heap = Heap::default();
+        heap.block(1, 3000, Some(NOW - 1));
+        let history = &mut heap.0.stacks[0].history;
+        (history.then.blocks, history.then.bytes, history.midway.bytes) = (1, then, midway);
+        heap.0.midway = Some(21);
+        assert_eq!(heap.holders().pop(), expected.map(|rate| (1, Kind::GrowingBuffer, rate)));
     }
-    let [buffer] = &heap.holders()[..] else { panic!("{:?}", heap.holders()) };
-    assert_eq!(
-        (buffer.step, buffer.kind, buffer.holds[0].gain),
-        (Some(2), Kind::GrowingBuffer, Some(250))
-    );
 }

@@ -25,11 +25,6 @@ pub(crate) struct Class {
     pub(crate) blocks: Floor,
 }
 
-/// The sum of `accounts`, which are in ascending order, as [`Levels::in_use`] gives it.
-pub(crate) fn in_use(recording: &Recording, accounts: &[usize]) -> Vec<(u64, Level)> {
-    Levels::of_sum(recording, accounts.to_vec()).in_use()
-}
-
 /// The readings of age classes, each with its sample.
 type Readings<'a> = Vec<(&'a Sample, &'a Aged)>;
 
@@ -90,7 +85,8 @@ impl Series {
                 is_timed(recording, accounts).then(|| class((next, vec![(0, Level::default())]))),
             );
         }
-        let mut all = Class::new(0, &in_use(recording, accounts), counts_blocks);
+        let mut all =
+            Class::new(0, &Levels::of_sum(recording, accounts.to_vec()).in_use(), counts_blocks);
         all.bytes.unordered = drained(recording);
         Self { all, older }
     }
@@ -129,7 +125,7 @@ impl Floor {
     /// That of all the bytes that an account has in use.
     pub(crate) fn of(recording: &Recording, account: usize) -> Self {
         let counts_blocks = recording.accounts[account].step.is_some();
-        Self::new(&in_use(recording, &[account]), counts_blocks)
+        Self::new(&Levels::of(recording, account).in_use(), counts_blocks)
     }
 }
 

@@ -127,7 +127,12 @@ impl Count {
 
     /// The running iteration's blocks are temporaries, but for those that have replaced older ones.
     /// A buffer that all requests replace is always some running request's.
-    fn finish(mut self, then: Tally, midway: Tally, spare: u64) -> History {
+    ///
+    /// Without a count from `then`, the blocks of that time that are still live have to do.
+    fn finish(mut self, then: Option<Tally>, midway: Tally, spare: u64) -> History {
+        let History { now, new, .. } = self.history;
+        let then =
+            then.unwrap_or(Tally { blocks: now.blocks - new.blocks, bytes: now.bytes - new.bytes });
         let now = &mut self.history.now;
         let replacing = then.blocks.max(1).saturating_sub(now.blocks).min(self.running);
         now.blocks += replacing;
@@ -173,12 +178,19 @@ impl Tallies {
         });
         let tally_at = |iteration: Option<u64>, key: &Key| {
             let moment = self.0.iter().find(|moment| Some(moment.iteration) == iteration);
-            moment.and_then(|moment| moment.by_site.get(key).copied()).unwrap_or_default()
+            Some(moment?.by_site.get(key).copied().unwrap_or_default())
         };
         let spare = meter.spare_by_site();
         let finish = |(key, count): (Key, Count)| {
             let spare = spare.get(&key.0).copied().unwrap_or(0);
-            (key, count.finish(tally_at(Some(since), &key), tally_at(midway, &key), spare))
+            (
+                key,
+                count.finish(
+                    tally_at(Some(since), &key),
+                    tally_at(midway, &key).unwrap_or_default(),
+                    spare,
+                ),
+            )
         };
         let BySite { of_heap, of_others, entries } = counts;
         let entries = entries.into_iter().map(finish).collect();
@@ -192,8 +204,10 @@ fn choose_moments(moments: &[u64], now: u64, purpose: Purpose) -> (u64, Option<u
         Purpose::BuildUp { rising_at, .. } => (0, rising_at),
         Purpose::Growth { onset } => {
             let latest = onset + (BASELINE * now.saturating_sub(onset) as f64) as u64;
-            let since = moments.iter().rfind(|&&moment| moment <= latest).or(moments.first());
-            since.map_or((0, 0), |&since| (since, since.max(onset).midpoint(now)))
+            // A busy server may have had no count yet. Its first iteration then stands in.
+            let since =
+                moments.iter().copied().rfind(|&moment| moment <= latest).unwrap_or(now.min(1));
+            (since, since.max(onset).midpoint(now))
         }
     };
     let between = moments.iter().copied().filter(|&moment| since < moment && moment < now);
@@ -211,6 +225,7 @@ mod tests {
         let of_growth = |now, onset| choose_moments(&MOMENTS, now, Purpose::Growth { onset });
         assert_eq!(of_growth(100, 0), (42, Some(81)));
         assert_eq!(of_growth(100, 70), (81, None));
+        assert_eq!(choose_moments(&[30], 40, Purpose::Growth { onset: 0 }), (1, Some(30)));
         assert_eq!(choose_moments(&[1, 2], 2, Purpose::Growth { onset: 0 }), (1, None));
     }
 
@@ -230,7 +245,10 @@ mod tests {
             for _ in 0..6 {
                 count.add(110, Some(10), 5, 10);
             }
-            count.finish(Tally { blocks: then_blocks, bytes: 0 }, Tally::default(), 0).now.bytes
+            count
+                .finish(Some(Tally { blocks: then_blocks, bytes: 0 }), Tally::default(), 0)
+                .now
+                .bytes
         };
         assert_eq!([now_with(4, 4), now_with(1, 4), now_with(0, 0)], [400, 430, 110]);
     }
