@@ -7,7 +7,9 @@
 #[cfg(test)]
 mod tests;
 
-use leakfinder_recording::{Arrange, Gain, Holder, Holding, Kind, Level, Recording, Snapshot};
+use leakfinder_recording::{
+    Arrange, Frame, Gain, Holder, Holding, Kind, Level, Recording, Snapshot,
+};
 
 use crate::build_up::BuildUp;
 use crate::growth::Growth;
@@ -35,12 +37,28 @@ pub(crate) struct Portion<'a> {
     pub(crate) is_doubtful: bool,
 }
 
+/// One account's rise, divided.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Division<'a> {
+    pub(crate) portions: Vec<Portion<'a>>,
+    /// Whether no holder is missing. What the portions then leave is what bounded neighbours have gained.
+    pub(crate) is_whole: bool,
+}
+
+impl<'a> Division<'a> {
+    /// The line that allocates most of what the largest portion has.
+    fn main_site(&self) -> Option<&'a Frame> {
+        let main = self.portions.iter().max_by(|a, b| a.share.total_cmp(&b.share))?;
+        Some(&main.holder.sites.first()?.frame)
+    }
+}
+
 /// The holders of lasting growth, from the latest snapshot that explains it. `growing` is all growth.
 pub(crate) fn of_growth<'a>(
     recording: &'a Recording,
     growth: &Growth,
     growing: &[Growth],
-) -> Vec<Portion<'a>> {
+) -> Division<'a> {
     let is_of =
         |growth: &Growth, h: &Holding| h.memory == growth.memory && Some(h.step) == growth.step;
     let counts = |_: &Holder, holding: &Holding| match growth.is_spread {
@@ -54,40 +72,30 @@ pub(crate) fn of_growth<'a>(
     // A snapshot that counts from the start of the loop was taken for a build-up, and has its warm-up.
     let snapshots =
         recording.snapshots.iter().rev().filter(|s| s.since > 0 && s.iteration > trend.onset);
-    let mut answers = Vec::new();
+    // The latest answers that lack a line, and that lack a holder.
+    let (mut whole, mut partial) = (None, None);
     for snapshot in snapshots {
         let from = snapshot.since.max(trend.onset);
         let expected =
             trend.rate_in(from.midpoint(snapshot.iteration)) * (snapshot.iteration - from) as f64;
         // Few rare events may have fallen into that time.
         let least = if growth.is_spread { expected } else { expected.min(rise(&levels, snapshot)) };
-        let portions = divide(snapshot, &counts, expected, least);
-        if is_whole(&portions) && portions.iter().all(|portion| is_certain(portion.holder)) {
-            return best_of(answers, portions);
+        let division = divide(snapshot, &counts, expected, least);
+        if division.is_whole && division.portions.iter().all(|portion| is_certain(portion.holder)) {
+            // A snapshot of a huge heap may not find the holder again. But if it shows other memory,
+            // the earlier holder was only a neighbour.
+            let is_other = |later: &Division<'_>| {
+                later.main_site().is_some_and(|s| Some(s) != division.main_site())
+            };
+            return whole.filter(is_other).unwrap_or(division);
         }
-        answers.push(portions);
-    }
-    best_of(answers, Vec::new())
-}
-
-/// Chooses between later answers, newest first, and an earlier one that has all its lines.
-///
-/// A snapshot after the loop's variables are dropped shows nothing, and one of a huge heap may not
-/// find the holder again. But if a later one shows other memory, the earlier holder was a neighbour.
-fn best_of<'a>(later: Vec<Vec<Portion<'a>>>, certain: Vec<Portion<'a>>) -> Vec<Portion<'a>> {
-    let main_site = |portions: &[Portion<'a>]| {
-        let main = portions.iter().max_by(|a, b| a.share.total_cmp(&b.share))?;
-        Some(&main.holder.sites.first()?.frame)
-    };
-    match later.iter().position(|portions| is_whole(portions)) {
-        Some(whole) => {
-            let is_same_memory =
-                main_site(&later[whole]).is_none_or(|s| Some(s) == main_site(&certain));
-            if is_same_memory && !certain.is_empty() { certain } else { later[whole].clone() }
+        // One that was taken after the loop's variables were dropped shows nothing.
+        match division.is_whole {
+            true => whole = whole.or(Some(division)),
+            false => partial = partial.or(Some(division).filter(|d| !d.portions.is_empty())),
         }
-        None if certain.is_empty() => later.into_iter().find(|p| !p.is_empty()).unwrap_or_default(),
-        None => certain,
     }
+    whole.or(partial).unwrap_or_default()
 }
 
 /// The holders of memory that rose and did not last, from the snapshot that has most of it.
@@ -97,7 +105,7 @@ pub(crate) fn of_build_up<'a>(
     build_up: &BuildUp,
     leaking: &[&Holder],
     leak_rate: f64,
-) -> Vec<Portion<'a>> {
+) -> Division<'a> {
     let growth = build_up.growth;
     let counts = |holder: &Holder, holding: &Holding| {
         (holding.memory, Some(holding.step)) == (growth.memory, growth.step)
@@ -107,16 +115,16 @@ pub(crate) fn of_build_up<'a>(
             && (holder.joined > 2 || build_up.is_sure)
     };
     let (levels, mut best, mut best_rise) =
-        (Levels::of(recording, growth.account).in_use(), Vec::new(), 0.0);
+        (Levels::of(recording, growth.account).in_use(), Division::default(), 0.0);
     for snapshot in &recording.snapshots {
         let rise =
             rise(&levels, snapshot) - leak_rate * (snapshot.iteration - snapshot.since) as f64;
         if rise >= (OF_A_BUILD_UP * growth.trend.total as f64).max(best_rise) {
             // The account may also have gained what is built once.
             let expected = rise.min(growth.trend.total as f64);
-            let portions = divide(snapshot, &counts, expected, expected);
-            if is_whole(&portions) {
-                (best, best_rise) = (portions, rise);
+            let division = divide(snapshot, &counts, expected, expected);
+            if division.is_whole {
+                (best, best_rise) = (division, rise);
             }
         }
     }
@@ -139,7 +147,7 @@ fn divide<'a>(
     counts: &dyn Fn(&Holder, &Holding) -> bool,
     expected: f64,
     least: f64,
-) -> Vec<Portion<'a>> {
+) -> Division<'a> {
     let mut claims = Vec::new();
     for holder in &snapshot.holders {
         let holdings = || holder.holds.iter().filter(|holding| counts(holder, holding));
@@ -175,15 +183,13 @@ fn divide<'a>(
             sum += bytes;
         }
     }
-    let whole = if sum >= EXPLAINED * least { sum } else { expected };
+    let is_whole = sum > 0.0 && sum >= EXPLAINED * least;
+    // The ledger's rate is the more exact, but what the others have gained is not put down to these.
+    let of_all: f64 = claims.iter().map(|claim| claim.2).sum();
+    let whole = if is_whole { expected.min(of_all).max(sum) } else { expected };
     let portion =
         |(holder, bytes, is_doubtful)| Portion { holder, share: bytes / whole, is_doubtful };
-    taken.into_iter().map(portion).collect()
-}
-
-/// Whether the portions leave nothing unexplained.
-pub(crate) fn is_whole(portions: &[Portion<'_>]) -> bool {
-    portions.iter().map(|portion| portion.share).sum::<f64>() > 1.0 - 1e-9
+    Division { portions: taken.into_iter().map(portion).collect(), is_whole }
 }
 
 fn is_located(holder: &Holder) -> bool {
@@ -216,10 +222,10 @@ pub(crate) fn is_same_holder(a: &Holder, b: &Holder) -> bool {
 /// The growth in the ledger for which no snapshot has a holder that is beyond doubt.
 pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
     let is_explained = |growth: &Growth| {
-        let portions = of_growth(recording, growth, growing);
+        let Division { portions, is_whole } = of_growth(recording, growth, growing);
         let is_sure =
             |p: &Portion<'_>| is_certain(p.holder) && !p.is_doubtful && !p.holder.is_contested;
-        is_whole(&portions) && portions.iter().all(is_sure)
+        is_whole && portions.iter().all(is_sure)
     };
     growing
         .iter()

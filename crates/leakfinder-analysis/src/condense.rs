@@ -83,7 +83,7 @@ impl Condensed {
 /// Condenses a scan whose sites are filled in. `before_loop` is the step of that role.
 pub fn condense(scan: &Scan, before_loop: Option<StepId>) -> Condensed {
     let graph = Graph::new(scan);
-    let piles = gains::piles(scan);
+    let piles = gains::piles(scan, &graph.histories);
     let mut groups = holders::find(&graph, &piles);
     orphans::add(&graph, &piles, &mut groups);
     let shares = shares::divide(&graph, &piles, &groups);

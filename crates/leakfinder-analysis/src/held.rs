@@ -5,7 +5,7 @@ use std::fmt;
 use leakfinder_recording::{Account, Arrange, Holder, Kind, Memory, Recording, Reservation};
 use serde::Serialize;
 
-use crate::attribution::{self, Portion, is_same_holder};
+use crate::attribution::{self, Division, is_same_holder};
 use crate::bounds;
 use crate::build_up::{BuildUp, build_ups};
 use crate::growth::Growth;
@@ -52,8 +52,8 @@ pub(crate) fn held(
 
     let mut held = Vec::new();
     let leak_holders: Vec<_> = leaks.iter().filter_map(|leak| leak.holder.as_ref()).collect();
-    let with_portions = |b: &BuildUp| (b.growth, portions(recording, b, growing, &leak_holders));
-    for keeper in keeper::of_portions(recording, build_ups.iter().map(with_portions).collect()) {
+    let divided = |b: &BuildUp| (b.growth, divide(recording, b, growing, &leak_holders));
+    for keeper in keeper::of_divisions(recording, build_ups.iter().map(divided).collect()) {
         let Some(build_up) = of(keeper.main()) else { continue };
         let is_its = |leak: &Keeper| {
             let both = leak.holder.as_ref().zip(keeper.holder.as_ref());
@@ -84,12 +84,12 @@ pub(crate) fn held(
 }
 
 /// The holders of a build-up. Where its account leaks too, those of the leak are left out.
-fn portions<'a>(
+fn divide<'a>(
     recording: &'a Recording,
     build_up: &BuildUp,
     growing: &[Growth],
     leak_holders: &[&Holder],
-) -> Vec<Portion<'a>> {
+) -> Division<'a> {
     match growing.iter().find(|growth| growth.account == build_up.growth.account) {
         Some(leak) => attribution::of_build_up(recording, build_up, leak_holders, leak.trend.rate),
         None => attribution::of_build_up(recording, build_up, &[], 0.0),
@@ -101,7 +101,7 @@ pub fn unexplained_build_ups(recording: &Recording, growing: &[Growth]) -> Vec<B
     let mut all = build_ups(recording, growing);
     all.retain(|b| b.growth.trend.rate >= recording.run.tolerance as f64);
     let total = all.iter().map(|b| b.growth.trend.total).fold(0, u64::saturating_add);
-    let is_open = |build_up: &BuildUp| portions(recording, build_up, growing, &[]).is_empty();
+    let is_open = |build_up: &BuildUp| !divide(recording, build_up, growing, &[]).is_whole;
     all.retain(|b| total >= LEAST_HELD && b.growth.trend.total >= LEAST_HELD / 4 && is_open(b));
     all.arrange_by_key(|b| std::cmp::Reverse(b.growth.trend.total));
     all

@@ -5,7 +5,7 @@ use std::fmt;
 use leakfinder_recording::{Arrange, Holder, Kind, Location, Memory, Recording, StepId};
 use serde::Serialize;
 
-use crate::attribution::{self, Portion, is_same_holder};
+use crate::attribution::{self, Division, Portion, is_same_holder};
 use crate::growth::Growth;
 use crate::models::{self, Condition};
 use crate::requests::Routes;
@@ -111,21 +111,20 @@ pub enum Basis {
 
 /// One for each holder and memory, and one for what no holder explains, fastest first.
 pub(crate) fn keepers(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
-    let with_portions =
-        |growth: &Growth| (*growth, attribution::of_growth(recording, growth, growing));
-    of_portions(recording, growing.iter().map(with_portions).collect())
+    let divided = |growth: &Growth| (*growth, attribution::of_growth(recording, growth, growing));
+    of_divisions(recording, growing.iter().map(divided).collect())
 }
 
 /// Gathers each holder's portions of all accounts, so that its growth is never split into parts.
-pub(crate) fn of_portions(
+pub(crate) fn of_divisions(
     recording: &Recording,
-    mut rises: Vec<(Growth, Vec<Portion<'_>>)>,
+    mut rises: Vec<(Growth, Division<'_>)>,
 ) -> Vec<Keeper> {
     rises.arrange_by(|a, b| b.0.trend.rate.total_cmp(&a.0.trend.rate));
     let mut keepers: Vec<(Option<Portion<'_>>, Keeper)> = Vec::new();
-    for (growth, portions) in rises {
+    for (growth, Division { portions, is_whole }) in rises {
         let rest = 1.0 - portions.iter().map(|portion| portion.share).sum::<f64>();
-        let unexplained = (!attribution::is_whole(&portions)).then_some((None, rest));
+        let unexplained = (!is_whole).then_some((None, rest));
         for (portion, share) in portions.into_iter().map(|p| (Some(p), p.share)).chain(unexplained)
         {
             let is_same = |(known, keeper): &&mut (Option<Portion<'_>>, Keeper)| {

@@ -139,7 +139,7 @@ impl From<Tally> for [u64; 2] {
 }
 
 /// Where and why a block was allocated.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Site {
     /// The user's calls, innermost first.
     pub path: Vec<Frame>,

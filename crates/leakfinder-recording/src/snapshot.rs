@@ -60,7 +60,7 @@ pub struct Holder {
 }
 
 /// The type of a holder, as far as its fix depends on that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Container {
     /// A hash table or a search tree.

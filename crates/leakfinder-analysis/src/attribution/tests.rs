@@ -107,6 +107,11 @@ fn a_small_holder_is_not_blamed_for_the_rest() {
 }
 
 #[test]
+fn what_a_neighbour_has_gained_is_put_down_to_nobody() {
+    assert_eq!(blamed(&[&[lasting(1, 60), holder(2, 40, Gain::Uneven)]]), [(1, 60)]);
+}
+
+#[test]
 fn one_line_is_one_keeper() {
     assert_eq!(blamed(&[&[lasting(1, 50), lasting(1, 50)]]), [(1, 100)]);
 }
@@ -137,7 +142,7 @@ fn an_earlier_line_stands_only_while_the_same_memory_grows() {
 }
 
 #[test]
-fn whatever_the_holders_claim_all_growth_is_charged_once() {
+fn whatever_the_holders_claim_most_growth_is_charged_and_none_twice() {
     for seed in 0..500 {
         let mut state = mix(seed);
         let mut random = |below: u64| {
@@ -151,6 +156,6 @@ fn whatever_the_holders_claim_all_growth_is_charged_once() {
         let [first, second] = [(); 2].map(|()| [0, 1, 2, 3].map(&mut any_holder));
         let charged: f64 =
             keepers(&run(&[&first, &second]), &[GROWTH]).iter().map(|k| k.rate()).sum();
-        assert!((charged - 100.0).abs() < 0.01, "seed {seed}: {charged}");
+        assert!((49.99..100.01).contains(&charged), "seed {seed}: {charged}");
     }
 }

@@ -45,7 +45,9 @@ pub fn tensor_lines(scan: &Scan) -> (Vec<CensusLine>, Vec<usize>) {
 /// The request whose failure a scan followed, if it followed one.
 pub fn failed_request(scan: &Scan) -> Option<FailedRequest> {
     let (memory, failed) = scan.failed?;
-    let stacks = scan.stacks.iter().filter(|s| s.memory == Some(memory) && !s.site.path.is_empty());
+    let stacks = scan.stacks.iter().filter(|s| {
+        s.memory == Some(memory) && s.history.live.blocks > 0 && !s.site.path.is_empty()
+    });
     let mut lines = lines(stacks.map(|stack| (&*stack.site, memory, stack.history.live)));
     lines.truncate(MAX_LINES);
     Some(FailedRequest { lines, ..FailedRequest::at(&scan.stacks[failed].site) })

@@ -79,7 +79,10 @@ pub(super) fn add_buffers(
             by_stack.entry(block.stack).or_default().push(index);
         }
     }
-    let with_gain = |(stack, blocks)| Some((gains::of_buffer(graph.scan, stack)?, blocks));
+    let with_gain = |(stack, blocks): (usize, Vec<usize>)| {
+        let site = &graph.scan.stacks[stack].site;
+        Some((gains::of_buffer(graph.scan, site, &graph.histories[stack])?, blocks))
+    };
     let mut buffers: Vec<_> = by_stack.into_iter().filter_map(with_gain).collect();
     buffers.arrange_by_key(|&((gained, _), _)| Reverse(gained));
     buffers.truncate(MAX_BUFFERS);

@@ -1,7 +1,8 @@
 //! What each site has gained, and which of its blocks stand for that.
 
-use leakfinder_recording::Gain;
-use leakfinder_recording::scan::{History, Scan};
+use leakfinder_recording::scan::{History, Scan, Site, Tally};
+use leakfinder_recording::{Container, Gain};
+use rustc_hash::FxHashMap;
 
 /// A site that keeps fewer than one in this many of its new blocks for good is only fluctuating.
 const CHURN: u64 = 32;
@@ -10,8 +11,9 @@ const CHURN: u64 = 32;
 const WITNESSED: u64 = 3;
 /// A gain is lasting if a block of the first quarter of the time is still there.
 const EARLY: u64 = 4;
-/// A gain is steady if each half of the time has at least this share of the mean rate.
-const STEADY: f64 = 1.0 / 3.0;
+/// A gain is steady if the first and the second half of the time have these shares of its mean
+/// rate. What is nearing a limit slows down, so more is asked of the second.
+const STEADY: [f64; 2] = [0.3, 0.7];
 
 /// A site that has gained blocks.
 pub(super) struct Pile {
@@ -37,14 +39,50 @@ pub fn piles_up(history: &History) -> bool {
         && 2.0 * their_bytes >= now.bytes.saturating_sub(then.bytes) as f64
 }
 
-pub(super) fn piles(scan: &Scan) -> Vec<Pile> {
+/// Each site's history, with what its twins have lost taken off its gain.
+///
+/// The compiler copies code, so one line may have two sites: a full cache is refilled through
+/// another than the one that filled it.
+pub(super) fn net_histories(scan: &Scan) -> Vec<History> {
+    let mut histories: Vec<_> = scan.stacks.iter().map(|stack| stack.history).collect();
+    let mut twins = FxHashMap::<_, Vec<usize>>::default();
+    for (index, stack) in scan.stacks.iter().enumerate() {
+        let has_changed = stack.history.now.blocks != stack.history.then.blocks;
+        if has_changed && stack.site.path.first().is_some_and(|frame| frame.at.is_some()) {
+            twins.entry((&*stack.site, stack.memory)).or_default().push(index);
+        }
+    }
+    for twins in twins.into_values() {
+        let (gainers, losers): (Vec<_>, Vec<_>) = twins
+            .into_iter()
+            .partition(|&twin| histories[twin].now.blocks > histories[twin].then.blocks);
+        let size = |tally: Tally| tally.bytes as f64 / tally.blocks.max(1) as f64;
+        for lost in losers.into_iter().map(|loser| scan.stacks[loser].history) {
+            // One call makes blocks of several sorts, which their sizes tell apart.
+            let difference =
+                |gainer: &usize| (size(histories[*gainer].now) - size(lost.then)).abs() as u64;
+            if let Some(gainer) = gainers.iter().copied().min_by_key(difference) {
+                let history = &mut histories[gainer];
+                for (earlier, of_loser) in
+                    [(&mut history.then, lost.then), (&mut history.midway, lost.midway)]
+                {
+                    earlier.blocks += of_loser.blocks.saturating_sub(lost.now.blocks);
+                    earlier.bytes += of_loser.bytes.saturating_sub(lost.now.bytes);
+                }
+            }
+        }
+    }
+    histories
+}
+
+pub(super) fn piles(scan: &Scan, histories: &[History]) -> Vec<Pile> {
     let mut by_stack = vec![Vec::new(); scan.stacks.len()];
     for (index, block) in scan.blocks.iter().enumerate() {
         by_stack[block.stack].push(index);
     }
     let mut piles = Vec::new();
     for (stack, blocks) in by_stack.into_iter().enumerate() {
-        let history = &scan.stacks[stack].history;
+        let history = &histories[stack];
         let Some(first) = history.first_birth.filter(|_| piles_up(history)) else { continue };
         let width = scan.iteration.saturating_sub(first).div_ceil(WITNESSED);
         let births = first..first + width.min(scan.sample_width.unwrap_or(width));
@@ -68,8 +106,8 @@ pub(super) fn piles(scan: &Scan) -> Vec<Pile> {
 }
 
 /// The gain of a site that does not pile up, if its blocks have been replaced by larger ones.
-pub(super) fn of_buffer(scan: &Scan, stack: usize) -> Option<(u64, Gain)> {
-    let (history, is_regrown) = (&scan.stacks[stack].history, scan.stacks[stack].site.regrown);
+pub(super) fn of_buffer(scan: &Scan, site: &Site, history: &History) -> Option<(u64, Gain)> {
+    let is_regrown = site.regrown;
     let gained = history.now.bytes.saturating_sub(history.then.bytes);
     // What is built once has gained too, but has never had another size.
     let had_another_size =
@@ -81,8 +119,10 @@ pub(super) fn of_buffer(scan: &Scan, stack: usize) -> Option<(u64, Gain)> {
         return scan.midway.is_none().then_some((gained, Gain::Uneven));
     }
     // A hash table doubles, and may well stand still for half of the time.
-    let has_doubled =
-        is_regrown && history.then.bytes > 0 && history.midway.bytes >= history.then.bytes;
+    let has_doubled = is_regrown
+        && site.container == Some(Container::Map)
+        && history.then.bytes > 0
+        && history.midway.bytes >= history.then.bytes;
     Some((gained, if has_doubled { Gain::Steady } else { steadiness(scan, history) }))
 }
 
@@ -95,5 +135,9 @@ fn steadiness(scan: &Scan, history: &History) -> Gain {
     let first_half = rate((scan.since, midway), (then, middle));
     let second_half = rate((midway, scan.iteration), (middle, now));
     let mean = rate((scan.since, scan.iteration), (then, now));
-    if first_half.min(second_half) >= STEADY * mean { Gain::Steady } else { Gain::Uneven }
+    if first_half >= STEADY[0] * mean && second_half >= STEADY[1] * mean {
+        Gain::Steady
+    } else {
+        Gain::Uneven
+    }
 }

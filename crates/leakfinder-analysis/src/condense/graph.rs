@@ -3,10 +3,10 @@
 //! A scan reads padding and spare capacity too, so some of its edges are only leftovers.
 
 use leakfinder_recording::Frame;
-use leakfinder_recording::scan::{Block, Edge, Scan, Site};
+use leakfinder_recording::scan::{Block, Edge, History, Scan, Site};
 use rustc_hash::FxHashMap;
 
-use super::gains::piles_up;
+use super::gains::{net_histories, piles_up};
 use super::roles::{Role, commonest, makes_a_leaf, roles};
 
 /// Collections that point at this share of a site's tensors own them. Stale slots point at fewer.
@@ -22,7 +22,8 @@ pub(super) struct Graph<'a> {
     pub(super) roles: Vec<Role>,
     outgoing: Adjacency,
     incoming: Adjacency,
-    /// By stack.
+    /// These are by stack.
+    pub(super) histories: Vec<History>,
     places: Vec<Place>,
     piles_up: Vec<bool>,
 }
@@ -97,6 +98,7 @@ impl Extend<usize> for BlockSet {
 
 impl<'a> Graph<'a> {
     pub(super) fn new(scan: &'a Scan) -> Self {
+        let histories = net_histories(scan);
         let mut graph = Self {
             scan,
             blocks: &scan.blocks,
@@ -104,7 +106,8 @@ impl<'a> Graph<'a> {
             outgoing: Adjacency::default(),
             incoming: Adjacency::default(),
             places: places(scan),
-            piles_up: scan.stacks.iter().map(|stack| piles_up(&stack.history)).collect(),
+            piles_up: histories.iter().map(piles_up).collect(),
+            histories,
         };
         graph.set_edges(&graph.possible_edges());
         graph.set_edges(&graph.owning_edges());

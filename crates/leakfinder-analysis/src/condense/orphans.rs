@@ -1,4 +1,4 @@
-//! The witnesses that no holder leads to, grouped by the line that made the block at their top.
+//! The blocks of piles that no holder leads to, grouped by the line that made the block at their top.
 
 use std::cmp::Reverse;
 
@@ -14,8 +14,9 @@ pub(super) fn add(graph: &Graph<'_>, piles: &[Pile], groups: &mut Vec<Group>) {
         claimed.extend(group.held.members.iter().copied());
     }
     let is_loose = |block: usize| graph.is_in_a_pile(block) && !claimed.contains(block);
-    let witnesses = piles.iter().flat_map(|pile| pile.witnesses.iter().copied());
-    let mut places = graph.by_place(roots(graph, witnesses, &is_loose).into_iter());
+    let blocks = piles.iter().flat_map(|pile| pile.blocks.iter().copied());
+    let settled = blocks.filter(|&block| graph.blocks[block].birth < Some(graph.scan.iteration));
+    let mut places = graph.by_place(roots(graph, settled, &is_loose).into_iter());
     places.arrange_by_key(|roots| Reverse(roots.len()));
     places.truncate(MAX_GROUPS);
     for roots in places {
@@ -25,15 +26,15 @@ pub(super) fn add(graph: &Graph<'_>, piles: &[Pile], groups: &mut Vec<Group>) {
     }
 }
 
-/// The loose blocks above the witnesses that no other points at, and one block of each cycle.
+/// The loose blocks at or above `blocks` that no other points at, and one block of each cycle.
 fn roots(
     graph: &Graph<'_>,
-    witnesses: impl Iterator<Item = usize>,
+    blocks: impl Iterator<Item = usize>,
     is_loose: &dyn Fn(usize) -> bool,
 ) -> Vec<usize> {
     let owners = |block: usize| graph.to(block).iter().map(|e| e.from).filter(|&b| is_loose(b));
     let mut above = BlockSet::default();
-    above.extend(witnesses.filter(|&block| is_loose(block)));
+    above.extend(blocks.filter(|&block| is_loose(block)));
     let mut visited = 0;
     while let Some(&block) = above.members.get(visited) {
         visited += 1;

@@ -107,7 +107,7 @@ fn drop_hollow_claims(
 
 fn has_grown(graph: &Graph<'_>, group: &Group) -> bool {
     group.holders.iter().any(|&block| {
-        let history = &graph.scan.stacks[graph.blocks[block].stack].history;
+        let history = &graph.histories[graph.blocks[block].stack];
         history.now.bytes > history.then.bytes
     })
 }

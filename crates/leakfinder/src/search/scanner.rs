@@ -67,7 +67,7 @@ impl Scanner {
                 large_data.push(*block);
             }
             // The origin is read at once: requests go on, and a dead block's tag may soon lead elsewhere.
-            if let Some(stack) = sites.index_of(block)
+            if let Some(stack) = sites.index_of((block.site, block.memory))
                 && selection.quotas[stack].admits(birth)
                 && let Some((origin, _)) = births.of(block)
             {

@@ -27,7 +27,7 @@ struct Moment {
     by_site: FxHashMap<Key, Tally>,
 }
 
-/// The histories of all sites that have live blocks.
+/// The histories of all sites that have live blocks, or had some then.
 pub(super) struct Histories {
     pub(super) since: u64,
     pub(super) midway: Option<u64>,
@@ -48,22 +48,22 @@ impl<T: Default> BySite<T> {
     }
 
     #[inline]
-    pub(super) fn index_of(&self, block: &LiveBlock) -> Option<usize> {
-        let number = match block.memory {
-            Memory::Heap => self.of_heap.get(block.site.index()),
-            memory => self.of_others.get(&(block.site, memory)),
+    pub(super) fn index_of(&self, key: Key) -> Option<usize> {
+        let number = match key {
+            (site, Memory::Heap) => self.of_heap.get(site.index()),
+            _ => self.of_others.get(&key),
         };
         (*number? as usize).checked_sub(1)
     }
 
     #[inline]
-    fn entry(&mut self, block: &LiveBlock) -> &mut T {
-        let index = self.index_of(block).unwrap_or_else(|| self.add(block.site, block.memory));
+    fn entry(&mut self, key: Key) -> &mut T {
+        let index = self.index_of(key).unwrap_or_else(|| self.add(key));
         &mut self.entries[index].1
     }
 
     #[cold]
-    fn add(&mut self, site: SiteId, memory: Memory) -> usize {
+    fn add(&mut self, (site, memory): Key) -> usize {
         self.entries.push(((site, memory), T::default()));
         let number = self.entries.len() as u32;
         if memory == Memory::Heap {
@@ -174,8 +174,19 @@ impl Tallies {
     fn measure(&self, meter: &Meter, since: u64, midway: Option<u64>) -> Histories {
         let (births, mut counts) = (meter.births(), BySite::<Count>::new());
         own_blocks(births, |block, birth| {
-            counts.entry(block).add(block.size as u64, birth, since, births.iterations);
+            counts.entry((block.site, block.memory)).add(
+                block.size as u64,
+                birth,
+                since,
+                births.iterations,
+            );
         });
+        // A site that has lost all its blocks may have been relieved by a twin.
+        for moment in self.0.iter().filter(|moment| moment.iteration == since) {
+            for (&key, _) in moment.by_site.iter().filter(|(_, tally)| tally.blocks > 0) {
+                counts.entry(key);
+            }
+        }
         let tally_at = |iteration: Option<u64>, key: &Key| {
             let moment = self.0.iter().find(|moment| Some(moment.iteration) == iteration);
             Some(moment?.by_site.get(key).copied().unwrap_or_default())
