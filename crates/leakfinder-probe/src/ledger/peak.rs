@@ -24,6 +24,8 @@ use crate::stack::SiteId;
 /// A thread adds to the heap's level when it is this share of it out of step. Adding each block
 /// would have all threads fight over one counter.
 const DRIFT_SHARE: i64 = 1024;
+/// Well below the high it may wait longer: for this share of the distance to it.
+const HEADROOM_SHARE: i64 = 16;
 const LEAST_DRIFT: i64 = 256;
 const MOST_DRIFT: i64 = 64 * 1024;
 
@@ -71,7 +73,9 @@ pub(crate) fn dying(memory: Memory, record: &Record) {
 #[inline(never)]
 fn publish(site: SiteId, is_in_loop: bool) {
     let level = TRACKS.heap.add(DRIFT.replace(0), site, is_in_loop);
-    ALLOWED_DRIFT.set((level / DRIFT_SHARE).clamp(LEAST_DRIFT, MOST_DRIFT));
+    let headroom = TRACKS.heap.highest_level() - level;
+    let allowed = (level / DRIFT_SHARE).max(headroom / HEADROOM_SHARE);
+    ALLOWED_DRIFT.set(allowed.clamp(LEAST_DRIFT, MOST_DRIFT));
 }
 
 fn add_to_level(memory: Memory, bytes: i64, site: SiteId, is_in_loop: bool) {

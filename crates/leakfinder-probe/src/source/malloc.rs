@@ -17,11 +17,11 @@ type Block = *mut c_void;
 
 hooks! {
     static HOOKS;
-    fn malloc(size: usize) -> Block = |real| fresh(size, || real(size));
-    fn aligned_alloc(align: usize, size: usize) -> Block = |real| fresh(size, || real(align, size));
-    fn memalign(align: usize, size: usize) -> Block = |real| fresh(size, || real(align, size));
-    fn valloc(size: usize) -> Block = |real| fresh(size, || real(size));
-    fn calloc(count: usize, size: usize) -> Block = |real| fresh(count.wrapping_mul(size), || real(count, size));
+    fn malloc(size: usize) -> Block = |real| fresh(size, move || real(size));
+    fn aligned_alloc(align: usize, size: usize) -> Block = |real| fresh(size, move || real(align, size));
+    fn memalign(align: usize, size: usize) -> Block = |real| fresh(size, move || real(align, size));
+    fn valloc(size: usize) -> Block = |real| fresh(size, move || real(size));
+    fn calloc(count: usize, size: usize) -> Block = |real| fresh(count.wrapping_mul(size), move || real(count, size));
     fn posix_memalign(block: *mut Block, align: usize, size: usize) -> c_int = |real| {
         let mut status = 0;
         fresh(size, || {
@@ -32,10 +32,7 @@ hooks! {
     };
     fn realloc(block: Block, size: usize) -> Block = |real| resize(block, size, || real(block, size));
     fn free(block: Block) -> () = |real| {
-        if is_counted() && !block.is_null() {
-            foreign::dying(block.addr());
-        }
-        real(block)
+        if is_counted() { free_counted(block, real) } else { real(block) }
     };
 }
 
@@ -49,15 +46,33 @@ pub(super) fn is_counted() -> bool {
 /// `allocate` gives null, or a new block of `size` whose bytes may all be zero.
 #[inline]
 unsafe fn fresh(size: usize, allocate: impl FnOnce() -> Block) -> Block {
-    if !is_counted() {
-        return allocate();
-    }
+    // SAFETY: passed on to the caller.
+    if is_counted() { unsafe { fresh_counted(size, allocate) } } else { allocate() }
+}
+
+/// Each of Rust's blocks passes the hooks too. With the counting out of line, those only jump on.
+///
+/// # Safety
+/// As for [`fresh`].
+#[inline(never)]
+unsafe fn fresh_counted(size: usize, allocate: impl FnOnce() -> Block) -> Block {
     let block = unhooked(allocate);
     if count(block, size) {
         // SAFETY: passed on to the caller. A scan would take stale pointers for real ones.
         unsafe { block.cast::<u8>().write_bytes(0, size.min(WIPED)) };
     }
     block
+}
+
+/// # Safety
+/// As for `free`, which `real` is.
+#[inline(never)]
+unsafe extern "C" fn free_counted(block: Block, real: unsafe extern "C" fn(Block)) {
+    if !block.is_null() {
+        foreign::dying(block.addr());
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { real(block) }
 }
 
 #[inline]

@@ -14,7 +14,7 @@ use crate::own::list::Buckets;
 
 /// Recursion gives one site a path for each way down. The others are walked each time.
 const MAX_PATHS_OF_A_SITE: usize = 32;
-/// Return addresses are compared in groups, without a branch between them.
+/// Return addresses are compared in groups, which spares most of a loop's own instructions.
 const GROUP: usize = 8;
 
 static BY_SITE: Buckets<Path, 8192> = Buckets::new();
@@ -63,15 +63,18 @@ impl Path {
         // SAFETY: no place lies beyond the path's reach.
         let word = |place: u16| unsafe { indexed_word(stack_pointer, place.into()) };
         for group in self.groups {
-            let mut difference = 0;
             for index in 0..GROUP {
-                difference |= word(group.places[index]) as u32 ^ group.addresses[index];
-            }
-            if difference != 0 {
-                return false;
+                if word(group.places[index]) as u32 != group.addresses[index] {
+                    return false;
+                }
             }
         }
         self.saved_frame_pointers.iter().all(|saved| word(saved.place) == points_at(saved.distance))
+    }
+
+    /// Where its memory begins: the groups were allocated just before the rest.
+    pub(super) fn memory(&self) -> *const u8 {
+        self.groups.as_ptr().cast()
     }
 
     /// The path of the running stack, whose site is known. It is added if it is new and there is room.

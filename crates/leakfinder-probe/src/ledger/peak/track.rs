@@ -94,6 +94,11 @@ impl Track {
         self.epoch.0.load(Relaxed)
     }
 
+    #[inline]
+    pub(super) fn highest_level(&self) -> i64 {
+        self.high.load(Relaxed)
+    }
+
     /// Changes the level, and returns it. `site` is that of the block which has caused a rise.
     #[inline]
     pub(super) fn add(&self, bytes: i64, site: SiteId, is_in_loop: bool) -> i64 {
