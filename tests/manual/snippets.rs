@@ -43,7 +43,7 @@ fn how_it_works([x, y]: [Tensor; 2], model: Mlp, mut optimizer: AdamW, mut histo
 fn causes() {
     let finder = LeakFinder::builder().bound("replay", 512 << 20).build();
 
-    let finder = LeakFinder::builder().census(true).build();
+    let finder = LeakFinder::new();
     // … in the loop:
     println!("{}", finder.census());
 }

@@ -95,7 +95,7 @@ pub(crate) fn breakdowns(recording: &Recording, usage: &[Usage]) -> Vec<Breakdow
     peaks.into_values().map(|peak| break_down(recording, peak, usage)).collect()
 }
 
-/// Where no blocks were followed, the steps still know the size and the place of a peak.
+/// Where no watch has read the records, the steps still know the size and the place of a peak.
 fn from_flows(recording: &Recording) -> impl Iterator<Item = Peak> {
     let mut highest = BTreeMap::<Memory, (i64, u64, StepId)>::new();
     for sample in &recording.samples {
@@ -126,10 +126,10 @@ fn break_down(recording: &Recording, peak: Arc<Peak>, usage: &[Usage]) -> Breakd
     let older = peak.older.min(unshared);
     let mut parts = BTreeMap::from([(Part::BeforeLoop, older), (Part::Unknown, unshared - older)]);
     peak.shares.iter().for_each(|share| *parts.entry(share.part).or_default() += share.bytes);
-    let followed = parts.get(&Part::Earlier).copied().unwrap_or(0);
-    let lasting = lasting(recording, &peak).saturating_sub(followed).min(unshared - older);
+    let earlier = parts.get(&Part::Earlier).copied().unwrap_or(0);
+    let lasting = lasting(recording, &peak).saturating_sub(earlier).min(unshared - older);
     parts
-        .extend([(Part::Earlier, followed + lasting), (Part::Unknown, unshared - older - lasting)]);
+        .extend([(Part::Earlier, earlier + lasting), (Part::Unknown, unshared - older - lasting)]);
     parts.retain(|_, bytes| *bytes > 0);
     let usage = usage.iter().find(|usage| usage.place == peak.memory.place());
     Breakdown {

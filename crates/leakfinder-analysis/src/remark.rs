@@ -81,9 +81,9 @@ pub enum Remark {
     NoAllocator,
     /// The loop's whole body is one step.
     NoCheckpoints,
-    /// Stacks were taken, and gave no line.
+    /// The symbols of the stacks have no lines.
     NoLineTables,
-    /// Stacks were taken, and their symbols are still to be read.
+    /// The symbols of the stacks are still to be read.
     Unresolved,
     /// Resident memory grew by so many bytes while live memory did not.
     Slack(f64),

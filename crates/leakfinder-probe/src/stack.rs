@@ -1,4 +1,4 @@
-//! Gives each allocation its site, which is its whole call stack, in a few nanoseconds.
+//! Gives each allocation its site, which is its whole call stack, without unwinding.
 //!
 //! A program repeats its allocations, so the last two sites predict the next. A prediction is a
 //! [`path`], which is confirmed by reading the return addresses where that path has them. Only

@@ -19,7 +19,7 @@ pub(crate) fn part(part: Part) -> &'static str {
         Part::Backward => "backward pass",
         Part::Optimizer => "optimizer step",
         Part::Rest => "rest of the iteration",
-        _ => "not followed",
+        _ => "not known",
     }
 }
 

@@ -10,12 +10,14 @@ use std::time::Instant;
 const WORD: usize = size_of::<usize>();
 const CHUNK: usize = 64 * 1024;
 const PAGE: usize = 4096;
+/// The way round a sandbox or an emulator that has no `process_vm_readv`.
+const MEMORY_FILE: &str = "/proc/self/mem";
 
 pub(crate) struct Reader {
     buffer: Vec<u8>,
     /// How much of the buffer has held a copy.
     used: usize,
-    /// The way round a sandbox that forbids `process_vm_readv`.
+    /// [`MEMORY_FILE`], if it is needed.
     file: Option<File>,
 }
 
@@ -27,7 +29,7 @@ impl Reader {
             let explain = |error| {
                 io::Error::other(format!("process_vm_readv: {refusal}; /proc/self/mem: {error}"))
             };
-            reader.file = Some(File::open("/proc/self/mem").map_err(explain)?);
+            reader.file = Some(File::open(MEMORY_FILE).map_err(explain)?);
             reader.copy(readable, WORD).map_err(explain)?;
         }
         Ok(reader)
@@ -70,7 +72,7 @@ impl Reader {
         if let Some(file) = &self.file {
             return file.read_at(buffer, from as u64);
         }
-        copy_from(from, buffer)
+        process_vm_readv(from, buffer)
     }
 }
 
@@ -84,6 +86,15 @@ impl Drop for Reader {
 
 /// Fills `buffer` from an address, and returns how many bytes could be read.
 pub(crate) fn copy_from(from: usize, buffer: &mut [u8]) -> io::Result<usize> {
+    match process_vm_readv(from, buffer) {
+        Err(error) if error.raw_os_error() != Some(libc::EFAULT) => {
+            File::open(MEMORY_FILE)?.read_at(buffer, from as u64)
+        }
+        result => result,
+    }
+}
+
+fn process_vm_readv(from: usize, buffer: &mut [u8]) -> io::Result<usize> {
     let len = buffer.len();
     let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: len };
     let remote = libc::iovec { iov_base: std::ptr::without_provenance_mut(from), iov_len: len };
