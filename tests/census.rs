@@ -5,7 +5,7 @@ mod support;
 
 use candle_core::{DType, Device, Tensor};
 use leakfinder::{Census, LeakFinder, Memory, checkpoint};
-use support::{assert_near, isolated};
+use support::{assert_near, block, isolated};
 
 #[global_allocator]
 static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
@@ -37,7 +37,7 @@ fn assert_line(census: &Census, line: u32, op: &str, count: u64, bytes: u64) {
 fn it_counts_live_storages_by_line_and_op() {
     isolated(|| {
         let input = ones(10_000);
-        let finder = LeakFinder::builder().census(true).build();
+        let finder = LeakFinder::new();
         let (mut kept, first) = (Vec::new(), line!() + 2);
         for iteration in finder.watch(0..30) {
             let squares = input.sqr().unwrap();
@@ -55,23 +55,24 @@ fn it_counts_live_storages_by_line_and_op() {
         assert!(census.to_string().contains(&format!("census.rs:{first}")), "{census}");
 
         drop(kept);
+        drop(input);
         assert_eq!(finder.census().lines(), [], "the finder keeps no tensor alive");
     });
 }
 
 #[test]
-fn without_opting_in_it_gives_memory_by_step() {
+fn it_has_tensors_that_are_older_than_the_finder_and_gives_other_memory_by_step() {
     isolated(|| {
+        let (weights, line) = (Tensor::zeros(1000, DType::F32, &Device::Cpu).unwrap(), line!());
         let (finder, mut kept) = (LeakFinder::new(), Vec::new());
         for _ in finder.watch(0..5) {
-            let output = ones(100_000);
-            checkpoint!("forward");
-            kept.push(output);
-            checkpoint!("log");
+            kept.push(block(400_000));
+            checkpoint!("load");
         }
         let census = finder.census();
-        assert_eq!(census.lines(), []);
-        let forward = census.other().iter().find(|step| step.step == "forward").unwrap();
-        assert_near(forward.bytes, 5 * 400_000, 2);
+        assert_line(&census, line, "zeros", 1, 4000);
+        let load = census.other().iter().find(|step| step.step == "load").unwrap();
+        assert_near(load.bytes, 5 * 400_000, 2);
+        drop(weights);
     });
 }

@@ -227,8 +227,9 @@ impl Keeper {
 
     fn adopt(&mut self, recording: &Recording, Portion { holder, is_doubtful, .. }: Portion<'_>) {
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
-        (self.stored_at, self.stored_between) = stores::storing_line(recording, holder);
-        let Some(step) = stores::step(recording, holder).or(holder.step) else { return };
+        let storing = stores::of(recording, holder);
+        (self.stored_at, self.stored_between) = (storing.at, storing.between);
+        let Some(step) = storing.step.or(holder.step) else { return };
         let (joined, is_contested) = (holder.joined, holder.is_contested);
         self.step = Some(step);
         self.basis = match holder.kind {

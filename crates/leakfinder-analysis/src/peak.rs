@@ -128,8 +128,7 @@ fn break_down(recording: &Recording, peak: Arc<Peak>, usage: &[Usage]) -> Breakd
     peak.shares.iter().for_each(|share| *parts.entry(share.part).or_default() += share.bytes);
     let earlier = parts.get(&Part::Earlier).copied().unwrap_or(0);
     let lasting = lasting(recording, &peak).saturating_sub(earlier).min(unshared - older);
-    parts
-        .extend([(Part::Earlier, earlier + lasting), (Part::Unknown, unshared - older - lasting)]);
+    parts.extend([(Part::Earlier, earlier + lasting), (Part::Unknown, unshared - older - lasting)]);
     parts.retain(|_, bytes| *bytes > 0);
     let usage = usage.iter().find(|usage| usage.place == peak.memory.place());
     Breakdown {

@@ -104,7 +104,7 @@ fn apply(boundary: &Boundary, step: StepId, keepers: &mut [Keeper]) {
 
 #[cfg(test)]
 mod tests {
-    use leakfinder_recording::Memory;
+    use leakfinder_recording::{Account, Memory};
 
     use super::*;
     use crate::keeper::keepers;
@@ -125,7 +125,9 @@ mod tests {
                 is_spread: false,
                 is_stacks: false,
             };
-            Keeper { confidence, ..keepers(&Recording::default(), &[growth]).remove(0) }
+            let accounts = vec![Account { memory, step }];
+            let recording = Recording { accounts, ..Recording::default() };
+            Keeper { confidence, ..keepers(&recording, &[growth]).remove(0) }
         };
         let mut leaks = [
             leak(900_000.0, 0, Confidence::Low),

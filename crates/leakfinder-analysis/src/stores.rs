@@ -21,58 +21,75 @@ fn stores_of<'a>(recording: &'a Recording, holder: &Holder) -> Option<&'a Stores
     recording.evidence.stores.iter().rfind(|stores| stores.holder == holder.path)
 }
 
-/// The step that made most of the writes, where those were watched.
-pub(crate) fn step(recording: &Recording, holder: &Holder) -> Option<StepId> {
-    let steps = &stores_of(recording, holder)?.steps;
-    let count = |step: &StepId| steps.iter().filter(|&other| other == step).count();
-    steps.iter().copied().find(|step| 2 * count(step) > steps.len())
+/// What the watch of a collection has shown of its stores.
+#[derive(Default)]
+pub(crate) struct Storing {
+    /// The step that made most of them.
+    pub(crate) step: Option<StepId>,
+    /// Their line, if that is another than the one that made the collection.
+    pub(crate) at: Option<Location>,
+    /// For a collection that was reserved ahead, the lines on either side of them.
+    pub(crate) between: Option<[Location; 2]>,
 }
 
-/// The line that stores into a holder, if that is another than the one that made it, or else the
-/// lines between which that line lies.
-pub(crate) fn storing_line(
-    recording: &Recording,
-    holder: &Holder,
-) -> (Option<Location>, Option<[Location; 2]>) {
-    let Some(between) = stores_of(recording, holder).and_then(|stores| stores.between.as_ref())
-    else {
-        return (None, None);
+pub(crate) fn of(recording: &Recording, holder: &Holder) -> Storing {
+    let Some(stores) = stores_of(recording, holder) else { return Storing::default() };
+    let count = |step: &StepId| stores.steps.iter().filter(|&other| other == step).count();
+    let step = stores.steps.iter().copied().find(|step| 2 * count(step) > stores.steps.len());
+    let Some(between @ [from, to]) = &stores.between else {
+        return Storing { step, ..Storing::default() };
     };
-    let [from, to] = between;
     let named = line(recording, &holder.path, between);
     if holder.reserved {
         let only = (from.line == to.line).then(|| Location { column: None, ..from.clone() });
-        return (named.or(only), Some(between.clone()));
+        let at = named.map(|named| named.at).or(only);
+        return Storing { step, at, between: Some(between.clone()) };
     }
     let mut calls = holder.path.iter().flat_map(|frame| &frame.at);
     let is_between =
         calls.any(|at| at.file == from.file && (from.line..=to.line).contains(&at.line));
-    (named.filter(|_| !is_between), None)
+    match named.filter(|_| !is_between) {
+        // A push to a list in a map writes to the map too, but it is the map that needs evicting.
+        Some(named) if !named.has_same_receiver => Storing::default(),
+        named => Storing { step, at: named.map(|named| named.at), between: None },
+    }
+}
+
+/// A line that stores into a collection, or into a part of it.
+struct StoringLine {
+    at: Location,
+    /// Whether it calls a method of the very expression that the collection's own line has.
+    has_same_receiver: bool,
 }
 
 /// The one line between `from` and `to` that stores into what the calls in `made_by` have named.
-fn line(recording: &Recording, made_by: &[Frame], [from, to]: &[Location; 2]) -> Option<Location> {
+fn line(
+    recording: &Recording,
+    made_by: &[Frame],
+    [from, to]: &[Location; 2],
+) -> Option<StoringLine> {
     let code = |file: &str, lines: RangeInclusive<u32>| {
         let sources = recording.evidence.sources.iter();
         let wanted = sources.filter(|s| s.file == file && lines.contains(&s.line));
         wanted.filter_map(|s| Some((s.line, s.text.split("//").next()?))).collect::<Vec<_>>()
     };
     let making = made_by.iter().flat_map(|frame| &frame.at);
-    let making = making.flat_map(|at| code(&at.file, at.line..=at.line));
-    let known: Vec<_> = making.flat_map(|(_, code)| names(code)).collect();
+    let making: Vec<_> = making.flat_map(|at| code(&at.file, at.line..=at.line)).collect();
+    let known: Vec<_> = making.iter().flat_map(|(_, code)| names(code)).collect();
     let mut storing =
         code(&from.file, from.line..=to.line).into_iter().filter_map(|(line, code)| {
-            let call = STORING.iter().filter_map(|call| code.find(call)).min()?;
+            let before_call = &code[..STORING.iter().filter_map(|call| code.find(call)).min()?];
             // The write may be in a callee, and this line may store into something else.
-            let is_its = names(&code[..call]).any(|name| known.contains(&name));
-            is_its.then(|| (line, Some(code[..call].chars().count() as u32 + 2)))
+            names(before_call).any(|name| known.contains(&name)).then_some((line, before_call))
         });
 
-    let (line, column) = match (storing.next(), storing.next()) {
-        (Some(only), None) => only,
-        _ => return None,
-    };
-    Some(Location { file: from.file.clone(), line, column })
+    let (Some((line, before_call)), None) = (storing.next(), storing.next()) else { return None };
+    let column = Some(before_call.chars().count() as u32 + 2);
+    let receiver = before_call.split_whitespace().next_back()?;
+    Some(StoringLine {
+        at: Location { file: from.file.clone(), line, column },
+        has_same_receiver: making.iter().any(|(_, code)| code.contains(receiver)),
+    })
 }
 
 fn names(code: &str) -> impl Iterator<Item = &str> {
@@ -152,7 +169,7 @@ mod tests {
         };
         recording.evidence.sources = (1..).zip(texts).map(source).collect();
         let made_by = [Frame { function: None, at: Some(at(6)) }];
-        let line = |from, to| Some(line(&recording, &made_by, &[at(from), at(to)])?.line);
+        let line = |from, to| Some(line(&recording, &made_by, &[at(from), at(to)])?.at.line);
         assert_eq!(
             [line(1, 2), line(3, 5), line(1, 5), line(4, 5)],
             [Some(2), Some(3), None, None]

@@ -180,7 +180,8 @@ fn view(graph: &Graph<'_>, tensor: usize) -> Option<PinnedView> {
     let storage = targets().find(|&block| graph.roles[block] == Role::Storage)?;
     let storage_bytes = graph.blocks[graph.data_of(storage)?].size;
     // The dimensions come before the strides, and a scalar has neither.
-    let elements = targets().find_map(|block| graph.blocks[block].product).unwrap_or(1);
+    let mut lists = targets().filter(|&block| graph.roles[block] == Role::Other);
+    let elements = lists.find_map(|block| graph.blocks[block].product).unwrap_or(1);
     // No element is wider than 8 bytes.
     (elements > 0 && storage_bytes / 16 >= elements)
         .then_some(PinnedView { elements, storage_bytes })

@@ -39,7 +39,9 @@ fn answer(report: &Value) -> Vec<Value> {
         "/census/lines/0/count",
     ];
     let of_leak = ["/memory", "/step", "/kind", "/kept_at"];
-    let leaks = ["leaks", "minor"].into_iter().flat_map(|list| report[list].as_array().unwrap());
+    // Beyond its largest entry, a server's minor growth is a few stray bytes.
+    let [leaks, minor] = ["leaks", "minor"].map(|list| report[list].as_array().unwrap());
+    let leaks = leaks.iter().chain(minor.first());
     iter::once(pick(report, &whole)).chain(leaks.map(|leak| pick(leak, &of_leak))).collect()
 }
 

@@ -78,8 +78,8 @@ impl<'a> Problem<'a> {
         let at = main.kept_at.as_ref();
         let cause_shown = at.is_some_and(|at| excerpts.mark(at, main.cause.clone(), true));
         let reserved_at = main.reserved_at.as_ref();
-        let reservation =
-            reserved_at.filter(|at| !excerpts.mark(at, "it is reserved here".into(), false));
+        let reservation = reserved_at
+            .filter(|at| !excerpts.mark(at, "its buffer is allocated here".into(), false));
         let unshown_dependency = main.inside.last().filter(|call| {
             let package = dependency::package_and_version(call);
             !excerpts.mark_dependency(call, format!("the call leads here, inside {package}"))

@@ -54,13 +54,13 @@ fn it_has_what_was_live_then_and_nothing_from_before_or_after() {
             ("let weights", 20, Part::BeforeLoop),
             ("let input", 10, Part::Rest),
             ("state =", 5, Part::Earlier),
+            ("let older", 3, Part::BeforeLoop),
         ];
         assert_sites(&report, &parts);
         let peak = peak_of(&report);
         assert_eq!((peak.iteration, peak.step.as_str()), (17, "attention"));
         assert_eq!([0, 2].map(|site| peak.sites[site].step.as_str()), ["attention", "load"]);
         assert_near(peak.bytes, 88 * MIB, 1);
-        assert_near(peak.older, 3 * MIB, 3);
         drop((older, weights, state));
     });
 }
@@ -85,7 +85,7 @@ fn small_blocks_have_their_line_in_one_iteration_and_in_a_late_long_one() {
 }
 
 #[test]
-fn small_blocks_that_nothing_foretold_have_their_size_and_no_wrong_line() {
+fn small_blocks_that_nothing_foretold_have_their_line() {
     isolated(|| {
         let finder = LeakFinder::new();
         for iteration in finder.watch(0..100) {
@@ -97,7 +97,7 @@ fn small_blocks_that_nothing_foretold_have_their_size_and_no_wrong_line() {
         let report = finder.finish();
         let peak = peak_of(&report);
         assert_eq!((peak.iteration, peak.step.as_str()), (60, "unroll"));
-        assert_near(peak.other, 4 * MIB, 3);
+        assert_sites(&report, &[("(0..len).map", 4, Part::Rest)]);
         assert_near(peak.bytes, 4 * MIB, 3);
     });
 }
