@@ -1,8 +1,9 @@
 //! Divides an account's rise among the holders that a snapshot has measured.
 //!
 //! The ledger says how much lasts, and the snapshot who has gained what. A bounded neighbour may
-//! have gained by chance, so holders are taken in the order of their evidence, for as long as that
-//! brings their sum closer to the ledger's figure. Leaks and build-ups are both divided here.
+//! have gained by chance, so holders are taken in the order of their evidence, for as long as the
+//! ledger's figure has room for their gains. That figure is then divided in proportion to the gains.
+//! Leaks and build-ups are both divided here.
 
 #[cfg(test)]
 mod tests;
@@ -61,7 +62,7 @@ pub(crate) fn of_growth<'a>(
 ) -> Division<'a> {
     let is_of =
         |growth: &Growth, h: &Holding| h.memory == growth.memory && Some(h.step) == growth.step;
-    let counts = |_: &Holder, holding: &Holding| match growth.is_spread {
+    let is_relevant = |_: &Holder, holding: &Holding| match growth.is_spread {
         true => {
             holding.memory == growth.memory
                 && !growing.iter().any(|g| !g.is_spread && is_of(g, holding))
@@ -72,7 +73,7 @@ pub(crate) fn of_growth<'a>(
     // A snapshot that counts from the start of the loop was taken for a build-up, and has its warm-up.
     let snapshots =
         recording.snapshots.iter().rev().filter(|s| s.since > 0 && s.iteration > trend.onset);
-    // The latest answers that lack a line, and that lack a holder.
+    // In case no snapshot is certain: the latest that has all holders, and the latest that has some.
     let (mut whole, mut partial) = (None, None);
     for snapshot in snapshots {
         let from = snapshot.since.max(trend.onset);
@@ -80,7 +81,7 @@ pub(crate) fn of_growth<'a>(
             trend.rate_in(from.midpoint(snapshot.iteration)) * (snapshot.iteration - from) as f64;
         // Few rare events may have fallen into that time.
         let least = if growth.is_spread { expected } else { expected.min(rise(&levels, snapshot)) };
-        let division = divide(snapshot, &counts, expected, least);
+        let division = divide(snapshot, &is_relevant, expected, least);
         if division.is_whole && division.portions.iter().all(|portion| is_certain(portion.holder)) {
             // A snapshot of a huge heap may not find the holder again. But if it shows other memory,
             // the earlier holder was only a neighbour.
@@ -107,7 +108,7 @@ pub(crate) fn of_build_up<'a>(
     leak_rate: f64,
 ) -> Division<'a> {
     let growth = build_up.growth;
-    let counts = |holder: &Holder, holding: &Holding| {
+    let is_relevant = |holder: &Holder, holding: &Holding| {
         (holding.memory, Some(holding.step)) == (growth.memory, growth.step)
             && is_located(holder)
             && !leaking.iter().any(|leaking| is_same_holder(leaking, holder))
@@ -122,7 +123,7 @@ pub(crate) fn of_build_up<'a>(
         if rise >= (OF_A_BUILD_UP * growth.trend.total as f64).max(best_rise) {
             // The account may also have gained what is built once.
             let expected = rise.min(growth.trend.total as f64);
-            let division = divide(snapshot, &counts, expected, expected);
+            let division = divide(snapshot, &is_relevant, expected, expected);
             if division.is_whole {
                 (best, best_rise) = (division, rise);
             }
@@ -140,41 +141,61 @@ fn rise(levels: &[(u64, Level)], snapshot: &Snapshot) -> f64 {
     after(snapshot.iteration) - after(snapshot.since)
 }
 
-/// Takes holders until they have gained about the `expected` bytes. If they have less than a good
-/// share of `least`, the rest is left unexplained.
-fn divide<'a>(
+/// What one holder has gained of the rise that is being divided.
+#[derive(Clone, Copy)]
+struct Claim<'a> {
+    holder: &'a Holder,
+    gain: Gain,
+    bytes: f64,
+}
+
+fn claims<'a>(
     snapshot: &'a Snapshot,
-    counts: &dyn Fn(&Holder, &Holding) -> bool,
+    is_relevant: &dyn Fn(&Holder, &Holding) -> bool,
     expected: f64,
-    least: f64,
-) -> Division<'a> {
+) -> Vec<Claim<'a>> {
     let mut claims = Vec::new();
     for holder in &snapshot.holders {
-        let holdings = || holder.holds.iter().filter(|holding| counts(holder, holding));
+        let holdings = || holder.holds.iter().filter(|holding| is_relevant(holder, holding));
         let Some(largest) = holdings().max_by_key(|holding| holding.gained) else { continue };
         let bytes: f64 = holdings().map(|holding| holding.gained as f64).sum();
         if bytes > if is_certain(holder) { 0.0 } else { STRAY * expected } {
-            // Whatever it has of the rise is hidden in its bulk, so it is as weak as any buffer.
+            // A holder that has gained far more than lasts is mostly a buffer, so it ranks with those.
             let gain = if bytes > TOO_MUCH * expected { Gain::Uneven } else { largest.gain };
-            claims.push((holder, gain, bytes));
+            claims.push(Claim { holder, gain, bytes });
         }
     }
-    let miss = |bytes: f64| (bytes / expected).ln().abs();
-    claims.arrange_by(|a, b| a.1.cmp(&b.1).then(miss(a.2).total_cmp(&miss(b.2))));
+    claims
+}
+
+/// Takes holders until they have gained about the `expected` bytes. `least` is a cautious figure for
+/// the same rise. If they have less than a good share of that, the rest is left unexplained.
+fn divide<'a>(
+    snapshot: &'a Snapshot,
+    is_relevant: &dyn Fn(&Holder, &Holding) -> bool,
+    expected: f64,
+    least: f64,
+) -> Division<'a> {
+    // Half of the expected bytes is as far off as twice as many.
+    let distance = |bytes: f64| (bytes / expected).ln().abs();
+    let mut claims = claims(snapshot, is_relevant, expected);
+    claims.arrange_by(|a, b| {
+        a.gain.cmp(&b.gain).then(distance(a.bytes).total_cmp(&distance(b.bytes)))
+    });
 
     let (mut taken, mut sum) = (Vec::new(), 0.0);
-    for &(holder, gain, bytes) in &claims {
-        let (room, is_closer) = (1.0 - sum / expected, miss(sum + bytes) < miss(sum));
+    for &Claim { holder, gain, bytes } in &claims {
+        let (room, is_closer) = (1.0 - sum / expected, distance(sum + bytes) < distance(sum));
         let is_taken = match gain {
             Gain::Lasting => sum + bytes <= TOO_MUCH * expected,
             Gain::Steady => is_closer && room > ROOM_FOR_STEADY,
             Gain::Uneven => is_closer && room > ROOM_FOR_UNEVEN && sum < EXPLAINED * least.max(1.0),
         };
         if is_taken {
-            let is_rival = |other: &(&Holder, Gain, f64)| {
-                !std::ptr::eq(other.0, holder)
-                    && other.1 == gain
-                    && miss(other.2) < miss(1.0 / EXPLAINED * expected)
+            let is_rival = |other: &Claim<'_>| {
+                !std::ptr::eq(other.holder, holder)
+                    && other.gain == gain
+                    && distance(other.bytes) < distance(expected / EXPLAINED)
             };
             let has_rival = gain != Gain::Lasting
                 && claims.iter().any(is_rival)
@@ -185,10 +206,10 @@ fn divide<'a>(
     }
     let is_whole = sum > 0.0 && sum >= EXPLAINED * least;
     // The ledger's rate is the more exact, but what the others have gained is not put down to these.
-    let of_all: f64 = claims.iter().map(|claim| claim.2).sum();
-    let whole = if is_whole { expected.min(of_all).max(sum) } else { expected };
+    let claimed: f64 = claims.iter().map(|claim| claim.bytes).sum();
+    let denominator = if is_whole { expected.min(claimed).max(sum) } else { expected };
     let portion =
-        |(holder, bytes, is_doubtful)| Portion { holder, share: bytes / whole, is_doubtful };
+        |(holder, bytes, is_doubtful)| Portion { holder, share: bytes / denominator, is_doubtful };
     Division { portions: taken.into_iter().map(portion).collect(), is_whole }
 }
 

@@ -44,7 +44,7 @@ pub(crate) fn on_measurement(
         .collect()
 }
 
-/// Whether a holder's stack was taken, and no stack at all gave a line.
+/// True if a holder was located, and no frame of any holder has a line.
 fn lacks_line_tables(recording: &Recording) -> bool {
     let holders = || recording.snapshots.iter().flat_map(|snapshot| &snapshot.holders);
     let sites = holders().flat_map(|holder| &holder.sites).map(|site| &site.frame);

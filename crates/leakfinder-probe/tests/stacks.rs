@@ -161,7 +161,8 @@ fn asynchronous(rng: &mut SmallRng) {
 }
 
 fn work(seed: u64, blocks: u64) {
-    const PADDINGS: [fn(fn()); 4] = [padded::<16>, padded::<32>, padded::<48>, padded::<112>];
+    type Padding = fn(fn());
+    const PADDINGS: [Padding; 4] = [padded::<16>, padded::<32>, padded::<48>, padded::<112>];
 
     let mut rng = SmallRng::seed_from_u64(seed);
     IS_CHECKING.set(true);

@@ -133,7 +133,7 @@ impl Bisector {
         &mut self,
         recording: &Recording,
         remaining: Remaining,
-        is_searching: bool,
+        is_watching_stores: bool,
     ) -> bool {
         self.iteration = recording.sampled_iterations();
         let iteration = self.iteration;
@@ -164,7 +164,7 @@ impl Bisector {
         let would_not_fit =
             self.exits && self.loops == 1 && remaining.1.is_some_and(|most| most < needed);
         let is_pressed = is_ending || self.memory_is_short(recording, None, 0.5);
-        if would_not_fit || !(is_pressed || (long_enough && !is_searching)) {
+        if would_not_fit || !(is_pressed || (long_enough && !is_watching_stores)) {
             return false;
         }
         if ranges.lacks_cuts(recording) {

@@ -103,8 +103,8 @@ impl Monitor {
         self.growing.clone()
     }
 
-    /// The warnings for the growth that was just judged. Those that can wait do while `is_searching`.
-    pub(crate) fn warn(&mut self, recording: &Recording, is_searching: bool) -> Vec<Notice> {
+    /// The warnings for the growth that was just judged. Those that can wait do while `is_watching_stores`.
+    pub(crate) fn warn(&mut self, recording: &Recording, is_watching_stores: bool) -> Vec<Notice> {
         let leaks = current_leaks(recording, &self.growing);
         self.leaking = leaking(&leaks);
         let places = usage(recording, &self.leaking);
@@ -112,7 +112,7 @@ impl Monitor {
         if !self.options.warn {
             return Vec::new();
         }
-        let warnings = self.warnings.give(recording, &leaks, &places, is_searching);
+        let warnings = self.warnings.give(recording, &leaks, &places, is_watching_stores);
         warnings.into_iter().map(Notice::Event).collect()
     }
 

@@ -38,7 +38,7 @@ pub(crate) struct Searcher {
     /// `None` once steps end on other threads too, where they cannot be watched.
     watches: Option<Watches>,
     reservations: Reservations,
-    /// The ledger's growth and the largest unexplained build-up, when those were last judged.
+    /// As last judged: the ledger's growth, and the unexplained build-up with the fewest snapshots.
     growing: Vec<Growth>,
     build_up: Option<BuildUp>,
     /// By account: how many snapshots its build-ups have had.
@@ -91,8 +91,8 @@ impl Searcher {
         self.watches.as_ref().is_some_and(Watches::are_running)
     }
 
-    /// Whether growth is known whose keeper it is still looking for.
-    pub(crate) fn is_searching(&self) -> bool {
+    /// While it is, a keeper's line and step may still change.
+    pub(crate) fn is_watching_stores(&self) -> bool {
         self.watches.as_ref().is_some_and(Watches::is_watching_stores)
     }
 

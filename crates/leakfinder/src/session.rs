@@ -370,7 +370,7 @@ impl Session {
             None => bisector.uncut_iteration_ended(
                 &self.recording,
                 remaining,
-                self.searcher.is_searching(),
+                self.searcher.is_watching_stores(),
             ),
         };
         let (has_cut, must_exit) = (bisector.has_cut(), bisector.must_exit());

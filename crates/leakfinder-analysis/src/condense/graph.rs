@@ -146,7 +146,8 @@ impl<'a> Graph<'a> {
         self.scan.edges.iter().filter(is_possible).copied().collect()
     }
 
-    /// Drops the edges into a block that it can have no owner for.
+    /// Drops the edges into a tensor beyond what its `Arc`'s count allows, and interior pointers to a
+    /// block that also has an exact one.
     fn owning_edges(&self) -> Vec<Edge> {
         let stored = self.stored_tensors();
         let owners = (0..self.blocks.len()).filter(|&block| stored[block] > 0);

@@ -49,17 +49,14 @@ fn roots(
             continue;
         }
         // Every block that is left has an owner, so walking up from any ends in a cycle.
-        let mut way = vec![start];
-        let entry = loop {
-            let owner = owners(way[way.len() - 1]).next().unwrap_or(start);
-            match way.iter().rposition(|&block| block == owner) {
-                Some(entry) => break entry,
-                None => way.push(owner),
-            }
-        };
+        let (mut way, mut block) = (BlockSet::default(), start);
+        while way.insert(block) {
+            block = owners(block).next().unwrap_or(start);
+        }
+        let cycle = way.members.iter().copied().skip_while(|&passed| passed != block);
         // A cycle is made of `Rc`s or `Arc`s, and of what they own.
         let rank = |block: usize| (graph.blocks[block].strong.is_none(), graph.place(block));
-        let root = way[entry..].iter().copied().min_by_key(|&block| rank(block)).unwrap_or(start);
+        let root = cycle.min_by_key(|&block| rank(block)).unwrap_or(start);
         roots.push(root);
         let mut pending = vec![root];
         while let Some(block) = pending.pop() {

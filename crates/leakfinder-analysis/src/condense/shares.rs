@@ -57,7 +57,7 @@ pub(super) fn divide(graph: &Graph<'_>, piles: &[Pile], groups: &[Group]) -> Vec
         }
         // Of equal claims the innermost wins: a sum over a chain's outputs reaches that chain too.
         claims.arrange_by_key(|&(index, claim)| (Reverse(claim), groups[index].held.members.len()));
-        drop_hollow_claims(graph, &fates, &mut claims);
+        drop_false_claims(graph, &fates, &mut claims);
 
         let holder_of = |block: usize| claims.iter().position(|c| groups[c.0].held.contains(block));
         let held = || pile.witnesses.iter().filter_map(|&block| Some((block, holder_of(block)?)));
@@ -80,14 +80,11 @@ pub(super) fn divide(graph: &Graph<'_>, piles: &[Pile], groups: &[Group]) -> Vec
     shares
 }
 
-/// Where some of a pile are orphans and some are not, either part may only seem so.
+/// Settles a pile of which only some blocks are orphans. The pointers to the others may be stale,
+/// or the orphans may hang from blocks that were not read.
 ///
 /// `fates` is by group, and has what the sweep has shown of the orphans.
-fn drop_hollow_claims(
-    graph: &Graph<'_>,
-    fates: &[Option<Swept>],
-    claims: &mut Vec<(usize, Claim)>,
-) {
+fn drop_false_claims(graph: &Graph<'_>, fates: &[Option<Swept>], claims: &mut Vec<(usize, Claim)>) {
     let Some(&(best, _)) = claims.first() else { return };
     let is_partial = graph.scan.sample_width.is_some() || !graph.scan.complete;
     let is_unread = |index: usize| match fates[index] {

@@ -2,7 +2,7 @@
 //!
 //! The trailer is the index of the record. A record belongs to no thread: whoever frees a block
 //! keeps its record in a free list of its own. Threads exchange whole lists through a pool, so a
-//! lock is taken once in [`LIST_LEN`] blocks at most, and not at all in a steady loop.
+//! thread takes a lock once in [`LIST_LEN`] blocks at most, and not while its live blocks vary by less.
 
 use std::cell::Cell;
 use std::ptr;
@@ -55,7 +55,7 @@ struct Chunk {
 #[derive(Clone, Copy)]
 struct Cells {
     /// The block's address and size, inverted. It is 0 in a free record.
-    place: &'static AtomicU64,
+    extent: &'static AtomicU64,
     /// In a free record, the low half is the next of its list. In the first record of a list in the
     /// pool, the high half and `site` describe the next list.
     birth: &'static AtomicU64,
@@ -84,13 +84,13 @@ impl Cells {
 
     #[inline(always)]
     fn block(self, index: u32) -> Option<LiveBlock> {
-        let place = self.place.load(Acquire);
+        let extent = self.extent.load(Acquire);
         let packed = (self.birth.load(Acquire), self.site.load(Acquire));
         // Another thread may have freed the block meanwhile, and written a link over its birth.
-        if place == 0 || self.place.load(Relaxed) != place {
+        if extent == 0 || self.extent.load(Relaxed) != extent {
             return None;
         }
-        let (address, size) = (!place >> SIZE_BITS, !place % (1 << SIZE_BITS));
+        let (address, size) = (!extent >> SIZE_BITS, !extent % (1 << SIZE_BITS));
         let record = Record::unpack(size as usize, packed);
         Some(LiveBlock::new(Memory::Heap, Address::new(address as usize), index, record))
     }
@@ -99,13 +99,13 @@ impl Cells {
 impl Chunk {
     #[inline(always)]
     fn cells(&'static self, offset: usize) -> Cells {
-        let [place, birth] = &self.words[offset];
-        Cells { place, birth, site: &self.sites[offset] }
+        let [extent, birth] = &self.words[offset];
+        Cells { extent, birth, site: &self.sites[offset] }
     }
 }
 
 #[inline(always)]
-fn place_of(block: *mut u8, size: usize) -> u64 {
+fn extent_of(block: *mut u8, size: usize) -> u64 {
     !((block.addr() as u64) << SIZE_BITS | size as u64)
 }
 
@@ -142,7 +142,7 @@ pub(crate) unsafe fn insert(block: *mut u8, record: Record) -> bool {
     let (birth, site) = record.pack();
     cells.birth.store(birth, Relaxed);
     cells.site.store(site, Relaxed);
-    cells.place.store(place_of(block, record.size), Release);
+    cells.extent.store(extent_of(block, record.size), Release);
     true
 }
 
@@ -155,7 +155,7 @@ pub(crate) unsafe fn remove(block: *mut u8, size: usize) -> Option<Record> {
     // SAFETY: passed on to the caller.
     let index = unsafe { trailer(block, size) };
     let cells = Cells::at(index)?;
-    if cells.place.load(Relaxed) != place_of(block, size) {
+    if cells.extent.load(Relaxed) != extent_of(block, size) {
         return None;
     }
     let record = Record::unpack(size, (cells.birth.load(Relaxed), cells.site.load(Relaxed)));
@@ -164,7 +164,7 @@ pub(crate) unsafe fn remove(block: *mut u8, size: usize) -> Option<Record> {
         give_to_pool(RESERVE.replace(free));
         free = FreeList::EMPTY;
     }
-    cells.place.store(0, Relaxed);
+    cells.extent.store(0, Relaxed);
     cells.birth.store(free.first.into(), Release);
     FREE.set(FreeList { first: index, len: free.len + 1 });
     Some(record)

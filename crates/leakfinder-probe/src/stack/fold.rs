@@ -1,7 +1,7 @@
 //! Turns a walk into the return addresses of a site, folding recursion away.
 //!
 //! Each return address is kept once, at its innermost call. A recursive function then has a few
-//! sites, however deep it goes, and the frames outside the recursion are never lost.
+//! sites, however deep it goes, and keeps the frames outside the recursion.
 
 use std::cell::RefCell;
 
@@ -14,7 +14,7 @@ const MAX_ADDRESSES: usize = 256;
 /// A walk that gets this deep is in a recursion. Walking all of it for each block would take
 /// quadratic time, so the rest is taken from the last such walk, if that is still in place.
 pub(super) const DEEP: usize = 512;
-/// The most frames that are remembered of that rest.
+/// The most frames that are remembered of that rest. Any more are dropped from its middle.
 const MAX_OUTER: usize = 64;
 /// No real stack is deeper, but faulty rules could lead in a circle.
 const MAX_DEPTH: usize = 1 << 24;
@@ -39,9 +39,8 @@ pub(super) struct Folded {
 }
 
 impl Folded {
-    pub(super) fn new() -> Self {
-        Self { addresses: [0; MAX_ADDRESSES], len: 0, filter: [0; 16] }
-    }
+    /// A function would leave copies of this on the stack, in a debug build.
+    pub(super) const EMPTY: Self = Self { addresses: [0; MAX_ADDRESSES], len: 0, filter: [0; 16] };
 
     pub(super) fn addresses(&self) -> &[usize] {
         &self.addresses[..self.len]
@@ -68,7 +67,7 @@ impl Folded {
         let is_in_place = |&(at, address): &(usize, usize)| {
             walk.read(at).is_some_and(|word| without_signature(word) == address)
         };
-        let known = outer.calls.get(..outer.len).unwrap_or_default();
+        let known = &outer.calls[..outer.len];
         if walk.is_on_own_stack() && !known.is_empty() && known.iter().all(is_in_place) {
             for &(_, address) in known {
                 self.add(address);
@@ -78,10 +77,11 @@ impl Folded {
         outer.len = 0;
         for call in walk.take(MAX_DEPTH) {
             if self.add(call.return_address) {
-                if let Some(place) = outer.calls.get_mut(outer.len) {
-                    *place = (call.stored_at, call.return_address);
-                }
-                outer.len += 1;
+                push_keeping_ends(
+                    &mut outer.calls,
+                    &mut outer.len,
+                    (call.stored_at, call.return_address),
+                );
             }
         }
     }
@@ -95,12 +95,18 @@ impl Folded {
             return false;
         }
         self.filter[word] |= mask;
-        if self.len == MAX_ADDRESSES {
-            self.addresses.copy_within(MAX_ADDRESSES / 2 + 1.., MAX_ADDRESSES / 2);
-            self.len -= 1;
-        }
-        self.addresses[self.len] = address;
-        self.len += 1;
+        push_keeping_ends(&mut self.addresses, &mut self.len, address);
         true
     }
+}
+
+/// Adds an item to the first `len` of `items`. If they are full, the middle one makes room.
+#[inline]
+fn push_keeping_ends<T: Copy>(items: &mut [T], len: &mut usize, item: T) {
+    if *len == items.len() {
+        items.copy_within(*len / 2 + 1.., *len / 2);
+        *len -= 1;
+    }
+    items[*len] = item;
+    *len += 1;
 }

@@ -10,11 +10,8 @@ use gimli::{
 };
 
 use super::registers::Registers;
-use crate::os;
+use crate::os::SpareStack;
 use crate::own::list::Buckets;
-
-/// The stack that reading a rule takes in a debug build, with a margin.
-const STACK_NEEDED: usize = 32 * 1024;
 
 /// By instruction. `None` is the rule of an outermost frame, and of one that cannot be followed.
 static RULES: Buckets<(usize, Option<FrameRule>), 8192> = Buckets::new();
@@ -33,7 +30,7 @@ pub(super) struct FrameRule {
     pub(super) saved_frame_pointer: Option<i32>,
 }
 
-/// This thread's stack is too nearly full to read a rule that is not known yet.
+/// There is no stack on which to read a rule that is not known yet.
 pub(super) struct NoRoom;
 
 #[inline]
@@ -46,10 +43,11 @@ pub(super) fn at(instruction: usize) -> Result<Option<FrameRule>, NoRoom> {
 
 #[cold]
 fn learn(instruction: usize) -> Result<Option<FrameRule>, NoRoom> {
-    if os::stack_left().is_some_and(|left| left < STACK_NEEDED) {
+    // Reading takes more stack than a small thread or a coroutine may have left.
+    let mut rule = None;
+    if !SpareStack::default().run(&mut || rule = read(instruction)) {
         return Err(NoRoom);
     }
-    let rule = read(instruction);
     RULES.of(instruction as u64).push((instruction, rule));
     Ok(rule)
 }

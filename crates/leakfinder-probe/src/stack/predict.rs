@@ -17,8 +17,8 @@ use crate::own::list::Buckets;
 /// A transformer's iteration has some 5,000 different situations. Any beyond these are walked.
 const MAX_SITUATIONS: usize = 1 << 17;
 /// The stack that a walk takes in a debug build, with a margin.
-const STACK_NEEDED: usize = 16 * 1024;
-/// How seldom a look in the table changes a link. It is prime, so that no loop keeps step with it.
+const STACK_NEEDED: usize = 8 * 1024;
+/// Only one look-up in this many updates `next`. It is prime, so that few loops keep step with it.
 const LINKED_ONE_IN: u32 = 7;
 /// The cache lines of a path of some 30 frames.
 const PATH_LINES: usize = 4;
@@ -124,6 +124,7 @@ pub(crate) fn current_site() -> SiteId {
     let (registers, history, (start, end)) = (Registers::here(), HISTORY.get(), STACK.get());
     let depth = end.wrapping_sub(registers.stack_pointer);
     let is_on_own_stack = depth < end - start;
+    // The depth goes to bits that two numbers of sites leave free.
     let key = history ^ (depth as u64).rotate_right(14);
     let mut situation = Situation::find(key);
     situation.prefetch_next();
@@ -202,7 +203,8 @@ unsafe fn after_wrong_prediction(
 #[inline(never)]
 unsafe fn walk_to_site(registers: Registers, stack_end: Option<usize>) -> Option<(SiteId, bool)> {
     // SAFETY: passed on to the caller.
-    let (mut walk, mut folded) = (unsafe { Walk::new(registers, stack_end) }, Folded::new());
+    let mut walk = unsafe { Walk::new(registers, stack_end) };
+    let mut folded = Folded::EMPTY;
     folded.add_all(&mut walk);
     if walk.is_cut_short { None } else { site::find_or_add(folded.addresses()) }
 }

@@ -121,7 +121,7 @@ impl JoinWatch {
                     .get(block)
                     .is_some_and(|&then| then != head.fingerprint),
                 owners: head.strong.unwrap_or(1),
-                // The first iteration builds what all the others share.
+                // The first iteration's blocks do not count: it builds what all the others share.
                 is_survivor: births.of(block).is_some_and(|(_, birth)| birth > Some(0)),
             });
         }

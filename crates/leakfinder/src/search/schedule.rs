@@ -62,13 +62,15 @@ pub(super) fn next_snapshot(situation: Situation<'_>) -> Option<(u64, Purpose)> 
             let is_new =
                 |g: &Growing| !latest.accounts.contains(&g.account) || g.onset > latest.iteration;
             let lasted = latest.iteration.saturating_sub(fastest.onset);
-            // A neighbour that was still filling may be full by then, and items have reached their holder.
-            let wait = match (growing.iter().any(is_new), latest.is_sure, is_last_chance) {
-                (true, _, true) => 0,
-                (true, _, false) | (false, false, true) => lasted / 32,
-                (false, false, false) => lasted / 2,
-                (false, true, true) => lasted / 4,
-                (false, true, false) => 2 * lasted,
+            // The wait is in proportion to the growth's age, so that bounded neighbours can fill up.
+            let wait = if growing.iter().any(is_new) {
+                if is_last_chance { 0 } else { lasted / 32 }
+            } else if latest.is_sure {
+                if is_last_chance { lasted / 4 } else { 2 * lasted }
+            } else if is_last_chance {
+                lasted / 32
+            } else {
+                lasted / 2
             };
             let is_urgent = is_last_chance || growing.iter().any(|growth| growth.is_large);
             latest.iteration + wait.max(if is_urgent { 1 } else { SHORTEST_WAIT })

@@ -40,7 +40,8 @@ impl Quota {
     }
 }
 
-/// Selects about `limit` blocks, and never more than `most`, after `now` iterations.
+/// Selects about `limit` blocks after `now` iterations, and at least one of each site. Piles may
+/// overdraw that, up to about `most`.
 pub(super) fn select(histories: &[History], now: u64, limit: u64, most: u64) -> Selection {
     let limit = limit.min(most);
     if histories.iter().map(|history| history.live.blocks).sum::<u64>() <= limit {

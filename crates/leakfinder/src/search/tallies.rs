@@ -125,8 +125,8 @@ impl Count {
         }
     }
 
-    /// The running iteration's blocks are temporaries, but for those that have replaced older ones.
-    /// A buffer that all requests replace is always some running request's.
+    /// The running iteration's blocks are left out, unless the site would then have fewer than before.
+    /// Those have replaced older ones, as when each request replaces a shared buffer.
     ///
     /// Without a count from `then`, the blocks of that time that are still live have to do.
     fn finish(mut self, then: Option<Tally>, midway: Tally, spare: u64) -> History {
@@ -181,7 +181,7 @@ impl Tallies {
                 births.iterations,
             );
         });
-        // A site that has lost all its blocks may have been relieved by a twin.
+        // Sites that are now empty stay, since their loss offsets another site of the same line.
         for moment in self.0.iter().filter(|moment| moment.iteration == since) {
             for (&key, _) in moment.by_site.iter().filter(|(_, tally)| tally.blocks > 0) {
                 counts.entry(key);

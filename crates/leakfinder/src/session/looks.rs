@@ -77,14 +77,15 @@ impl Session {
 
     fn record_watched(&mut self, Watched { stores, joins }: Watched) {
         let evidence = &mut self.recording.evidence;
+        if stores.is_empty() && joins.is_empty() {
+            return;
+        }
         if !joins.is_empty() {
             evidence.joins = joins;
         }
-        if !stores.is_empty() {
-            evidence.stores.retain(|known| stores.iter().all(|new| new.holder != known.holder));
-            evidence.stores.extend(stores);
-            self.evidence_changed();
-        }
+        evidence.stores.retain(|known| stores.iter().all(|new| new.holder != known.holder));
+        evidence.stores.extend(stores);
+        self.evidence_changed();
     }
 
     fn read_reservations(&mut self, at_the_end: bool) {
@@ -104,7 +105,7 @@ impl Session {
     }
 
     fn warn(&mut self) {
-        let warnings = self.monitor.warn(&self.recording, self.searcher.is_searching());
+        let warnings = self.monitor.warn(&self.recording, self.searcher.is_watching_stores());
         if !warnings.is_empty() {
             self.notices.insert(0, Notice::Save);
             self.notices.extend(warnings);

@@ -37,10 +37,11 @@ thread_local! {
 /// Blocks that came about in one way. A dead block's tag may soon lead elsewhere, so this has the
 /// account itself.
 #[derive(Clone, Copy)]
-pub(super) struct Kind {
+pub(super) struct PartKey {
     pub(super) site: SiteId,
     pub(super) account: &'static Account,
-    /// 0 before the loop, and otherwise the time of the high or the one before.
+    /// A time of birth, rounded to one of three: 0 before the loop, the high's own iteration, or
+    /// the one before it, which stands for all earlier ones.
     pub(super) birth: u64,
 }
 
@@ -53,7 +54,7 @@ pub(super) struct Sum {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Sums(FxHashMap<(SiteId, usize, u64), (Kind, Sum)>);
+pub(super) struct Sums(FxHashMap<(SiteId, usize, u64), (PartKey, Sum)>);
 
 /// Only its thread writes to it. A reader that races with a new epoch is reading a stale high anyway.
 struct Log {
@@ -70,7 +71,7 @@ struct LogEntry {
     size: AtomicU32,
 }
 
-impl Kind {
+impl PartKey {
     #[inline]
     pub(super) fn of(site: SiteId, tag: Tag, clock_at_high: u64) -> Option<Self> {
         let entry = Entry::at(tag.entry())?;
@@ -97,14 +98,14 @@ impl Sum {
 
 impl Sums {
     /// If memory is out, the blocks are left out.
-    pub(super) fn add(&mut self, kind: Kind, sum: Sum) {
+    pub(super) fn add(&mut self, kind: PartKey, sum: Sum) {
         if self.0.try_reserve(1).is_ok() {
             let key = (kind.site, ptr::from_ref(kind.account).addr(), kind.birth);
             self.0.entry(key).or_insert((kind, Sum::default())).1.add(sum);
         }
     }
 
-    pub(super) fn into_values(self) -> impl Iterator<Item = (Kind, Sum)> {
+    pub(super) fn into_values(self) -> impl Iterator<Item = (PartKey, Sum)> {
         self.0.into_values()
     }
 }
@@ -126,7 +127,7 @@ impl Log {
     }
 
     #[inline]
-    fn push(&self, epoch: u32, kind: Kind, size: usize) {
+    fn push(&self, epoch: u32, kind: PartKey, size: usize) {
         let mut len = if self.epoch.load(Relaxed) == epoch { self.len.load(Relaxed) } else { 0 };
         if len == LOG_LEN {
             self.flush(epoch);
@@ -156,7 +157,7 @@ impl Log {
             if let Some(account) = unsafe { entry.account.load(Relaxed).as_ref() } {
                 let (site, birth) = (SiteId(entry.site.load(Relaxed)), entry.birth.load(Relaxed));
                 sums.add(
-                    Kind { site, account, birth },
+                    PartKey { site, account, birth },
                     Sum::of_block(entry.size.load(Relaxed) as usize),
                 );
             }
@@ -170,7 +171,12 @@ fn with_sums(memory: Memory, epoch: u32, action: impl FnOnce(&mut Sums)) {
         all.push((memory, epoch, Sums::default()));
     }
     if let Some((_, known_epoch, sums)) = all.iter_mut().find(|known| known.0 == memory) {
-        if std::mem::replace(known_epoch, epoch) != epoch {
+        if *known_epoch != epoch {
+            // A new high may have come while the caller waited, and these may be its sums.
+            if TRACKS.get(memory).is_some_and(|track| track.epoch() != epoch) {
+                return;
+            }
+            *known_epoch = epoch;
             sums.0.clear();
         }
         action(sums);
@@ -181,7 +187,7 @@ fn with_sums(memory: Memory, epoch: u32, action: impl FnOnce(&mut Sums)) {
 #[inline(never)]
 pub(super) fn add(memory: Memory, record: Record) {
     let Some(track) = TRACKS.get(memory).filter(|_| IS_WATCHED.load(Relaxed)) else { return };
-    let Some(kind) = Kind::of(record.site, record.tag, track.clock_at_high.load(Relaxed)) else {
+    let Some(kind) = PartKey::of(record.site, record.tag, track.clock_at_high.load(Relaxed)) else {
         return;
     };
     let is_small = memory == Memory::Heap && record.size < large::SIZE;

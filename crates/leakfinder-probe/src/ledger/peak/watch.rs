@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use leakfinder_recording::{Flow, Memory};
 
 use super::course::Course;
-use super::departed::{self, Kind, LOOP_START, Sum};
+use super::departed::{self, LOOP_START, PartKey, Sum};
 use super::track::{High, IS_WATCHED, TRACKS, Track};
 use crate::blocks::{LiveBlock, live_blocks};
 use crate::ledger::account::Account;
@@ -81,7 +81,7 @@ impl PeakWatch {
         let (epoch, clock) = (track.epoch(), track.clock_at_high.load(Relaxed));
         let mut sums = departed::sums(memory, epoch);
         let mut add_run = |(first, sum): (LiveBlock, Sum)| {
-            if let Some(kind) = Kind::of(first.site, first.tag, clock) {
+            if let Some(kind) = PartKey::of(first.site, first.tag, clock) {
                 sums.add(kind, sum);
             }
         };
@@ -105,7 +105,7 @@ impl PeakWatch {
         if let Some(last) = run {
             add_run(last);
         }
-        let part = |(Kind { site, account, birth }, Sum { bytes, blocks, largest })| PeakPart {
+        let part = |(PartKey { site, account, birth }, Sum { bytes, blocks, largest })| PeakPart {
             site,
             bytes,
             blocks,

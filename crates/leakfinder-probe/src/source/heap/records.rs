@@ -66,7 +66,7 @@ pub(super) unsafe fn admit_on_any_thread(block: *mut u8, layout: Layout, filled:
             own::count_in_allocator(1, padded_size(size));
             return store_record(block, Record::of_own_block(size));
         }
-        // No thread gets a slot then, so all allocations come this way.
+        // With `LEAKFINDER=off` no thread gets a slot, so all allocations come this way.
         if os::switched_off() {
             return mark_unrecorded(block, size, small::NO_RECORD);
         }
