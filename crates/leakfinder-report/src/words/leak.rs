@@ -5,7 +5,7 @@ use leakfinder_recording::{Frame, Memory, Outcome, Recording, StepId};
 
 use super::{advice, trees};
 use crate::findings::{AllocationSite, Checkpoint, Held, Leak, RouteRate};
-use crate::units::bytes;
+use crate::units::{bytes, counted};
 
 /// A keeper of `recording`, with its names, its cause and its fix.
 pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
@@ -89,9 +89,11 @@ fn requests(routes: &Routes) -> Option<String> {
 }
 
 fn evidence(keeper: &Keeper) -> String {
+    let iterations = |number| counted(number, "iteration");
     let basis = match keeper.basis {
         Basis::Joins { joined, is_contested } => format!(
-            "it was seen to hold memory from {joined} iterations{}",
+            "it was seen to hold memory from {}{}",
+            iterations(joined),
             if is_contested { ", but so was another holder" } else { "" }
         ),
         Basis::NoHolderFound => {
@@ -104,10 +106,10 @@ fn evidence(keeper: &Keeper) -> String {
             format!("the pages of this block of {} are being written to", bytes(size))
         }
         Basis::NoPointer(joined) => {
-            format!("a scan of the process found no pointer to what {joined} iterations left")
+            format!("a scan of the process found no pointer to what {} left", iterations(joined))
         }
         Basis::NeverReleased(joined) => {
-            format!("what this call made in {joined} iterations is still live")
+            format!("what this call made in {} is still live", iterations(joined))
         }
         Basis::ThreadStacks => {
             "the mappings that pile up have a guard page below them, as stacks do".into()

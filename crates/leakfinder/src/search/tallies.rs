@@ -81,15 +81,18 @@ impl<T: Default> BySite<T> {
 pub(super) fn own_blocks(births: Births, mut each: impl FnMut(&LiveBlock, Option<u64>)) {
     // Neighbouring records are mostly of one step, so its birth is looked up once.
     let mut previous: Option<(LiveBlock, Option<Option<u64>>)> = None;
-    live_blocks(|block| {
-        let birth = match previous {
-            Some((other, birth)) if other.is_born_with(block) => birth,
-            _ => previous.insert((*block, births.of(block).map(|born| born.1))).1,
-        };
-        if let Some(birth) = birth {
-            each(block, birth);
-        }
-    });
+    live_blocks(
+        #[inline(always)]
+        |block| {
+            let birth = match previous {
+                Some((other, birth)) if other.is_born_with(block) => birth,
+                _ => previous.insert((*block, births.of(block).map(|born| born.1))).1,
+            };
+            if let Some(birth) = birth {
+                each(block, birth);
+            }
+        },
+    );
 }
 
 /// One site's blocks, while they are being counted.
