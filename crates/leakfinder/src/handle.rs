@@ -2,15 +2,15 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
+use std::time::{Duration, Instant};
 
 use leakfinder_probe::os::SpareStack;
 use leakfinder_probe::{Failure, OwnMemory, forks, scrub_stack};
 use leakfinder_recording::{Gap, Note};
 
 use crate::journal::Journal;
-use crate::lock::{lock, lock_within};
+use crate::lock::lock;
 use crate::low_memory::LowMemoryCallback;
 use crate::notice::{self, Event, Notice};
 use crate::options::Options;
@@ -218,4 +218,17 @@ fn run_guarded(session: &mut Session, stack: &mut SpareStack, action: Action<'_>
 #[cold]
 fn stop(session: &mut Session, gap: Gap) {
     _ = catch_unwind(AssertUnwindSafe(|| session.stop(gap)));
+}
+
+/// Takes the lock, or returns `None` if others have held it throughout `timeout`.
+fn lock_within<T>(mutex: &Mutex<T>, timeout: Duration) -> Option<MutexGuard<'_, T>> {
+    let start = Instant::now();
+    loop {
+        match mutex.try_lock() {
+            Ok(guard) => return Some(guard),
+            Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) if start.elapsed() >= timeout => return None,
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_micros(100)),
+        }
+    }
 }
