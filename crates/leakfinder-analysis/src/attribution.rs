@@ -77,11 +77,17 @@ pub(crate) fn of_growth<'a>(
     let (mut whole, mut partial) = (None, None);
     for snapshot in snapshots {
         let from = snapshot.since.max(trend.onset);
-        let expected =
-            trend.rate_in(from.midpoint(snapshot.iteration)) * (snapshot.iteration - from) as f64;
+        let rate_then = trend.rate_in(from.midpoint(snapshot.iteration));
+        let expected = rate_then * (snapshot.iteration - from) as f64;
         // Few rare events may have fallen into that time.
         let least = if growth.is_spread { expected } else { expected.min(rise(&levels, snapshot)) };
-        let division = divide(snapshot, &is_relevant, expected, least);
+        let mut division = divide(snapshot, &is_relevant, expected, least);
+        // If growth has quickened since, any one of several holders may be the cause of that.
+        if division.portions.len() > 1 && rate_then < trend.rate {
+            for portion in &mut division.portions {
+                portion.share *= rate_then / trend.rate;
+            }
+        }
         if division.is_whole && division.portions.iter().all(|portion| is_certain(portion.holder)) {
             // A snapshot of a huge heap may not find the holder again. But if it shows other memory,
             // the earlier holder was only a neighbour.

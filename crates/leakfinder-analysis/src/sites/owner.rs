@@ -7,8 +7,11 @@ use std::path::Path;
 
 use leakfinder_recording::Symbol;
 
-/// The crates of the standard library. Its hash table counts, also where a program uses that directly.
+/// The crates of the standard library, with its hash table.
 const STD_CRATES: [&str; 4] = ["std", "core", "alloc", "hashbrown"];
+/// These count as the standard library too: a collection's line says nothing of who fills it.
+const COLLECTION_PACKAGES: [&str; 6] =
+    ["ahash", "dashmap", "hashbrown", "indexmap", "slab", "smallvec"];
 const FINDER_PACKAGES: [&str; 2] = ["leakfinder", "leakfinder-candle"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,7 +76,7 @@ fn by_package(package: Package) -> Owner {
     match &*package.name {
         "candle-core" => Owner::Candle,
         "leakfinder-probe" => Owner::Probe,
-        "hashbrown" => Owner::Std,
+        name if COLLECTION_PACKAGES.contains(&name) => Owner::Std,
         name if FINDER_PACKAGES.contains(&name) => Owner::Finder,
         _ => Owner::Dependency(package),
     }
