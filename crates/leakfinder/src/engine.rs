@@ -1,6 +1,23 @@
 //! All that the API asks of a finder. With the feature `off`, `off.rs` takes its place.
 
+mod attendant;
+mod binding;
+mod bisect;
+mod budget;
+mod handle;
+mod journal;
+mod limits;
+mod meter;
+#[cfg(feature = "metrics")]
+mod metrics;
+mod monitor;
+mod notice;
+mod population;
 mod request;
+mod search;
+mod session;
+mod step_table;
+mod traffic;
 
 use std::sync::Arc;
 
@@ -11,17 +28,16 @@ use leakfinder_probe::{OwnMemory, scrub_stack, watch_forks};
 use leakfinder_recording::{Census, Gap, Outcome};
 use leakfinder_report::{Findings, nothing_measured};
 
+pub(crate) use self::binding::any_bound;
+use self::binding::{Binding, Seat};
+use self::bisect::{Exit, Remaining};
 pub(crate) use self::request::Request;
-pub(crate) use crate::binding::any_bound;
-use crate::binding::{self, Binding, Seat};
-use crate::bisect::{Exit, Remaining};
+use self::session::Session;
+use self::traffic::{Ending, Work, running};
 use crate::caller::Caller;
 use crate::low_memory::LowMemoryCallback;
-use crate::notice;
 use crate::options::Options;
 use crate::report::Report;
-use crate::session::Session;
-use crate::traffic::{Ending, Work, running};
 
 /// `None` when `LEAKFINDER=off`.
 pub(crate) struct Engine(Option<Arc<Binding>>);

@@ -65,39 +65,6 @@ pub mod tower;
 mod tracked;
 mod watch;
 
-#[cfg(not(feature = "off"))]
-mod attendant;
-#[cfg(not(feature = "off"))]
-mod binding;
-#[cfg(not(feature = "off"))]
-mod bisect;
-#[cfg(not(feature = "off"))]
-mod budget;
-#[cfg(not(feature = "off"))]
-mod handle;
-#[cfg(not(feature = "off"))]
-mod journal;
-#[cfg(not(feature = "off"))]
-mod limits;
-#[cfg(not(feature = "off"))]
-mod meter;
-#[cfg(all(feature = "metrics", not(feature = "off")))]
-mod metrics;
-#[cfg(not(feature = "off"))]
-mod monitor;
-#[cfg(not(feature = "off"))]
-mod notice;
-#[cfg(not(feature = "off"))]
-mod population;
-#[cfg(not(feature = "off"))]
-mod search;
-#[cfg(not(feature = "off"))]
-mod session;
-#[cfg(not(feature = "off"))]
-mod step_table;
-#[cfg(not(feature = "off"))]
-mod traffic;
-
 pub use builder::Builder;
 pub use engine::Allocator;
 pub use finder::{LeakFinder, assert_no_leak};

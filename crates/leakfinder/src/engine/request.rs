@@ -5,11 +5,11 @@ use std::sync::Arc;
 use leakfinder_probe::scrub_stack;
 use leakfinder_recording::Outcome;
 
-use crate::binding::{self, Binding};
 use crate::caller::Caller;
-use crate::session::Session;
-use crate::traffic::Work;
-use crate::traffic::running::{self, Ticket};
+use crate::engine::binding::{self, Binding};
+use crate::engine::session::Session;
+use crate::engine::traffic::Work;
+use crate::engine::traffic::running::{self, Ticket};
 
 /// It ends when it is dropped.
 #[derive(Default)]

@@ -1,0 +1,252 @@
+//! The search for keepers. It reads the probe's records, and returns what it finds to the session.
+
+mod joins;
+mod reservations;
+mod scanner;
+mod schedule;
+mod selection;
+mod snapshots;
+mod stores;
+mod symbols;
+mod tallies;
+mod watches;
+
+use std::time::{Duration, Instant};
+
+use leakfinder_analysis::{
+    BuildUp, FailedRequest, Growth, failed_request, unexplained, unexplained_build_ups,
+};
+use leakfinder_probe::Failure;
+use leakfinder_recording::{Holding, Note, Recording, Reservation, Snapshot, StepId, Unresolved};
+use rustc_hash::FxHashMap;
+
+use self::reservations::Reservations;
+pub(crate) use self::schedule::Purpose;
+use self::schedule::{Growing, Latest, OpenBuildUp, Situation, next_snapshot};
+pub(crate) use self::snapshots::Counted;
+use self::snapshots::{Examined, count_tensors, examine};
+pub(crate) use self::symbols::{Symbols, offsets_of};
+use self::tallies::Tallies;
+pub(crate) use self::watches::Watched;
+use self::watches::{Watches, grows};
+use crate::engine::budget::Budget;
+use crate::engine::meter::Meter;
+
+pub(crate) struct Searcher {
+    pub(crate) symbols: Symbols,
+    tallies: Tallies,
+    /// `None` once steps end on other threads too, where they cannot be watched.
+    watches: Option<Watches>,
+    reservations: Reservations,
+    /// As last judged: the ledger's growth, and the unexplained build-up with the fewest snapshots.
+    growing: Vec<Growth>,
+    build_up: Option<BuildUp>,
+    /// By account: how many snapshots its build-ups have had.
+    tries: FxHashMap<usize, u32>,
+    latest: Option<Latest>,
+    snapshots: u32,
+    failure_budget: Budget,
+    has_given_up: bool,
+}
+
+/// What a snapshot has brought.
+#[derive(Default)]
+pub(crate) struct Taken {
+    pub(crate) snapshot: Option<Snapshot>,
+    pub(crate) request: FailedRequest,
+    pub(crate) note: Option<Note>,
+}
+
+impl Searcher {
+    pub(crate) fn new(program: &str) -> Self {
+        Self {
+            symbols: Symbols::new(program),
+            tallies: Tallies::default(),
+            watches: Some(Watches::default()),
+            reservations: Reservations::default(),
+            growing: Vec::new(),
+            build_up: None,
+            tries: FxHashMap::default(),
+            latest: None,
+            snapshots: 0,
+            // A loop may catch a failure in every iteration.
+            failure_budget: Budget::new(Duration::from_secs(5), 100),
+            has_given_up: false,
+        }
+    }
+
+    /// Takes note that steps now end on other threads too.
+    pub(crate) fn stop_watching_steps(&mut self) {
+        self.watches = None;
+    }
+
+    pub(crate) fn shut_down(&mut self) {
+        (self.watches, self.build_up, self.has_given_up) = (None, None, true);
+        self.growing.clear();
+        self.tallies = Tallies::default();
+    }
+
+    /// Whether it has to see each step and iteration as it ends.
+    pub(crate) fn is_attentive(&self) -> bool {
+        self.watches.as_ref().is_some_and(Watches::are_running)
+    }
+
+    /// While it is, a keeper's line and step may still change.
+    pub(crate) fn is_watching_stores(&self) -> bool {
+        self.watches.as_ref().is_some_and(Watches::is_watching_stores)
+    }
+
+    #[inline]
+    pub(crate) fn step_ended(&mut self, meter: &mut Meter, step: StepId, ends_iteration: bool) {
+        if let Some(watches) = &mut self.watches {
+            watches.step_ended(meter, step, ends_iteration);
+        }
+    }
+
+    /// Does what is due between two iterations, and returns what the watches have seen anew.
+    pub(crate) fn iteration_ended(&mut self, meter: &mut Meter) -> Watched {
+        if meter.iterations >= self.tallies.due() && !self.has_given_up {
+            self.tallies.count_now(meter);
+        }
+        let watches = self.watches.as_mut();
+        watches.map(|watches| watches.iteration_ended(meter, &mut self.symbols)).unwrap_or_default()
+    }
+
+    /// What the watches have seen, as far as that is still live.
+    pub(crate) fn review_watches(&mut self, meter: &mut Meter) -> Watched {
+        let watches = self.watches.as_mut();
+        watches.map(|watches| watches.review(meter, &mut self.symbols)).unwrap_or_default()
+    }
+
+    /// Takes the growth that has just been judged.
+    pub(crate) fn judged(&mut self, recording: &Recording, growing: &[Growth]) {
+        if !self.has_given_up {
+            // A counter's growth has no blocks to look for.
+            self.growing = growing.iter().filter(|growth| growth.step.is_some()).copied().collect();
+            let open = unexplained_build_ups(recording, growing).into_iter();
+            self.build_up = open.min_by_key(|open| self.tries.get(&open.growth.account).copied());
+        }
+    }
+
+    /// The next snapshot, if any is wanted: after how many iterations, and what for.
+    pub(crate) fn next_snapshot(
+        &self,
+        recording: &Recording,
+        is_last_chance: bool,
+    ) -> Option<(u64, Purpose)> {
+        let growing =
+            |g: &Growth| Growing { account: g.account, onset: g.trend.onset, is_large: g.is_large };
+        let growing: Vec<_> = self.growing.iter().map(growing).collect();
+        let build_up = self.build_up.map(|build_up| OpenBuildUp {
+            account: build_up.growth.account,
+            rising_at: build_up.growth.trend.onset.midpoint(build_up.until),
+            is_in_place: build_up.is_in_place(recording),
+            tries: self.tries.get(&build_up.growth.account).copied().unwrap_or(0),
+        });
+        let (now, latest) = (recording.sampled_iterations(), self.latest.as_ref());
+        next_snapshot(Situation { now, is_last_chance, growing: &growing, build_up, latest })
+    }
+
+    /// The count of iterations at which it next has something to do.
+    pub(crate) fn due(&self, recording: &Recording) -> u64 {
+        let snapshot = self.next_snapshot(recording, false).map_or(u64::MAX, |next| next.0);
+        if self.has_given_up { u64::MAX } else { snapshot.min(self.tallies.due()) }
+    }
+
+    /// Takes a snapshot right now. [`Self::snapshot_recorded`] must follow.
+    pub(crate) fn snapshot(
+        &mut self,
+        recording: &Recording,
+        meter: &mut Meter,
+        purpose: Purpose,
+    ) -> Taken {
+        if let Purpose::BuildUp { account, .. } = purpose {
+            *self.tries.entry(account).or_default() += 1;
+            self.build_up = None;
+        }
+        self.take(recording, meter, purpose, None)
+    }
+
+    /// Takes note of how far the latest snapshot has explained the growth.
+    pub(crate) fn snapshot_recorded(&mut self, recording: &Recording, purpose: Purpose) {
+        if matches!(purpose, Purpose::Growth { .. }) {
+            self.latest = Some(Latest {
+                iteration: recording.sampled_iterations(),
+                accounts: self.growing.iter().map(|growth| growth.account).collect(),
+                is_sure: unexplained(recording, &self.growing).is_empty(),
+            });
+        }
+    }
+
+    /// Takes a snapshot because an allocation has failed, unless many have lately.
+    pub(crate) fn snapshot_of_failure(
+        &mut self,
+        recording: &Recording,
+        meter: &mut Meter,
+        failure: &Failure<'_>,
+    ) -> Taken {
+        let start = Instant::now();
+        if self.has_given_up || !self.failure_budget.allows(start) {
+            let request = FailedRequest::at(&self.symbols.site(failure.site, &meter.rooms));
+            return Taken { request, ..Taken::default() };
+        }
+        let onset = self.growing.first().map_or(0, |growth| growth.trend.onset);
+        let taken = self.take(recording, meter, Purpose::Growth { onset }, Some(failure));
+        self.failure_budget.charge(start);
+        taken
+    }
+
+    fn take(
+        &mut self,
+        recording: &Recording,
+        meter: &mut Meter,
+        purpose: Purpose,
+        failure: Option<&Failure<'_>>,
+    ) -> Taken {
+        let histories = self.tallies.histories(meter, purpose);
+        let matters = |holding: &Holding| match purpose {
+            Purpose::Growth { .. } => failure.is_some() || grows(&self.growing, holding),
+            Purpose::BuildUp { account, .. } => {
+                let account = recording.accounts[account];
+                (account.memory, account.step) == (holding.memory, Some(holding.step))
+            }
+        };
+        let examined = examine(meter, &mut self.symbols, &histories, &matters, failure);
+        let Examined { scanner, condensed, is_resolved } = match examined {
+            Ok(examined) => examined,
+            Err(error) => {
+                self.shut_down();
+                return Taken { note: Some(Note::NoScan(error.to_string())), ..Taken::default() };
+            }
+        };
+        if failure.is_none() {
+            self.tallies.remember(meter.iterations, &histories);
+            if let Some((watches, fastest)) = self.watches.as_mut().zip(self.growing.first()) {
+                watches.watch_stores(recording, meter, (&scanner, &condensed), &self.growing);
+                watches.watch_joins(recording, meter, &histories, fastest);
+            }
+        }
+        let request = failed_request(&scanner.scan).unwrap_or_default();
+        let note = (!scanner.scan.complete).then_some(Note::PartialScan);
+        let unresolved =
+            (!is_resolved).then(|| Unresolved { build: self.symbols.build(), scan: scanner.scan });
+        self.snapshots += 1;
+        let snapshot = Snapshot { number: self.snapshots, unresolved, ..condensed.snapshot };
+        Taken { snapshot: Some(snapshot), request, note }
+    }
+
+    /// The reservations that are being filled, if they were read just now.
+    pub(crate) fn reservations(
+        &mut self,
+        meter: &mut Meter,
+        at_the_end: bool,
+    ) -> Option<Vec<Reservation>> {
+        self.reservations.read(meter, &mut self.symbols, at_the_end)
+    }
+
+    /// Counts the live tensors.
+    pub(crate) fn census(&mut self, meter: &mut Meter) -> Counted {
+        let histories = self.tallies.histories(meter, Purpose::Growth { onset: 0 });
+        count_tensors(meter, &mut self.symbols, &histories)
+    }
+}

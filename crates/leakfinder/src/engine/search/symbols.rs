@@ -1,0 +1,141 @@
+//! Reads the symbols of stacks while there is room for that, and otherwise puts it off.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use leakfinder_analysis::{Sites, resolve};
+use leakfinder_probe::os::{self, Binary};
+use leakfinder_probe::{SiteId, once, reserve, rust_uses_malloc, symbols};
+use leakfinder_recording::scan::{Site, Stack};
+use leakfinder_recording::{Build, Recording};
+
+use crate::caller::Caller;
+use crate::engine::meter::Rooms;
+
+/// Reading symbols maps the binary, and builds tables of up to about the same size again.
+const TIMES_THE_BINARY: u64 = 3;
+/// What it takes however small the binary is.
+const FIXED_COST: u64 = 8 << 20;
+
+fn binary() -> &'static Binary {
+    static BINARY: OnceLock<Binary> = OnceLock::new();
+    once(&BINARY, || os::binary().unwrap_or_default())
+}
+
+/// A stack's return addresses as offsets into the binary, which is loaded elsewhere in each run.
+pub(crate) fn offsets_of(site: SiteId) -> Vec<u64> {
+    let bias = binary().bias;
+    site.addresses().iter().map(|address| address.wrapping_sub(bias) as u64).collect()
+}
+
+fn binary_size() -> u64 {
+    binary().path.metadata().map_or(0, |file| file.len())
+}
+
+pub(crate) struct Symbols {
+    sites: Sites,
+    time: Duration,
+}
+
+impl Symbols {
+    pub(super) fn new(program: &str) -> Self {
+        // Cargo ends the name of a test's executable with a hash.
+        let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
+        let name = program
+            .rsplit_once('-')
+            .filter(|(_, end)| is_hash(end))
+            .map_or(program, |split| split.0);
+        let mut sites = Sites::default();
+        sites.user_code.crates.push(name.replace('-', "_"));
+        Self { sites, time: Duration::ZERO }
+    }
+
+    /// Learns of the user's code from a loop or a checkpoint in it.
+    pub(crate) fn add_caller(&mut self, caller: &Caller) {
+        let add = |known: &mut Vec<String>, name: &str| {
+            if !name.is_empty() && known.iter().all(|known| known != name) {
+                known.push(name.to_owned());
+            }
+        };
+        if Path::new(caller.file).is_relative() {
+            add(&mut self.sites.user_code.files, caller.file);
+        }
+        add(&mut self.sites.user_code.crates, caller.module.split("::").next().unwrap_or_default());
+    }
+
+    pub(crate) fn time(&self) -> Duration {
+        self.time
+    }
+
+    /// Reads the symbols that `stacks` lack, and returns `false` if there is no room for that.
+    fn learn(&mut self, stacks: &[Stack], rooms: &Rooms) -> bool {
+        let unknown = self.sites.unknown(stacks);
+        if unknown.is_empty() {
+            return true;
+        }
+        let (cost, left) = (FIXED_COST + TIMES_THE_BINARY * binary_size(), rooms.left_on_host());
+        // The tables can reuse what malloc holds free, though not all of that is in one piece.
+        let reusable =
+            || os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |malloc| malloc.free / 2);
+        let cost =
+            if left < cost { cost.saturating_sub(reusable()).max(binary_size()) } else { cost };
+        if left < cost || !symbols::are_usable() {
+            return false;
+        }
+        if left - cost < reserve::size() {
+            reserve::release();
+        }
+        let start = Instant::now();
+        let addresses: Vec<_> =
+            unknown.iter().map(|&at| (at as usize).wrapping_add(binary().bias)).collect();
+        self.sites.learn(unknown.into_iter().zip(symbols::resolve(&addresses)));
+        self.time += start.elapsed();
+        true
+    }
+
+    /// Fills in the sites of `stacks`, and returns whether it could for all.
+    pub(super) fn describe(&mut self, stacks: &mut [Stack], rooms: &Rooms) -> bool {
+        let is_resolved = self.learn(stacks, rooms);
+        let start = Instant::now();
+        self.sites.describe(stacks);
+        self.time += start.elapsed();
+        is_resolved
+    }
+
+    /// What one site's addresses mean.
+    pub(super) fn site(&mut self, site: SiteId, rooms: &Rooms) -> Arc<Site> {
+        let mut stacks = [Stack { addresses: offsets_of(site), ..Stack::default() }];
+        self.describe(&mut stacks, rooms);
+        std::mem::take(&mut stacks[0].site)
+    }
+
+    /// What it takes to read addresses later. It also tells `leakfinder run` where the binary is.
+    pub(crate) fn build(&self) -> Build {
+        let id = Build::identify(binary().build_id.as_deref(), binary_size());
+        #[cfg(unix)]
+        if let Some((folder, path)) =
+            std::env::var_os("LEAKFINDER_BINARIES").zip(binary().path.canonicalize().ok())
+        {
+            _ = std::os::unix::fs::symlink(path, Path::new(&folder).join(&id));
+        }
+        Build { binary: id, user_code: self.sites.user_code.clone() }
+    }
+
+    /// Reads the addresses that were put off, if there is room by now. Returns whether it read any.
+    pub(crate) fn catch_up(&mut self, recording: &mut Recording, rooms: &Rooms) -> bool {
+        let is_wanted = recording.unresolved().next().is_some();
+        let is_read =
+            is_wanted && recording.unresolved().all(|(_, stacks)| self.learn(&stacks, rooms));
+        if is_read {
+            resolve(recording, &mut self.sites);
+            recording.copy_sources(|file| self.source_paths(file));
+        }
+        is_read
+    }
+
+    /// Where a source file may lie: where it was compiled, or in the current folder.
+    pub(crate) fn source_paths(&self, file: &str) -> Vec<PathBuf> {
+        self.sites.source_path(file).into_iter().chain([file.into()]).collect()
+    }
+}

@@ -1,0 +1,157 @@
+//! What is watched for a few iterations after a snapshot, to learn when things are stored.
+
+use leakfinder_analysis::{Condensed, Growth, piles_up};
+use leakfinder_recording::{Holding, Join, Recording, StepId, Stores};
+
+use super::joins::JoinWatch;
+use super::scanner::Scanner;
+use super::stores::StoreWatch;
+use super::symbols::Symbols;
+use super::tallies::Histories;
+use crate::engine::meter::Meter;
+
+/// Steady growth is scanned at each checkpoint of this many iterations.
+const JOINED_ITERATIONS: u64 = 3;
+/// Those scans are left out unless the host has this much left.
+const ROOM_FOR_JOINS: u64 = 64 << 20;
+/// The most watches of either sort in one run.
+const MAX_JOIN_WATCHES: u32 = 4;
+const MAX_STORE_WATCHES: usize = 12;
+
+#[derive(Default)]
+pub(super) struct Watches {
+    /// They are kept when they have ended, since their blocks may yet be freed.
+    stores: Vec<StoreWatch>,
+    joins: Option<JoinWatch>,
+    join_watches: u32,
+    was_watching_joins: bool,
+}
+
+/// What the watches have shown. An empty part leaves the earlier figures standing, since the loop
+/// may have dropped everything by now.
+#[derive(Default)]
+pub(crate) struct Watched {
+    pub(crate) stores: Vec<Stores>,
+    pub(crate) joins: Vec<Join>,
+}
+
+/// Whether a holding is a part of some growth.
+pub(super) fn grows(growing: &[Growth], holding: &Holding) -> bool {
+    growing
+        .iter()
+        .any(|g| g.memory == holding.memory && (g.is_spread || g.step == Some(holding.step)))
+}
+
+impl Watches {
+    pub(super) fn is_watching_stores(&self) -> bool {
+        self.stores.iter().any(StoreWatch::is_running)
+    }
+
+    /// Whether they have to see each step as it ends.
+    pub(super) fn are_running(&self) -> bool {
+        self.is_watching_stores() || self.was_watching_joins
+    }
+
+    /// Watches the collections that a snapshot has found to keep growing memory.
+    pub(super) fn watch_stores(
+        &mut self,
+        recording: &Recording,
+        meter: &Meter,
+        (scanner, condensed): (&Scanner, &Condensed),
+        growing: &[Growth],
+    ) {
+        let scan = &scanner.scan;
+        let gap = growing.iter().filter_map(|growth| growth.trend.pace.gap()).max().unwrap_or(1);
+        for storage in &condensed.storages {
+            let holder = &condensed.snapshot.holders[storage.holder];
+            let is_known =
+                recording.evidence.stores.iter().any(|known| known.holder == holder.path)
+                    || self
+                        .stores
+                        .iter()
+                        .any(|watch| watch.is_running() && watch.holder() == holder.path);
+            // What another thread stores is stored in none of the loop's steps.
+            let is_the_loops =
+                holder.step.is_none_or(|step| meter.steps.table()[step].role.is_in_loop());
+            let matters = holder.holds.iter().any(|holding| grows(growing, holding));
+            if is_known || !is_the_loops || !matters || self.stores.len() == MAX_STORE_WATCHES {
+                continue;
+            }
+            let items =
+                scan.edges.iter().filter(|edge| edge.from == storage.block).map(|edge| edge.to);
+            let piling =
+                items.filter(|&item| piles_up(&scan.stacks[scan.blocks[item].stack].history));
+            let mut sites: Vec<_> = piling.map(|item| scanner.block(item).site).collect();
+            sites.sort_unstable();
+            sites.dedup();
+            let block = scanner.block(storage.block);
+            self.stores.push(StoreWatch::new(
+                holder.path.clone(),
+                sites,
+                block,
+                storage.newest,
+                gap,
+            ));
+        }
+    }
+
+    /// Has the next iterations scanned at each checkpoint, unless that has been done for `growth`.
+    pub(super) fn watch_joins(
+        &mut self,
+        recording: &Recording,
+        meter: &mut Meter,
+        histories: &Histories,
+        growth: &Growth,
+    ) {
+        let is_its =
+            |join: &Join| growth.memory == join.memory && growth.step == Some(join.born_in);
+        let is_needed = !recording.evidence.joins.iter().any(is_its) && !self.was_watching_joins;
+        if is_needed
+            && self.join_watches < MAX_JOIN_WATCHES
+            && meter.rooms.left_on_host() > ROOM_FOR_JOINS
+        {
+            let iterations = JOINED_ITERATIONS.max(2 * growth.trend.pace.gap().unwrap_or(1) + 1);
+            self.joins = Some(JoinWatch::new(meter, histories, iterations));
+            (self.join_watches, self.was_watching_joins) = (self.join_watches + 1, true);
+        }
+    }
+
+    pub(super) fn step_ended(&mut self, meter: &mut Meter, step: StepId, ends_iteration: bool) {
+        for watch in &mut self.stores {
+            watch.step_ended(step, meter.iterations);
+        }
+        if let Some(watch) = self.joins.as_mut().filter(|watch| !watch.is_over(meter)) {
+            watch.step_ended(meter, step, ends_iteration);
+            meter.restart_clock();
+        }
+    }
+
+    /// Returns what has been seen anew.
+    pub(super) fn iteration_ended(&mut self, meter: &mut Meter, symbols: &mut Symbols) -> Watched {
+        let mut watched = Watched::default();
+        for watch in self.stores.iter_mut().filter(|watch| watch.is_running()) {
+            if watch.iteration_ended() {
+                watched.stores.extend(watch.lasting_stores(meter, symbols));
+            }
+        }
+        if let Some(watch) = &mut self.joins
+            && self.was_watching_joins
+            && watch.is_over(meter)
+        {
+            (watched.joins, self.was_watching_joins) = (watch.joins(meter), false);
+        }
+        watched
+    }
+
+    /// Looks again at what was seen, of which bounded neighbours have let more go by now.
+    pub(super) fn review(&mut self, meter: &mut Meter, symbols: &mut Symbols) -> Watched {
+        Watched {
+            stores: self
+                .stores
+                .iter()
+                .filter_map(|watch| watch.lasting_stores(meter, symbols))
+                .collect(),
+            joins: self.joins.as_mut().map(|watch| watch.joins(meter)).unwrap_or_default(),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What a session does between iterations about growth: it judges, takes snapshots and warns.
+
+use std::sync::Arc;
+
+use leakfinder_analysis::Growth;
+
+use super::Session;
+use crate::engine::notice::Notice;
+use crate::engine::search::{Purpose, Taken, Watched};
+
+impl Session {
+    /// Looks for growth and its keeper, as far as that is due, and warns.
+    pub(super) fn look(&mut self, is_sharp: bool) {
+        let Some(meter) = &mut self.meter else { return };
+        let (watched, now) = (self.searcher.iteration_ended(meter), meter.now);
+        self.record_watched(watched);
+
+        // The growth may have ended since a snapshot was planned for it, so it is judged first.
+        let is_wanted = matches!(self.due_snapshot(false), Some(Purpose::Growth { .. }));
+        let growing = self.monitor.judge_if_due(&self.recording, now, is_wanted, is_sharp);
+        if let Some((meter, growing)) = self.meter.as_mut().zip(growing.as_ref()) {
+            meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
+            self.searcher.judged(&self.recording, growing);
+        }
+        self.take_due_snapshots(false);
+        if growing.is_some() {
+            self.warn();
+        }
+        self.read_reservations(false);
+        self.notices.extend(self.monitor.tell(&self.recording));
+    }
+
+    /// The leaking variable may not outlive the loop, so this is the last sure chance to see it.
+    /// The growth must have just been judged.
+    pub(super) fn look_a_last_time(&mut self) {
+        self.take_due_snapshots(true);
+        self.read_reservations(true);
+    }
+
+    pub(super) fn judge(&mut self) -> Vec<Growth> {
+        self.catch_up();
+        if self.meter.is_none() || self.is_cutting() {
+            return Vec::new();
+        }
+        let growing = self.monitor.judge(&self.recording);
+        self.searcher.judged(&self.recording, &growing);
+        growing
+    }
+
+    fn due_snapshot(&self, is_last_chance: bool) -> Option<Purpose> {
+        let (due, purpose) = self.searcher.next_snapshot(&self.recording, is_last_chance)?;
+        (due <= self.recording.sampled_iterations()).then_some(purpose)
+    }
+
+    /// Takes the one for growth and the one for a build-up, as far as each is due.
+    fn take_due_snapshots(&mut self, is_last_chance: bool) {
+        while let Some(purpose) = self.due_snapshot(is_last_chance)
+            && let Some(meter) = &mut self.meter
+        {
+            let watched = self.searcher.review_watches(meter);
+            let taken = self.searcher.snapshot(&self.recording, meter, purpose);
+            self.record(taken);
+            self.record_watched(watched);
+            self.searcher.snapshot_recorded(&self.recording, purpose);
+        }
+    }
+
+    pub(super) fn record(&mut self, Taken { snapshot, note, .. }: Taken) {
+        if let Some(note) = note {
+            self.note(note);
+        }
+        if let Some(snapshot) = snapshot {
+            self.recording.add_snapshot(Arc::new(snapshot));
+        }
+        self.evidence_changed();
+    }
+
+    fn record_watched(&mut self, Watched { stores, joins }: Watched) {
+        let evidence = &mut self.recording.evidence;
+        if stores.is_empty() && joins.is_empty() {
+            return;
+        }
+        if !joins.is_empty() {
+            evidence.joins = joins;
+        }
+        evidence.stores.retain(|known| stores.iter().all(|new| new.holder != known.holder));
+        evidence.stores.extend(stores);
+        self.evidence_changed();
+    }
+
+    fn read_reservations(&mut self, at_the_end: bool) {
+        let read =
+            self.meter.as_mut().and_then(|meter| self.searcher.reservations(meter, at_the_end));
+        if let Some(reservations) = read.filter(|read| !read.is_empty()) {
+            self.recording.evidence.reservations = reservations;
+            self.evidence_changed();
+        }
+    }
+
+    /// Copies in the steps and the source lines that new evidence refers to, and has it saved.
+    fn evidence_changed(&mut self) {
+        self.copy_tables();
+        self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
+        self.notices.insert(0, Notice::Save);
+    }
+
+    fn warn(&mut self) {
+        let warnings = self.monitor.warn(&self.recording, self.searcher.is_watching_stores());
+        if !warnings.is_empty() {
+            self.notices.insert(0, Notice::Save);
+            self.notices.extend(warnings);
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! What requests have in common: their lanes, the names of their steps, and the ledger's clock.
+//!
+//! Its lock is held only for a moment, and no request waits for any other. What they measure is
+//! queued here until the session takes it.
+
+mod catalog;
+mod family;
+pub(crate) mod running;
+mod work;
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, Reading, forks};
+use leakfinder_recording::{Flow, Memory, Sample, StepId};
+
+use self::catalog::Catalog;
+pub(crate) use self::catalog::{Ending, NewNames, Sort};
+pub(crate) use self::family::{Handoff, Parent};
+pub(crate) use self::work::Work;
+use crate::engine::step_table::SharedStepTable;
+use crate::lock::lock;
+
+/// Each takes some 10 KiB, and a thread's slot. Further requests count as their threads' work.
+const MAX_LANES: usize = 8192;
+/// Beyond so many, the queue keeps only the latest levels.
+const MAX_QUEUED: usize = 4096;
+
+pub(crate) struct Traffic {
+    /// `None` once the finder has stopped.
+    state: Mutex<Option<State>>,
+    made_after_forks: u32,
+    keeps_time: AtomicBool,
+    has_panicked: AtomicBool,
+    /// The requests that count as iterations.
+    begun: AtomicU64,
+    in_flight: AtomicU32,
+}
+
+struct State {
+    hub: Hub,
+    idle: Vec<Lane>,
+    lanes: usize,
+    catalog: Catalog,
+    /// Here while the iterations are requests.
+    ledger: Option<Ledger>,
+    peaks: Option<PeakWatch>,
+    iterations: u64,
+    queue: VecDeque<Ended>,
+    lacks_lanes: bool,
+}
+
+/// What some work has measured. Its fields have the catalog's numbers.
+#[derive(Default)]
+pub(crate) struct Ended {
+    /// Its visits, flows and fields.
+    pub(crate) tally: Sample,
+    /// The sort of each request that has ended with it. It is one, unless the queue was full.
+    pub(crate) sorts: Vec<Sort>,
+    /// The ledger after those requests.
+    pub(crate) readings: Vec<(Origin, Memory, Reading)>,
+    pub(crate) at: Option<Instant>,
+    pub(crate) in_flight: u32,
+}
+
+/// What has happened since the session last asked.
+#[derive(Default)]
+pub(crate) struct News {
+    pub(crate) names: NewNames,
+    pub(crate) ended: VecDeque<Ended>,
+    pub(crate) lacks_lanes: bool,
+}
+
+impl Traffic {
+    pub(crate) fn new(hub: Hub, steps: SharedStepTable) -> Arc<Self> {
+        let state = State {
+            hub,
+            idle: Vec::new(),
+            lanes: 0,
+            catalog: Catalog::new(steps),
+            ledger: None,
+            peaks: None,
+            iterations: 0,
+            queue: VecDeque::new(),
+            lacks_lanes: false,
+        };
+        Arc::new(Self {
+            state: Mutex::new(Some(state)),
+            made_after_forks: forks(),
+            keeps_time: AtomicBool::new(false),
+            has_panicked: AtomicBool::new(false),
+            begun: AtomicU64::new(0),
+            in_flight: AtomicU32::new(0),
+        })
+    }
+
+    fn is_inherited(&self) -> bool {
+        self.made_after_forks != forks()
+    }
+
+    /// A panic in `action` stops the finder, not the request.
+    fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
+        let _own = (!self.is_inherited()).then(OwnMemory::enter)?;
+        let mut state = lock(&self.state);
+        let result = catch_unwind(AssertUnwindSafe(|| state.as_mut().map(action)));
+        result.inspect_err(|_| self.has_panicked.store(true, Relaxed)).ok()?
+    }
+
+    /// From now on each request that ends is an iteration, after the `iterations` that have been.
+    pub(crate) fn keep_time(&self, ledger: Ledger, peaks: Option<PeakWatch>, iterations: u64) {
+        self.with(|state| {
+            (state.ledger, state.peaks, state.iterations) = (Some(ledger), peaks, iterations)
+        });
+        self.keeps_time.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn keeps_time(&self) -> bool {
+        self.keeps_time.load(Relaxed)
+    }
+
+    pub(crate) fn has_panicked(&self) -> bool {
+        self.has_panicked.load(Relaxed)
+    }
+
+    pub(crate) fn begun(&self) -> u64 {
+        self.begun.load(Relaxed)
+    }
+
+    pub(crate) fn take_news(&self) -> News {
+        let take = |state: &mut State| News {
+            names: state.catalog.take_new(),
+            ended: std::mem::take(&mut state.queue),
+            lacks_lanes: state.lacks_lanes,
+        };
+        self.with(take).unwrap_or_default()
+    }
+
+    /// What is live right now, if the ledger is here.
+    pub(crate) fn live(&self) -> Vec<(Origin, Memory, leakfinder_probe::Amount)> {
+        self.with(|state| Some(state.ledger.as_ref()?.live())).flatten().unwrap_or_default()
+    }
+
+    /// Requests go on unwatched.
+    pub(crate) fn close(&self) {
+        if !self.is_inherited() {
+            *lock(&self.state) = None;
+        }
+    }
+}
+
+impl State {
+    fn take_lane(&mut self) -> Option<Lane> {
+        let lane = self.idle.pop().or_else(|| {
+            self.lanes += usize::from(self.lanes < MAX_LANES);
+            (self.lanes < MAX_LANES).then(|| Lane::new(self.hub))?
+        });
+        self.lacks_lanes |= lane.is_none();
+        lane
+    }
+
+    /// Ends a lane's running step, and adds its flows to `tally`.
+    fn end_step(&mut self, lane: &mut Lane, step: StepId, tally: &mut Sample) {
+        lane.end_step(step, |mut flow| {
+            let earlier = tally.flows.iter().filter(|earlier| earlier.memory == flow.memory);
+            let level = self.ledger.as_ref().map(|ledger| ledger.level_of(flow.memory));
+            let level =
+                level.map(|level| level + earlier.map(|earlier| earlier.delta).sum::<i64>());
+            flow.peak = flow.peak.zip(level).map(|(peak, level)| peak + level);
+            let highest =
+                self.peaks.as_mut().and_then(|peaks| peaks.step_ended(&flow, self.iterations));
+            tally.add_flow(Flow { peak: flow.peak.max(highest), ..flow });
+        });
+    }
+
+    fn close(&mut self, lane: &mut Lane, sort: Sort) {
+        lane.close(|step| self.catalog.account(step, sort));
+    }
+
+    fn give_back(&mut self, mut lane: Lane, sort: Sort) {
+        self.close(&mut lane, sort);
+        self.idle.push(lane);
+    }
+
+    /// Queues what was measured. With the sort of a request, that ends an iteration.
+    fn queue(&mut self, tally: Sample, request: Option<(Sort, u32)>) {
+        let mut ended = Ended { tally, ..Ended::default() };
+        if let Some((ledger, (sort, in_flight))) = self.ledger.as_mut().zip(request) {
+            (ended.sorts, ended.at, ended.in_flight) =
+                (vec![sort], Some(Instant::now()), in_flight);
+            ledger.end_iteration(|origin, memory, reading| {
+                ended.readings.push((origin, memory, reading))
+            });
+            self.peaks.iter_mut().for_each(PeakWatch::iteration_ended);
+            self.iterations += 1;
+        }
+        let is_full = self.queue.len() >= MAX_QUEUED;
+        match self.queue.back_mut().filter(|_| is_full) {
+            Some(last) => last.absorb(ended),
+            None => self.queue.push_back(ended),
+        }
+    }
+}
+
+impl Ended {
+    fn absorb(&mut self, later: Self) {
+        later.tally.visits.into_iter().for_each(|visit| self.tally.add_visit(visit));
+        later.tally.flows.into_iter().for_each(|flow| self.tally.add_flow(flow));
+        if later.sorts.is_empty() {
+            return;
+        }
+        self.sorts.extend(later.sorts);
+        (self.at, self.in_flight) = (later.at, later.in_flight);
+        self.readings.retain(|reading| matches!(reading.2, Reading::Aged { .. }));
+        for (origin, memory, reading) in later.readings {
+            let same = self.readings.iter_mut().find_map(|known| match (&mut known.2, reading) {
+                (Reading::Aged { age, change }, Reading::Aged { age: other, change: more }) => {
+                    ((known.0, known.1, *age) == (origin, memory, other)).then_some((change, more))
+                }
+                _ => None,
+            });
+            match same {
+                Some((change, more)) => *change += more,
+                None => self.readings.push((origin, memory, reading)),
+            }
+        }
+    }
+}
