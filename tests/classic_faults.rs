@@ -19,7 +19,17 @@ fn run(example: &str, args: &[&str]) -> Output {
 fn report(example: &str, args: &[&str]) -> Value {
     let output = run(example, &[&["--json", "--device", "cpu"], args].concat());
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).expect("stdout holds the report and nothing else")
+    let report =
+        serde_json::from_slice(&output.stdout).expect("stdout holds the report and nothing else");
+    assert_lines_explain_the_peak(&report);
+    report
+}
+
+fn assert_lines_explain_the_peak(report: &Value) {
+    let peak = &report["peaks"][0];
+    let with_line = peak["sites"].as_array().unwrap().iter().filter(|site| !site["at"].is_null());
+    let explained: u64 = with_line.map(|site| site["bytes"].as_u64().unwrap()).sum();
+    assert!(explained * 100 >= peak["bytes"].as_u64().unwrap() * 99, "{peak:#}");
 }
 
 /// The lines that the example marks as its faults, in order.

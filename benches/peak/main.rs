@@ -69,13 +69,12 @@ fn exact() -> Result {
         let both = run(true, None, &[name])?.zip(run(false, None, &[name])?);
         let (counted, peak) = both.ok_or_else(|| format!("{name} failed"))?;
         let figure = |value: &Value| value.as_f64().ok_or("a figure is missing");
-        let [bytes, other, older] = ["bytes", "other", "older"].map(|key| figure(&peak[key]));
-        let (bytes, other, older, counted) = (bytes?, other?, older?, figure(&counted)?);
-        let (error, explained) =
-            (100.0 * (bytes / counted - 1.0), 100.0 * (bytes - other) / (bytes - older));
+        let (bytes, other) = (figure(&peak["bytes"])?, figure(&peak["other"])?);
+        let error = 100.0 * (bytes / figure(&counted)? - 1.0);
+        let explained = 100.0 * (bytes - other) / bytes;
         show(name, format!("{} in iteration {}", size(bytes as u64), peak["iteration"]));
         judge("  against dhat", format!("{error:+.2}%"), "within 1%", error.abs() <= 1.0);
-        judge("  explained by sites", format!("{explained:.1}%"), "95%", explained >= 95.0);
+        judge("  explained by sites", format!("{explained:.1}%"), "99%", explained >= 99.0);
     }
     Ok(())
 }

@@ -12,6 +12,8 @@ mod proc_text;
 mod process;
 mod reader;
 mod stack;
+#[cfg(all(target_env = "gnu", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod valgrind;
 
 pub use binary::binary;
 #[cfg(has_hooks)]

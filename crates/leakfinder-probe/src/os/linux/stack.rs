@@ -106,7 +106,8 @@ impl SpareStack {
             (*there).uc_stack.ss_size = stack_size;
             (*there).uc_link = here;
             libc::makecontext(there, enter, 0);
-            libc::swapcontext(here, there) == 0
+            let stack = mapping.start().addr()..there.addr();
+            super::valgrind::with_registered_stack(stack, || libc::swapcontext(here, there) == 0)
         }
     }
 
