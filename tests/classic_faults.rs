@@ -27,7 +27,8 @@ fn report(example: &str, args: &[&str]) -> Value {
 
 fn assert_lines_explain_the_peak(report: &Value) {
     let peak = &report["peaks"][0];
-    let with_line = peak["sites"].as_array().unwrap().iter().filter(|site| !site["at"].is_null());
+    let has_line = |site: &&Value| !site["at"].is_null() || !site["inside"][0]["at"].is_null();
+    let with_line = peak["sites"].as_array().unwrap().iter().filter(has_line);
     let explained: u64 = with_line.map(|site| site["bytes"].as_u64().unwrap()).sum();
     assert!(explained * 100 >= peak["bytes"].as_u64().unwrap() * 99, "{peak:#}");
 }

@@ -44,7 +44,7 @@ pub struct Breakdown {
 /// The bytes of a peak that one line made with one op.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PeakLine {
-    /// The innermost call in the user's code.
+    /// The innermost call in the user's code. It is empty for a library's own thread.
     pub frame: Frame,
     /// The calls that go on from the user's line through dependencies, outermost first.
     pub inside: Vec<DependencyCall>,
@@ -160,7 +160,13 @@ fn lasting(recording: &Recording, peak: &Peak) -> u64 {
 /// The shares must come largest first.
 fn by_line<'a>(shares: impl Iterator<Item = &'a PeakShare>) -> Vec<PeakLine> {
     let (mut lines, mut indices) = (Vec::<PeakLine>::new(), FxHashMap::default());
-    for (share, frame) in shares.filter_map(|share| Some((share, share.path.first()?))) {
+    for share in shares {
+        let frame = match share.path.first() {
+            Some(frame) => frame,
+            // A library's own thread has none of the user's calls on its stack.
+            None if !share.inside.is_empty() => &Frame { function: None, at: None },
+            None => continue,
+        };
         let place = frame.at.as_ref().map(|at| (&at.file, at.line)).ok_or(&frame.function);
         let index = *indices.entry((place, share.inside.last(), &share.op)).or_insert(lines.len());
         let &PeakShare { step, part, bytes, blocks, largest, .. } = share;

@@ -42,9 +42,12 @@ pub(crate) fn section(peak: &Peak, sites: usize, sources: &[SourceLine]) -> Sect
     let (shown, smaller) = peak.sites.split_at(shown);
     let row = |site: &PeakSite| {
         let place = place_of(&Frame { function: site.function.clone(), at: site.at.clone() });
-        let [place, op] =
-            [place, site.op.as_deref().map(shortened)].map(|text| text.unwrap_or(UNKNOWN.into()));
-        let place = dependency::cell(place, &site.inside);
+        let place = match (place, site.inside.last()) {
+            (Some(place), _) => dependency::cell(place, &site.inside),
+            (None, Some(call)) => dependency::short_name(call),
+            (None, None) => UNKNOWN.into(),
+        };
+        let op = site.op.as_deref().map_or(UNKNOWN.into(), shortened);
         (site.bytes, [place, op, shortened(&site.step), part(site.part).into()])
     };
     let sums = [

@@ -48,7 +48,8 @@ pub struct Peak {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct PeakSite {
-    /// The innermost line of the user's own code, if the binary has line tables.
+    /// The innermost line of the user's own code, if the binary has line tables. A library's own
+    /// thread has none, and its line is the last of `inside`.
     pub at: Option<Location>,
     /// The function that it is in.
     pub function: Option<String>,
