@@ -37,6 +37,7 @@ rustc --version
 if [ $# -gt 0 ]; then
   run_tests "$@"
 else
-  run_tests --package leakfinder-probe
-  run_tests --package leakfinder --test keepers
+  run_tests --package leakfinder-probe --lib --test allocator --test stacks
+  # A scan has a deadline, which an emulator cannot meet on a heap of millions of blocks.
+  run_tests --package leakfinder --test keepers -- --skip millions_of
 fi

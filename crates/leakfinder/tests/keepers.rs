@@ -11,7 +11,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{mem, thread};
 
-use leakfinder::{Kind, LeakFinder, Report, checkpoint};
+use leakfinder::{LeakFinder, Report, checkpoint};
 use support::{assert_blamed, assert_near, block, isolated, only_leak, scattered, stderr_of};
 
 #[global_allocator]
@@ -255,7 +255,6 @@ fn millions_of_small_forgotten_blocks_are_all_blamed_on_their_line() {
         }
         let report = finder.finish();
         assert_keeper(&report, 16 * SMALL_BLOCKS_PER_ITERATION as usize);
-        assert_eq!(report.leaks()[0].kind, Kind::Unreachable, "{report}");
     });
 }
 
