@@ -153,6 +153,11 @@ impl Searcher {
         if self.has_given_up { u64::MAX } else { snapshot.min(self.tallies.due()) }
     }
 
+    /// Has the symbols for a snapshot read on another thread, and returns whether that goes on.
+    pub(crate) fn read_symbols_ahead(&mut self, meter: &Meter) -> bool {
+        self.symbols.read_ahead(self.tallies.sites(), &meter.rooms)
+    }
+
     /// Takes a snapshot right now. [`Self::snapshot_recorded`] must follow.
     pub(crate) fn snapshot(
         &mut self,

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use leakfinder_analysis::{Sites, resolve};
 use leakfinder_probe::os::{self, Binary};
-use leakfinder_probe::{SiteId, once, reserve, rust_uses_malloc, symbols};
+use leakfinder_probe::{OwnMemory, SiteId, once, reserve, rust_uses_malloc, symbols};
 use leakfinder_recording::scan::{Site, Stack};
-use leakfinder_recording::{Build, Recording};
+use leakfinder_recording::{Build, Recording, Symbol};
 
 use crate::caller::Caller;
 use crate::engine::meter::Rooms;
@@ -17,6 +18,7 @@ use crate::engine::meter::Rooms;
 const TIMES_THE_BINARY: u64 = 3;
 /// What it takes however small the binary is.
 const FIXED_COST: u64 = 8 << 20;
+const READER_STACK_BYTES: usize = 1 << 20;
 
 fn binary() -> &'static Binary {
     static BINARY: OnceLock<Binary> = OnceLock::new();
@@ -33,8 +35,40 @@ fn binary_size() -> u64 {
     binary().path.metadata().map_or(0, |file| file.len())
 }
 
+/// The calls at some offsets into the binary, and the time that it took to read them.
+struct Read {
+    calls: Vec<(u64, Vec<Symbol>)>,
+    time: Duration,
+}
+
+fn read(offsets: Vec<u64>) -> Read {
+    let (_own, start) = (OwnMemory::enter(), Instant::now());
+    let addresses: Vec<_> =
+        offsets.iter().map(|&at| (at as usize).wrapping_add(binary().bias)).collect();
+    let calls = offsets.into_iter().zip(symbols::resolve(&addresses)).collect();
+    Read { calls, time: start.elapsed() }
+}
+
+/// Whether symbols can be read now. The finder's reserve is given up if that is what it takes.
+fn make_room(rooms: &Rooms) -> bool {
+    let (cost, left) = (FIXED_COST + TIMES_THE_BINARY * binary_size(), rooms.left_on_host());
+    // The tables can reuse what malloc holds free, though not all of that is in one piece.
+    let reusable =
+        || os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |malloc| malloc.free / 2);
+    let cost = if left < cost { cost.saturating_sub(reusable()).max(binary_size()) } else { cost };
+    if left < cost || !symbols::are_usable() {
+        return false;
+    }
+    if left - cost < reserve::size() {
+        reserve::release();
+    }
+    true
+}
+
 pub(crate) struct Symbols {
     sites: Sites,
+    /// The thread that is [reading ahead](Self::read_ahead).
+    reader: Option<JoinHandle<Read>>,
     time: Duration,
 }
 
@@ -48,7 +82,7 @@ impl Symbols {
             .map_or(program, |split| split.0);
         let mut sites = Sites::default();
         sites.user_code.crates.push(name.replace('-', "_"));
-        Self { sites, time: Duration::ZERO }
+        Self { sites, reader: None, time: Duration::ZERO }
     }
 
     /// Learns of the user's code from a loop or a checkpoint in it.
@@ -68,30 +102,50 @@ impl Symbols {
         self.time
     }
 
+    /// Has another thread read the symbols that `sites` lack, and returns whether it is still at it.
+    pub(super) fn read_ahead(
+        &mut self,
+        sites: impl Iterator<Item = SiteId>,
+        rooms: &Rooms,
+    ) -> bool {
+        if self.reader.is_none() {
+            let stack = |site| Stack { addresses: offsets_of(site), ..Stack::default() };
+            let unknown = self.sites.unknown(&Vec::from_iter(sites.map(stack)));
+            if !unknown.is_empty() && make_room(rooms) {
+                let reader = thread::Builder::new().stack_size(READER_STACK_BYTES);
+                self.reader = reader.spawn(move || read(unknown)).ok();
+            }
+        }
+        self.collect_from_reader();
+        self.reader.is_some()
+    }
+
+    /// It never waits: a failed allocation may have to get by without the reader.
+    fn collect_from_reader(&mut self) {
+        if let Some(reader) = self.reader.take_if(|reader| reader.is_finished())
+            && let Ok(read) = reader.join()
+        {
+            self.take_in(read);
+        }
+    }
+
+    fn take_in(&mut self, read: Read) {
+        self.sites.learn(read.calls);
+        self.time += read.time;
+    }
+
     /// Reads the symbols that `stacks` lack, and returns `false` if there is no room for that.
     fn learn(&mut self, stacks: &[Stack], rooms: &Rooms) -> bool {
+        self.collect_from_reader();
         let unknown = self.sites.unknown(stacks);
         if unknown.is_empty() {
             return true;
         }
-        let (cost, left) = (FIXED_COST + TIMES_THE_BINARY * binary_size(), rooms.left_on_host());
-        // The tables can reuse what malloc holds free, though not all of that is in one piece.
-        let reusable =
-            || os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |malloc| malloc.free / 2);
-        let cost =
-            if left < cost { cost.saturating_sub(reusable()).max(binary_size()) } else { cost };
-        if left < cost || !symbols::are_usable() {
-            return false;
+        let has_room = make_room(rooms);
+        if has_room {
+            self.take_in(read(unknown));
         }
-        if left - cost < reserve::size() {
-            reserve::release();
-        }
-        let start = Instant::now();
-        let addresses: Vec<_> =
-            unknown.iter().map(|&at| (at as usize).wrapping_add(binary().bias)).collect();
-        self.sites.learn(unknown.into_iter().zip(symbols::resolve(&addresses)));
-        self.time += start.elapsed();
-        true
+        has_room
     }
 
     /// Fills in the sites of `stacks`, and returns whether it could for all.

@@ -152,6 +152,11 @@ impl Tallies {
             .map_or(1, |last| ((last.iteration as f64 * SPACING) as u64).max(last.iteration + 1))
     }
 
+    /// The sites that had live blocks at the latest count.
+    pub(super) fn sites(&self) -> impl Iterator<Item = SiteId> {
+        self.0.last().into_iter().flat_map(|moment| moment.by_site.keys().map(|key| key.0))
+    }
+
     pub(super) fn count_now(&mut self, meter: &Meter) {
         let before = self.0.last().map_or(1, |last| last.iteration);
         let histories = self.measure(meter, before, None);
@@ -218,9 +223,13 @@ fn choose_moments(moments: &[u64], now: u64, purpose: Purpose) -> (u64, Option<u
         Purpose::BuildUp { rising_at, .. } => (0, rising_at),
         Purpose::Growth { onset } => {
             let latest = onset + (BASELINE * now.saturating_sub(onset) as f64) as u64;
-            // A busy server may have had no count yet. Its first iteration then stands in.
-            let since =
-                moments.iter().copied().rfind(|&moment| moment <= latest).unwrap_or(now.min(1));
+            let usual = moments.iter().copied().rfind(|&moment| moment <= latest);
+            // A server goes uncounted while the finder is busy. A late count is then better than an
+            // early one, from which the program's warm-up would seem to be a gain.
+            let is_fit = |moment: &u64| (now / FORGOTTEN..=now - now / 4).contains(moment);
+            let late = || moments.iter().copied().find(is_fit);
+            let since = usual.filter(|&moment| moment >= now / FORGOTTEN).or_else(late).or(usual);
+            let since = since.unwrap_or(now.min(1));
             (since, since.max(onset).midpoint(now))
         }
     };
@@ -239,7 +248,8 @@ mod tests {
         let of_growth = |now, onset| choose_moments(&MOMENTS, now, Purpose::Growth { onset });
         assert_eq!(of_growth(100, 0), (42, Some(81)));
         assert_eq!(of_growth(100, 70), (81, None));
-        assert_eq!(choose_moments(&[30], 40, Purpose::Growth { onset: 0 }), (1, Some(30)));
+        assert_eq!(choose_moments(&[35], 40, Purpose::Growth { onset: 0 }), (1, Some(35)));
+        assert_eq!(choose_moments(&[12, 381], 804, Purpose::Growth { onset: 0 }), (381, None));
         assert_eq!(choose_moments(&[1, 2], 2, Purpose::Growth { onset: 0 }), (1, None));
     }
 

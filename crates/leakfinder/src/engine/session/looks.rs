@@ -22,7 +22,13 @@ impl Session {
             meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
             self.searcher.judged(&self.recording, growing);
         }
-        self.take_due_snapshots(false);
+        if self.awaits_symbols() {
+            return;
+        }
+        // Requests go on during a snapshot, and the growth may have ended by the time that it is done.
+        if self.take_due_snapshots(false) && self.is_serving() {
+            self.judge();
+        }
         if growing.is_some() {
             self.warn();
         }
@@ -47,13 +53,22 @@ impl Session {
         growing
     }
 
-    fn due_snapshot(&self, is_last_chance: bool) -> Option<Purpose> {
+    /// Whether a server's snapshot is due and has to wait. Reading symbols can take as long as
+    /// thousands of requests, and the counts that later snapshots compare with must go on meanwhile.
+    fn awaits_symbols(&mut self) -> bool {
+        let is_due = self.is_serving() && self.due_snapshot(false).is_some();
+        is_due && self.meter.as_ref().is_some_and(|meter| self.searcher.read_symbols_ahead(meter))
+    }
+
+    pub(super) fn due_snapshot(&self, is_last_chance: bool) -> Option<Purpose> {
         let (due, purpose) = self.searcher.next_snapshot(&self.recording, is_last_chance)?;
         (due <= self.recording.sampled_iterations()).then_some(purpose)
     }
 
-    /// Takes the one for growth and the one for a build-up, as far as each is due.
-    fn take_due_snapshots(&mut self, is_last_chance: bool) {
+    /// Takes the one for growth and the one for a build-up, as far as each is due. Returns whether
+    /// it took any.
+    fn take_due_snapshots(&mut self, is_last_chance: bool) -> bool {
+        let mut has_taken = false;
         while let Some(purpose) = self.due_snapshot(is_last_chance)
             && let Some(meter) = &mut self.meter
         {
@@ -62,7 +77,9 @@ impl Session {
             self.record(taken);
             self.record_watched(watched);
             self.searcher.snapshot_recorded(&self.recording, purpose);
+            has_taken = true;
         }
+        has_taken
     }
 
     pub(super) fn record(&mut self, Taken { snapshot, note, .. }: Taken) {

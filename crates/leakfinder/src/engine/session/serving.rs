@@ -97,10 +97,11 @@ impl Session {
         if self.is_serving() {
             self.give_way_if_short();
             self.catch_up();
-            if let Some(is_sharp) =
-                self.meter.as_mut().and_then(|meter| meter.read_beside_requests(&self.recording))
-            {
-                self.look(is_sharp);
+            let meter = self.meter.as_mut();
+            let is_sharp = meter.and_then(|meter| meter.read_beside_requests(&self.recording));
+            // A snapshot may have had to wait beyond the last request.
+            if is_sharp.is_some() || self.due_snapshot(false).is_some() {
+                self.look(is_sharp == Some(true));
             }
             #[cfg(feature = "metrics")]
             self.publish_if_due();
