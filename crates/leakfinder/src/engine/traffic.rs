@@ -5,6 +5,7 @@
 
 mod catalog;
 mod family;
+mod queue;
 pub(crate) mod running;
 mod work;
 
@@ -15,20 +16,20 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, Reading, forks};
+use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, forks};
 use leakfinder_recording::{Flow, Memory, Sample, StepId};
 
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{Ending, NewNames, Sort};
 pub(crate) use self::family::{Handoff, Parent};
+pub(crate) use self::queue::Ended;
+use self::queue::Queue;
 pub(crate) use self::work::Work;
 use crate::engine::step_table::SharedStepTable;
 use crate::lock::lock;
 
 /// Each takes some 10 KiB, and a thread's slot. Further requests count as their threads' work.
 const MAX_LANES: usize = 8192;
-/// Beyond so many, the queue keeps only the latest levels.
-const MAX_QUEUED: usize = 4096;
 
 pub(crate) struct Traffic {
     /// `None` once the finder has stopped.
@@ -50,21 +51,8 @@ struct State {
     ledger: Option<Ledger>,
     peaks: Option<PeakWatch>,
     iterations: u64,
-    queue: VecDeque<Ended>,
+    queue: Queue,
     lacks_lanes: bool,
-}
-
-/// What some work has measured. Its fields have the catalog's numbers.
-#[derive(Default)]
-pub(crate) struct Ended {
-    /// Its visits, flows and fields.
-    pub(crate) tally: Sample,
-    /// The sort of each request that has ended with it. It is one, unless the queue was full.
-    pub(crate) sorts: Vec<Sort>,
-    /// The ledger after those requests.
-    pub(crate) readings: Vec<(Origin, Memory, Reading)>,
-    pub(crate) at: Option<Instant>,
-    pub(crate) in_flight: u32,
 }
 
 /// What has happened since the session last asked.
@@ -85,7 +73,7 @@ impl Traffic {
             ledger: None,
             peaks: None,
             iterations: 0,
-            queue: VecDeque::new(),
+            queue: Queue::default(),
             lacks_lanes: false,
         };
         Arc::new(Self {
@@ -134,7 +122,7 @@ impl Traffic {
     pub(crate) fn take_news(&self) -> News {
         let take = |state: &mut State| News {
             names: state.catalog.take_new(),
-            ended: std::mem::take(&mut state.queue),
+            ended: state.queue.take(),
             lacks_lanes: state.lacks_lanes,
         };
         self.with(take).unwrap_or_default()
@@ -198,35 +186,6 @@ impl State {
             self.peaks.iter_mut().for_each(PeakWatch::iteration_ended);
             self.iterations += 1;
         }
-        let is_full = self.queue.len() >= MAX_QUEUED;
-        match self.queue.back_mut().filter(|_| is_full) {
-            Some(last) => last.absorb(ended),
-            None => self.queue.push_back(ended),
-        }
-    }
-}
-
-impl Ended {
-    fn absorb(&mut self, later: Self) {
-        later.tally.visits.into_iter().for_each(|visit| self.tally.add_visit(visit));
-        later.tally.flows.into_iter().for_each(|flow| self.tally.add_flow(flow));
-        if later.sorts.is_empty() {
-            return;
-        }
-        self.sorts.extend(later.sorts);
-        (self.at, self.in_flight) = (later.at, later.in_flight);
-        self.readings.retain(|reading| matches!(reading.2, Reading::Aged { .. }));
-        for (origin, memory, reading) in later.readings {
-            let same = self.readings.iter_mut().find_map(|known| match (&mut known.2, reading) {
-                (Reading::Aged { age, change }, Reading::Aged { age: other, change: more }) => {
-                    ((known.0, known.1, *age) == (origin, memory, other)).then_some((change, more))
-                }
-                _ => None,
-            });
-            match same {
-                Some((change, more)) => *change += more,
-                None => self.readings.push((origin, memory, reading)),
-            }
-        }
+        self.queue.push(ended);
     }
 }

@@ -283,3 +283,20 @@ fn a_cache_that_has_stopped_filling_is_held() {
         only_held(&finder.finish(), Pattern::Stopped, "cache.push");
     });
 }
+
+#[test]
+fn requests_that_outrun_the_finder_are_not_cleared() {
+    isolated(|| {
+        let (finder, kept) = (LeakFinder::new(), &Mutex::new(Vec::new()));
+        let handle = || async move {
+            kept.lock().unwrap().push(block(2000));
+            checkpoint!("keep");
+        };
+        // Thousands of these end while the first snapshot reads symbols.
+        serve(20_000, |_| Box::pin(finder.track(handle())), |_| false);
+        let report = finder.report();
+        assert_blamed(&report, &["push(block(2000))"]);
+        assert_near(report.leaks()[0].bytes_per_iteration, 2000, 10);
+        assert_eq!(report.findings().iterations, 20_000);
+    });
+}

@@ -23,7 +23,11 @@ pub(super) enum Reading {
     StepEnded(StepId, Instant),
     /// A request's, whose time is its own.
     Visit(Visit),
-    InFlight(u32),
+    /// So many requests have ended since the ledger was last read, and so many have not.
+    Requests {
+        count: u64,
+        in_flight: u32,
+    },
     Flow(Flow),
     Field(usize, f64),
     Ledger(Account, leakfinder_probe::Reading),
@@ -41,6 +45,8 @@ pub(super) struct Sampler {
     /// The level of each age class of each account, and where it was last put in a sample.
     aged: FxHashMap<(usize, u32), (Amount, usize)>,
     spare: FxHashMap<usize, i64>,
+    /// By account, the bytes at its last reading.
+    last_levels: Vec<i64>,
     /// What has been sorted of the oldest iteration that waits.
     sample: Sample,
     /// By step, where its visit and its flows were last put in a sample. That spares a search among
@@ -59,6 +65,7 @@ impl Sampler {
             indices: FxHashMap::default(),
             aged: FxHashMap::default(),
             spare: FxHashMap::default(),
+            last_levels: Vec::new(),
             sample: Sample { count: 1, ..Sample::default() },
             visit_positions: Vec::new(),
             flow_positions: Vec::new(),
@@ -91,7 +98,9 @@ impl Sampler {
                     self.add_visit(Visit { step, runs: 1, nanos });
                 }
                 Reading::Visit(visit) => self.add_visit(visit),
-                Reading::InFlight(requests) => self.sample.in_flight = Some(requests),
+                Reading::Requests { count, in_flight } => {
+                    (self.sample.count, self.sample.in_flight) = (count, Some(in_flight));
+                }
                 Reading::Flow(flow) => self.add_flow(flow),
                 Reading::Field(index, value) => {
                     let fields = &mut self.sample.fields;
@@ -178,9 +187,19 @@ impl Sampler {
     fn complete(&mut self) -> Sample {
         let sample = &mut self.sample;
         sample.levels.resize(self.accounts.len(), None);
-        // The ledger is always read, and leaves out only its empty accounts.
-        for (level, account) in sample.levels.iter_mut().zip(&self.accounts) {
-            *level = level.or(account.step.map(|_| Level::default()));
+        self.last_levels.resize(self.accounts.len(), 0);
+        let accounts = self.accounts.iter().zip(&mut self.last_levels);
+        for (level, (account, last_level)) in sample.levels.iter_mut().zip(accounts) {
+            if account.step.is_none() {
+                continue;
+            }
+            // The ledger is always read, and leaves out only its empty accounts.
+            let level = level.get_or_insert_default();
+            let before = std::mem::replace(last_level, level.last);
+            // Of several requests, only the levels before the first and after the last are known.
+            if sample.count > 1 {
+                (level.floor, level.high) = (level.floor.min(before), level.high.max(before));
+            }
         }
         sample.nanos = (self.step_start - self.start).as_nanos() as u64;
         let next = Sample {

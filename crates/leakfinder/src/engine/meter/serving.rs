@@ -44,7 +44,7 @@ impl Meter {
         }
     }
 
-    /// Takes what the traffic has queued. [`Self::next_sample`] then gives a sample for each request.
+    /// Takes what the traffic has queued. [`Self::next_sample`] then gives its samples.
     pub(crate) fn fetch_requests(&mut self) {
         self.requests.iter_mut().for_each(|requests| requests.fetch(&mut self.steps));
     }
@@ -85,38 +85,36 @@ impl Meter {
         }
     }
 
-    /// Notes the readings of the next request that was fetched, and returns whether there was one.
+    /// Notes the readings of the next requests that were fetched, and returns whether there were any.
     pub(super) fn replay_request(&mut self) -> bool {
         while let Some(ended) =
             self.requests.as_mut().filter(|_| self.ledger.is_none()).and_then(Requests::next)
         {
             self.note_tally(ended.tally);
             let Some(at) = ended.at else { continue };
-            for later in (0..ended.sorts.len()).rev() {
+            for _ in &ended.sorts {
                 self.count_iteration();
-                let level = self.note_levels(&ended.readings, later == 0);
-                self.rose_sharply |= self.ledger_was_read(level);
-                self.sampler.note(Reading::InFlight(ended.in_flight));
-                self.sampler.note(Reading::Resumed(at));
-                self.sampler.note(Reading::IterationEnded(self.context.take()));
             }
+            let level = self.note_levels(&ended.readings);
+            self.rose_sharply |= self.ledger_was_read(level);
+            let (count, in_flight) = (ended.sorts.len() as u64, ended.in_flight);
+            self.sampler.note(Reading::Requests { count, in_flight });
+            self.sampler.note(Reading::Resumed(at));
+            self.sampler.note(Reading::IterationEnded(self.context.take()));
             return true;
         }
         false
     }
 
-    /// Returns the sum of the levels. Changes of age are noted only for the `last` that has them.
+    /// Returns the sum of the levels.
     fn note_levels(
         &mut self,
         readings: &[(Origin, leakfinder_recording::Memory, leakfinder_probe::Reading)],
-        last: bool,
     ) -> i64 {
         let mut level = 0;
         for &(origin, memory, reading) in readings {
-            match reading {
-                leakfinder_probe::Reading::Live(live) => level += live.bytes,
-                _ if !last => continue,
-                _ => {}
+            if let leakfinder_probe::Reading::Live(live) = reading {
+                level += live.bytes;
             }
             if let step @ Some(_) = self.steps.of(origin) {
                 self.sampler.note(Reading::Ledger(Account { memory, step }, reading));
