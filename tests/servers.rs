@@ -12,10 +12,11 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::extract::Path;
 use axum::http::{Request, StatusCode};
-use axum::{Router, routing::get};
+use axum::routing::{get, post};
 use futures_util::StreamExt;
 use leakfinder::{LeakFinder, Report, SpanLayer, TowerLayer, Verdict, checkpoint};
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -125,6 +126,32 @@ fn a_streamed_body_belongs_to_its_request() {
 }
 
 #[test]
+fn a_streamed_body_of_a_declared_length_completes_on_a_real_connection() {
+    isolated(|| {
+        let (finder, runtime) = (Arc::new(LeakFinder::new()), Runtime::new().unwrap());
+        let answer = async |Path(kind): Path<String>| {
+            if kind == "whole" {
+                return ([("content-length", "5")], Body::from("token"));
+            }
+            keep(8192);
+            checkpoint!("remember");
+            let chunks = futures_util::stream::iter(["to", "ken"].map(Ok::<_, Infallible>));
+            ([("content-length", "5")], Body::from_stream(chunks))
+        };
+        let app = Router::new().route("/{kind}", post(answer));
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let server = listener.local_addr().unwrap();
+        runtime
+            .spawn(axum::serve(listener, app.layer(TowerLayer::new(finder.clone()))).into_future());
+        let load = |path| load::Load { server, path, requests: 1000, impatient: None }.send();
+        runtime.block_on(futures_util::future::try_join(load("/stream"), load("/whole"))).unwrap();
+        let report = finder.report();
+        // Had those requests counted as cancelled, that would be the only kind that leaks.
+        assert_eq!(only_leak(&report, "remember").when, None, "{report}");
+    });
+}
+
+#[test]
 fn the_spans_of_instrumented_futures_are_requests_and_steps() {
     isolated(|| {
         let finder = Arc::new(LeakFinder::new());
@@ -182,7 +209,8 @@ fn promtool(arguments: &[&str], input: &str) {
 #[test]
 fn the_metrics_give_the_verdict_and_the_rate_under_a_bounded_number_of_labels() {
     isolated(|| {
-        let metrics = PrometheusBuilder::new().install_recorder().unwrap();
+        let exporter = PrometheusBuilder::new().set_enable_unit_suffix(true);
+        let metrics = exporter.install_recorder().unwrap();
         let (finder, mut states) = (LeakFinder::new(), [0; 100].map(block));
         for _ in finder.watch(0..200) {
             keep(4096);
@@ -215,6 +243,6 @@ fn the_metrics_give_the_verdict_and_the_rate_under_a_bounded_number_of_labels() 
         let mut names = rules
             .split(|c: char| !c.is_alphanumeric() && c != '_')
             .filter(|word| word.starts_with("leakfinder_"));
-        assert!(names.all(|name| text.contains(name)), "{text}");
+        assert!(names.all(|name| text.contains(&format!("# TYPE {name} "))), "{text}");
     });
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use axum::extract::MatchedPath;
+use bytes::Buf;
 use http_body::{Body, Frame, SizeHint};
 use leakfinder_recording::Outcome;
 use pin_project_lite::pin_project;
@@ -97,18 +98,26 @@ impl<F: Future<Output = Result<http::Response<B>, E>>, B: Body, E> Future for Tr
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let (response, mut request) = ready!(this.future.poll_future(context));
+        let bytes_left = response.as_ref().ok().and_then(declared_length);
         match &response {
             Ok(response) if response.status().as_u16() < 400 => {
                 // A server does not ask such a body for its frames.
-                if *this.is_head || response.body().is_end_stream() {
+                if *this.is_head || response.body().is_end_stream() || bytes_left == Some(0) {
                     request.set_outcome(Outcome::Completed);
                 }
             }
             _ => request.set_outcome(Outcome::Failed),
         }
         Poll::Ready(response.map(|response| {
-            response.map(|body| TrackedBody { body: InRequest::new(body, request) })
+            response.map(|body| TrackedBody { body: InRequest::new(body, request), bytes_left })
         }))
+    }
+}
+
+fn declared_length<B: Body>(response: &http::Response<B>) -> Option<u64> {
+    match response.headers().get(http::header::CONTENT_LENGTH) {
+        Some(length) => length.to_str().ok()?.parse().ok(),
+        None => response.body().size_hint().exact(),
     }
 }
 
@@ -117,6 +126,8 @@ pin_project! {
     pub struct TrackedBody<B> {
         #[pin]
         body: InRequest<B>,
+        // Of a declared length. hyper drops the body once it has sent that, without a last poll.
+        bytes_left: Option<u64>,
     }
 }
 
@@ -128,19 +139,22 @@ impl<B: Body> Body for TrackedBody<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
-        let mut body = self.project().body;
+        let this = self.project();
+        let (mut body, bytes_left) = (this.body, this.bytes_left);
         let frame = ready!(
             body.as_mut().poll(|body| body.poll_frame(context)).unwrap_or(Poll::Ready(None))
         );
         match &frame {
             None => body.finish().set_outcome(Outcome::Completed),
             Some(Err(_)) => body.set_outcome(Outcome::Failed),
-            Some(Ok(frame))
-                if frame.is_trailers() || body.inner().is_some_and(B::is_end_stream) =>
-            {
-                body.set_outcome(Outcome::Completed);
+            Some(Ok(frame)) => {
+                let sent = frame.data_ref().map_or(0, |data| data.remaining() as u64);
+                *bytes_left = bytes_left.map(|left| left.saturating_sub(sent));
+                let has_ended = body.inner().is_some_and(B::is_end_stream);
+                if has_ended || frame.is_trailers() || *bytes_left == Some(0) {
+                    body.set_outcome(Outcome::Completed);
+                }
             }
-            Some(Ok(_)) => {}
         }
         Poll::Ready(frame)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use leakfinder_analysis::Verdict;
 use leakfinder_recording::{Memory, Place, Recording};
 use leakfinder_report::Findings;
-use metrics::{Unit, counter, describe_counter, describe_gauge, gauge};
+use metrics::{counter, describe_counter, describe_gauge, gauge};
 
 /// Later steps share one label. A step's number never changes, so no series is left behind.
 const MAX_STEPS: usize = 32;
@@ -50,6 +50,7 @@ impl Figures {
         }
     }
 
+    /// The names have their units in them. None is declared, since an exporter may append that too.
     pub(crate) fn publish(self) {
         describe_gauge!("leakfinder_verdict", "1 for the verdict so far, and 0 for the others.");
         for verdict in [Verdict::Leak, Verdict::NoLeak, Verdict::Inconclusive] {
@@ -68,26 +69,17 @@ impl Figures {
             );
             gauge!("leakfinder_requests_in_flight").set(requests);
         }
-        describe_gauge!(
-            "leakfinder_live_bytes",
-            Unit::Bytes,
-            "Live memory, by the step that allocated it."
-        );
+        describe_gauge!("leakfinder_live_bytes", "Live memory, by the step that allocated it.");
         for ((memory, step), bytes) in self.live {
             gauge!("leakfinder_live_bytes", "memory" => memory.to_string(), "step" => step)
                 .set(bytes as f64);
         }
-        describe_gauge!(
-            "leakfinder_leak_bytes",
-            Unit::Bytes,
-            "What all leaks add in one iteration or request."
-        );
+        describe_gauge!("leakfinder_leak_bytes", "What all leaks add in one iteration or request.");
         for (memory, rate) in self.growth {
             gauge!("leakfinder_leak_bytes", "memory" => memory.to_string()).set(rate as f64);
         }
         describe_gauge!(
             "leakfinder_time_left_seconds",
-            Unit::Seconds,
             "The time until memory is full, or infinity."
         );
         for (place, seconds) in self.seconds_left {
