@@ -10,6 +10,7 @@ pub(crate) mod scope;
 pub(crate) mod slot;
 pub(crate) mod thread;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -194,11 +195,14 @@ impl Ledger {
         self.levels.iter().find(|level| level.0 == memory).map_or(0, |level| level.1)
     }
 
-    /// What is live right now.
+    /// What is live right now, with all that requests in flight hold.
     pub fn live(&self) -> Vec<(Origin, Memory, Amount)> {
         let mut all = Vec::new();
         for memory in self.sources() {
             self.read_scopes(memory, |origin, live, _| all.push((origin, memory, live)));
+            if self.hub.is_some() {
+                Hub::read_in_flight(memory, |_, origin, live| all.push((origin, memory, live)));
+            }
         }
         all.retain(|(.., live)| *live != Amount::default());
         all
@@ -279,6 +283,13 @@ fn level_of(levels: &mut Vec<(Memory, i64)>, memory: Memory) -> &mut i64 {
 /// All that is live of one source, on all threads.
 pub fn live(memory: Memory) -> Amount {
     Slot::all().map(|slot| slot.live(memory)).sum()
+}
+
+/// The bytes that each request in flight holds of one source, if it holds any.
+pub fn held_by_requests(memory: Memory) -> Vec<u64> {
+    let mut by_lane = BTreeMap::<u32, i64>::new();
+    Hub::read_in_flight(memory, |lane, _, live| *by_lane.entry(lane).or_default() += live.bytes);
+    by_lane.into_values().filter(|&bytes| bytes > 0).map(|bytes| bytes as u64).collect()
 }
 
 /// What the ledgers' tables take up in `malloc`.

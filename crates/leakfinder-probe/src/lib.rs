@@ -20,7 +20,7 @@ pub use fork::{forks, watch_forks};
 pub use ledger::amount::Amount;
 pub use ledger::peak::{Course, High, PeakPart, PeakWatch};
 pub use ledger::scope::{Entered, Forecast, Hub, Lane, MAX_STEPS, Origin, ThreadId, busy_threads};
-pub use ledger::{Births, Ledger, Reading, ledger_tables, live};
+pub use ledger::{Births, Ledger, Reading, held_by_requests, ledger_tables, live};
 pub use os::lock::once;
 pub use own::{
     OwnMemory, allocator_installed, has_lost_records, own_in_allocator, own_memory,

@@ -63,4 +63,31 @@ pub struct OutOfMemory {
     pub lines: Vec<CensusLine>,
     /// How many allocations have failed in the run, this one included.
     pub failures: u64,
+    /// What a server's requests held at that moment, if any held anything.
+    #[serde(default)]
+    pub in_flight: Option<InFlight>,
+}
+
+/// The requests that held memory when an allocation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct InFlight {
+    /// How many they were.
+    pub requests: u64,
+    /// What they held together.
+    pub bytes: u64,
+    /// What the largest held, or what the failed allocation asked for if that is more.
+    pub largest: u64,
+    /// How many of that size fit at once. It is fewer if a request needs more later on.
+    pub fit: u64,
+}
+
+impl InFlight {
+    /// Sums up the bytes that each request `held` when so many more were `requested`.
+    #[doc(hidden)]
+    pub fn new(held: &[u64], requested: u64) -> Option<Self> {
+        let (bytes, largest) = (held.iter().sum(), requested.max(*held.iter().max()?));
+        let fit = u64::checked_div(bytes, largest)?;
+        Some(Self { requests: held.len() as u64, bytes, largest, fit })
+    }
 }

@@ -26,7 +26,7 @@ mod watches;
 pub use arrange::Arrange;
 pub use binary::{Build, UserCode};
 pub use bisection::{Bisection, BisectionEnd, Boundary, Cut, Trial, TrialOutcome};
-pub use census::{Census, CensusLine, OutOfMemory, StepBytes};
+pub use census::{Census, CensusLine, InFlight, OutOfMemory, StepBytes};
 pub use evidence::{Coverage, Device, Ending, Evidence};
 pub use memory::{Bytes, Memory, Place};
 pub use note::{Gap, Note};

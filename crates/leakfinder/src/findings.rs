@@ -25,8 +25,8 @@
 
 pub use leakfinder_analysis::{FieldFit, FilledBy, StepRow, Usage};
 pub use leakfinder_recording::{
-    BisectionEnd, Boundary, Census, CensusLine, Cut, DependencyCall, Frame, Gauges, OutOfMemory,
-    Part, PinnedView, Pool, StepBytes, Trial, TrialOutcome,
+    BisectionEnd, Boundary, Census, CensusLine, Cut, DependencyCall, Frame, Gauges, InFlight,
+    OutOfMemory, Part, PinnedView, Pool, StepBytes, Trial, TrialOutcome,
 };
 pub use leakfinder_report::{
     AllocationSite, BisectionFinding, Checkpoint, OutOfMemoryFinding, PeakSite, RankVerdict,

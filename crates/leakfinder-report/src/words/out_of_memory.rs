@@ -4,7 +4,7 @@ use leakfinder_analysis::{FilledBy, Filling};
 use leakfinder_recording::{Bytes, OutOfMemory};
 
 use crate::findings::OutOfMemoryFinding;
-use crate::units::counted;
+use crate::units::{bytes, count, counted};
 
 pub(super) fn finding(failure: &OutOfMemory, filling: Filling) -> OutOfMemoryFinding {
     let Filling { filled_by, needed, built_up, capacity } = filling;
@@ -14,18 +14,28 @@ pub(super) fn finding(failure: &OutOfMemory, filling: Filling) -> OutOfMemoryFin
     } else {
         "memory that the hook does not see"
     };
-    let explanation = match filled_by {
-        FilledBy::Leak => format!(
+    let crowd =
+        failure.in_flight.filter(|crowd| crowd.fit > 1 && crowd.bytes as f64 > needed / 2.0);
+    let explanation = match (filled_by, crowd) {
+        (FilledBy::Leak, _) => format!(
             "A leak filled it: {built_up} had built up over {}, and without that the iteration \
              needed {alone} up to here.",
             counted(failure.iteration, "iteration")
         ),
-        FilledBy::Elsewhere => format!(
+        (FilledBy::Elsewhere, _) => format!(
             "This program needed only {} of {}: another process, or {unseen}, holds the rest.",
             Bytes(needed),
             Bytes(capacity)
         ),
-        _ => format!(
+        (_, Some(crowd)) => format!(
+            "Requests in flight filled it: {} held {}, up to {} each. At most {} of that size fit \
+             at once, so limit how many run together, as with a semaphore.",
+            count(crowd.requests),
+            bytes(crowd.bytes),
+            bytes(crowd.largest),
+            count(crowd.fit)
+        ),
+        (_, None) => format!(
             "One iteration's peak filled it: it needed {alone} besides {built_up} that had built \
              up. Make the batch or the sequence smaller."
         ),

@@ -185,6 +185,7 @@ pub(crate) fn full() -> Findings {
             live: live("forward", 1200 * MIB),
             lines: lines.clone(),
             failures: 2,
+            in_flight: None,
         },
         filled_by: FilledBy::Leak,
         explanation: "a leak filled the device: 1.2 GiB had built up".into(),

@@ -7,8 +7,11 @@ use std::hint::black_box;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Waker};
+use std::time::Duration;
 use std::{fmt, fs, ptr, thread};
 
+use leakfinder::findings::FilledBy;
 use leakfinder::{LeakFinder, Verdict, checkpoint};
 use tracing_subscriber::prelude::*;
 
@@ -195,5 +198,44 @@ fn the_rank_is_the_builders_or_else_the_innermost_launchers() {
     stderr_of(&[("SLURM_PROCID", "0"), ("PALS_RANKID", "5"), ("PMIX_RANK", "2")], || {
         assert_eq!(recorded_as(LeakFinder::builder()), "run.rank2.jsonl");
         assert_eq!(recorded_as(LeakFinder::builder().rank(7)), "run.rank7.jsonl");
+    });
+}
+
+#[test]
+fn too_many_requests_at_once_are_told_with_how_many_fit() {
+    const EACH: usize = 32 << 20;
+    stderr_of(&[], || {
+        leave_room(libc::RLIMIT_DATA, "VmData:", 1 << 30);
+        let finder = LeakFinder::new();
+        // Starts up to so many requests, which stay in flight. Returns how many got their memory.
+        let start_together = |most: usize| {
+            let (mut requests, context) = (Vec::new(), &mut Context::from_waker(Waker::noop()));
+            while requests.len() < most {
+                let mut request = Box::pin(finder.track(async {
+                    let mut cache = Vec::<u8>::new();
+                    if cache.try_reserve_exact(EACH).is_ok() {
+                        checkpoint!("prefill");
+                        std::future::pending::<()>().await;
+                    }
+                    std::hint::black_box(cache);
+                }));
+                if request.as_mut().poll(context).is_ready() {
+                    break;
+                }
+                requests.push(request);
+            }
+            requests.len()
+        };
+        for _ in 0..50 {
+            start_together(1);
+            thread::sleep(Duration::from_millis(1));
+        }
+        let started = start_together(64);
+        let report = finder.report();
+        let failure = report.findings().out_of_memory.as_ref().unwrap();
+        let in_flight = failure.failure.in_flight.unwrap();
+        assert_eq!((failure.filled_by, in_flight.requests), (FilledBy::Peak, started as u64));
+        assert!(failure.explanation.starts_with("Requests in flight filled it"), "{report}");
+        assert_eq!(in_flight.fit, started as u64, "{report}");
     });
 }

@@ -85,6 +85,24 @@ impl Hub {
         std::cmp::max_by_key(first, second, |parts| parts.iter().map(|part| part.1).sum::<i64>())
     }
 
+    /// Calls `each` with what the requests in flight hold: with a lane's number, and an origin in it.
+    pub(crate) fn read_in_flight(memory: Memory, mut each: impl FnMut(u32, Origin, Amount)) {
+        for lane in Slot::all().filter(|slot| slot.is_lane.load(Relaxed)) {
+            let running = Origin::RunningRequest(lane.previous_step.load(Relaxed).checked_sub(1));
+            let freed_elsewhere = lane.account(OPEN).map(|open| open.live(memory));
+            each(
+                lane.number(),
+                running,
+                lane.survivors(memory) + freed_elsewhere.unwrap_or_default(),
+            );
+            for (index, account) in lane.accounts() {
+                if index >= FIRST_STEP && account.is_passing.load(Relaxed) {
+                    each(lane.number(), Origin::InFlight(index - FIRST_STEP), account.live(memory));
+                }
+            }
+        }
+    }
+
     /// The origin of an account of the hub or of a lane, and the time of its blocks' birth if they
     /// have one yet.
     pub(crate) fn origin(self, account: &Account, tag: Tag) -> Option<(Origin, Option<u64>)> {

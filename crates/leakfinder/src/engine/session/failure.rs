@@ -1,8 +1,8 @@
 //! What a session does when an allocation has failed.
 
 use leakfinder_analysis::{FailedRequest, FilledBy};
-use leakfinder_probe::{Failure, Origin};
-use leakfinder_recording::OutOfMemory;
+use leakfinder_probe::{Failure, Origin, held_by_requests};
+use leakfinder_recording::{InFlight, OutOfMemory};
 
 use super::{Session, census};
 use crate::engine::notice::Notice;
@@ -21,6 +21,7 @@ impl Session {
             let step = meter.step_of(Origin::RunningStep);
             let live = meter.live().into_iter().filter(|live| live.1 == failure.memory).collect();
             let FailedRequest { frame, inside, lines } = std::mem::take(&mut taken.request);
+            let held = meter.traffic().map(|_| held_by_requests(failure.memory));
             let earlier = self.recording.evidence.out_of_memory.as_ref();
             self.recording.evidence.out_of_memory = Some(OutOfMemory {
                 memory: failure.memory,
@@ -32,6 +33,7 @@ impl Session {
                 live: census::rows(meter.steps.table(), live),
                 lines,
                 failures: earlier.map_or(0, |earlier| earlier.failures) + 1,
+                in_flight: held.and_then(|held| InFlight::new(&held, failure.requested)),
             });
         }
         self.record(taken);
