@@ -209,6 +209,14 @@ impl Keeper {
         self.parts.iter().map(|(growth, share)| growth.trend.rate * share).sum()
     }
 
+    /// Bytes per second, at the pace of the iterations since the growth began.
+    pub fn rate_by_the_clock(&self, recording: &Recording) -> Option<f64> {
+        let samples = crate::levels::samples_since(recording, self.main().trend.onset);
+        let (first, last) = (samples.first()?, samples.last()?);
+        let seconds = last.nanos.checked_sub(first.nanos).filter(|&nanos| nanos > 0)? as f64 / 1e9;
+        Some(self.rate() * (last.end() - first.end()) as f64 / seconds)
+    }
+
     /// The bytes that have built up.
     pub fn total(&self) -> u64 {
         let parts = self.parts.iter().map(|(growth, share)| growth.trend.total as f64 * share);

@@ -25,10 +25,11 @@ pub(crate) fn on_measurement(
     let failure = recording.evidence.out_of_memory.as_ref();
     let is_unresolved = recording.snapshots.iter().any(|snapshot| snapshot.unresolved.is_some());
     let has_checkpoints = recording.steps.iter().any(|step| step.role == StepRole::Checkpoint);
+    let is_a_loop = recording.run.tick_seconds.is_none();
     let ran = !recording.samples.is_empty();
     let remarks = [
         (ran && !recording.evidence.coverage.ledger, Remark::NoAllocator),
-        (!keepers.is_empty() && !has_checkpoints, Remark::NoCheckpoints),
+        (!keepers.is_empty() && is_a_loop && !has_checkpoints, Remark::NoCheckpoints),
         (
             is_unresolved && (lacks_a_line || failure.is_some_and(|f| f.frame.is_none())),
             Remark::Unresolved,

@@ -30,6 +30,9 @@ pub struct Run {
     pub bounds: Vec<Bound>,
     /// Whether only heap and device memory born on the loop's thread is judged.
     pub this_thread_only: bool,
+    /// The length of an iteration, if the iterations are the ticks of a clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tick_seconds: Option<f64>,
 }
 
 /// The user's word that a step keeps no more than so much.

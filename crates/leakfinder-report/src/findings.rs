@@ -94,6 +94,8 @@ pub struct Leak {
     pub memory: Memory,
     /// How fast it grows, rounded up from a half.
     pub bytes_per_iteration: u64,
+    /// The same by the clock, unless the run was too short to tell.
+    pub bytes_per_second: Option<u64>,
     /// The step to change; where `confidence` says so, only the one that allocates most of it.
     pub step: Option<String>,
     /// The steps that allocate it, largest share first.
@@ -129,10 +131,10 @@ pub struct Leak {
     pub routes: Vec<RouteRate>,
     /// The function outside Rust that makes most of it, or that function's library.
     pub c_function: Option<String>,
-    /// Whether the iterations are requests.
+    /// What the run's iterations are.
     #[doc(hidden)]
     #[serde(skip)]
-    pub is_per_request: bool,
+    pub unit: Unit,
     /// A small view that pins a large storage.
     pub view: Option<PinnedView>,
     /// How sure `step` is.
@@ -151,6 +153,17 @@ pub struct Leak {
     pub ranks: Vec<u32>,
 }
 
+/// What a run's iterations are. A rate is told in terms of that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// The turns of a loop.
+    Iteration,
+    /// A server's requests.
+    Request,
+    /// The ticks of a clock.
+    Tick,
+}
+
 impl Leak {
     /// Growth of which nothing is known but its memory and rate.
     #[doc(hidden)]
@@ -158,6 +171,7 @@ impl Leak {
         Self {
             memory,
             bytes_per_iteration,
+            bytes_per_second: None,
             step: None,
             allocated_in: Vec::new(),
             kind: Kind::Unknown,
@@ -175,7 +189,7 @@ impl Leak {
             when: None,
             routes: Vec::new(),
             c_function: None,
-            is_per_request: false,
+            unit: Unit::Iteration,
             view: None,
             confidence: Confidence::Low,
             evidence: String::new(),

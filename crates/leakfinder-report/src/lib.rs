@@ -45,7 +45,7 @@ pub use content::headline;
 pub use csv::csv;
 pub use findings::{
     AllocationSite, BisectionFinding, Checkpoint, Findings, Held, Leak, OutOfMemoryFinding, Peak,
-    PeakSite, RankVerdict, RouteRate, TreeFit, TreeNode, TreeSplit,
+    PeakSite, RankVerdict, RouteRate, TreeFit, TreeNode, TreeSplit, Unit,
 };
 #[cfg(feature = "html")]
 pub use html::html;

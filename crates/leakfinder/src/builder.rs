@@ -2,12 +2,17 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use leakfinder_recording::Bound;
 
+use crate::caller::Caller;
 use crate::finder::LeakFinder;
 use crate::low_memory::{LowMemory, LowMemoryCallback};
-use crate::options::Options;
+use crate::options::{Options, Ticks};
+
+/// A faster clock would keep a core busy with readings.
+const SHORTEST_TICK: Duration = Duration::from_millis(1);
 
 /// Sets up a [`LeakFinder`].
 ///
@@ -51,6 +56,25 @@ impl Builder {
     /// ```
     pub fn tolerance(mut self, bytes_per_iteration: u64) -> Self {
         self.options.tolerance = bytes_per_iteration;
+        self
+    }
+
+    /// Watches a program that has no loop or requests to mark. Each `period` is an iteration, from
+    /// [`build`](Self::build) until the finder is finished or dropped.
+    ///
+    /// It watches all threads, whatever [`this_thread_only`](Self::this_thread_only) says. A verdict
+    /// takes 20 ticks. A period under a millisecond counts as one millisecond.
+    ///
+    /// ```
+    /// # fn serve() {}
+    /// let period = std::time::Duration::from_secs(1);
+    /// let _finder = leakfinder::LeakFinder::builder().every(period).build();
+    /// serve(); // a leak is warned of on stderr
+    /// ```
+    #[track_caller]
+    pub fn every(mut self, period: Duration) -> Self {
+        let ticks = Ticks { period: period.max(SHORTEST_TICK), caller: Caller::here() };
+        self.options.ticks = Some(ticks);
         self
     }
 
@@ -220,7 +244,9 @@ impl Builder {
 
     /// Makes the finder. This cannot fail: what cannot be measured becomes a note in the report.
     #[must_use]
-    pub fn build(self) -> LeakFinder {
+    pub fn build(mut self) -> LeakFinder {
+        // The clock's own thread allocates nothing, so judging it alone would clear any leak.
+        self.options.this_thread_only &= self.options.ticks.is_none();
         LeakFinder::with(self.options, self.on_low_memory)
     }
 }

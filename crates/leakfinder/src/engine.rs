@@ -17,6 +17,7 @@ mod request;
 mod search;
 mod session;
 mod step_table;
+mod ticker;
 mod traffic;
 
 use std::sync::Arc;
@@ -74,6 +75,7 @@ impl Engine {
     pub(crate) fn new(options: Options, on_low_memory: Option<LowMemoryCallback>) -> Self {
         watch_forks();
         let _own = OwnMemory::enter();
+        let ticks = options.ticks;
         let (mut parts, mut binding) = (Some((options, on_low_memory)), None);
         let mut make = || {
             let Some((options, on_low_memory)) = parts.take() else { return };
@@ -82,6 +84,9 @@ impl Engine {
         };
         if !SpareStack::default().run(&mut make) {
             make();
+        }
+        if let Some((binding, ticks)) = binding.as_ref().zip(ticks) {
+            ticker::start(binding, ticks);
         }
         Self(binding)
     }

@@ -1,8 +1,19 @@
 //! The options of a finder.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use leakfinder_recording::Bound;
+
+use crate::caller::Caller;
+
+/// The clock whose ticks are the iterations.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticks {
+    pub(crate) period: Duration,
+    /// The line that asked for it. It tells the finder which code is the user's.
+    pub(crate) caller: Caller,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
@@ -19,6 +30,7 @@ pub(crate) struct Options {
     pub(crate) low_memory_within: Option<u64>,
     pub(crate) warn: bool,
     pub(crate) rank: Option<u32>,
+    pub(crate) ticks: Option<Ticks>,
 }
 
 impl Default for Options {
@@ -36,6 +48,7 @@ impl Default for Options {
             low_memory_within: None,
             warn: true,
             rank: None,
+            ticks: None,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::dependency::{self, inside_clause};
 use super::excerpt::{Excerpt, Excerpts};
 use super::places::{file_and_line, name_at, place_of};
 use super::status;
-use crate::findings::{AllocationSite, Checkpoint, Findings, Leak, RouteRate};
+use crate::findings::{AllocationSite, Checkpoint, Findings, Leak, RouteRate, Unit};
 use crate::text::{printable, quoted};
 use crate::units::{bytes, count, percent, ranges};
 
@@ -169,15 +169,24 @@ pub fn headline(leak: &Leak) -> String {
 fn growth(group: &[&Leak]) -> String {
     let rates = group.iter().enumerate().map(|(index, leak)| {
         let verb = if index == 0 { "grows by" } else { "by" };
-        format!("{} {verb} {}", leak.memory, bytes(leak.bytes_per_iteration))
+        format!("{} {verb} {}", leak.memory, bytes(rate(leak).0))
     });
     let ranks = match group.first().map(|leak| (leak.ranks.as_slice(), leak.rank)) {
         Some((ranks @ [_, _, ..], _)) => format!(" on ranks {}", ranges(ranks)),
         Some((_, Some(rank))) => format!(" on rank {rank}"),
         _ => String::new(),
     };
-    let unit = if group.iter().any(|leak| leak.is_per_request) { "request" } else { "iteration" };
+    let unit = group.first().map_or("iteration", |leak| rate(leak).1);
     format!("{} per {unit}{ranks}", rates.collect::<Vec<_>>().join(" and "))
+}
+
+/// The bytes by which a leak grows, and in what.
+fn rate(leak: &Leak) -> (u64, &'static str) {
+    match (leak.unit, leak.bytes_per_second) {
+        (Unit::Tick, Some(bytes)) => (bytes, "second"),
+        (Unit::Request, _) => (leak.bytes_per_iteration, "request"),
+        _ => (leak.bytes_per_iteration, "iteration"),
+    }
 }
 
 fn step(leak: &Leak) -> String {

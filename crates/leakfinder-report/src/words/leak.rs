@@ -4,7 +4,7 @@ use leakfinder_analysis::{Basis, Keeper, Pattern, Routes};
 use leakfinder_recording::{Frame, Memory, Outcome, Recording, StepId};
 
 use super::{advice, trees};
-use crate::findings::{AllocationSite, Checkpoint, Held, Leak, RouteRate};
+use crate::findings::{AllocationSite, Checkpoint, Held, Leak, RouteRate, Unit};
 use crate::units::{bytes, counted};
 
 /// A keeper of `recording`, with its names, its cause and its fix.
@@ -60,7 +60,8 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         c_function: holder
             .filter(|_| keeper.memory != Memory::Heap)
             .and_then(|holder| holder.c_function.clone()),
-        is_per_request: recording.samples.last().is_some_and(|sample| sample.in_flight.is_some()),
+        bytes_per_second: keeper.rate_by_the_clock(recording).map(|rate| rate.round() as u64),
+        unit: unit(recording),
         view: holder.and_then(|holder| holder.view),
         confidence: keeper.confidence,
         evidence: evidence(keeper),
@@ -75,6 +76,16 @@ pub(super) fn held(recording: &Recording, keeper: &Keeper, pattern: Pattern) -> 
     let leak = leak(recording, keeper);
     let (cause, fix) = advice::of_held(&leak, keeper, pattern);
     Held { pattern, growth: Leak { cause, fix, ..leak } }
+}
+
+fn unit(recording: &Recording) -> Unit {
+    if recording.run.tick_seconds.is_some() {
+        Unit::Tick
+    } else if recording.samples.last().is_some_and(|sample| sample.in_flight.is_some()) {
+        Unit::Request
+    } else {
+        Unit::Iteration
+    }
 }
 
 fn requests(routes: &Routes) -> Option<String> {

@@ -120,7 +120,7 @@ impl Binding {
         binding
     }
 
-    fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         !self.retired.load(Relaxed) && !self.handle.is_inherited()
     }
 

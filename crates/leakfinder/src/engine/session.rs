@@ -82,6 +82,7 @@ impl Session {
             tolerance: options.tolerance,
             bounds: options.bounds.clone(),
             this_thread_only: options.this_thread_only,
+            tick_seconds: options.ticks.map(|ticks| ticks.period.as_secs_f64()),
         };
         let mut session = Self {
             meter: None,

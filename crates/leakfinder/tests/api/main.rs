@@ -7,6 +7,7 @@ mod annotation;
 mod bad_use;
 mod bisection;
 mod blame;
+mod clock;
 mod early;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod foreign;

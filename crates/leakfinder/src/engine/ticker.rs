@@ -1,0 +1,45 @@
+//! The loop of a program that has none: a thread of the finder's, whose iterations are ticks.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Instant;
+
+use leakfinder_recording::Gap;
+
+use crate::engine::binding::Binding;
+use crate::engine::session::Session;
+use crate::options::Ticks;
+
+const STACK_BYTES: usize = 1 << 20;
+
+/// Returns once the first tick has begun. A request that came before that would make requests the
+/// iterations.
+pub(super) fn start(binding: &Arc<Binding>, ticks: Ticks) {
+    let (has_begun, begun) = mpsc::sync_channel(1);
+    let of_thread = Arc::clone(binding);
+    let tick = move || {
+        // The first thread to ask for a seat becomes the loop's thread.
+        if of_thread.seat().is_some() {
+            of_thread.handle.with(|session| session.enter_loop(ticks.caller));
+            _ = has_begun.send(());
+            run(&of_thread, ticks);
+        }
+    };
+    // Unnamed: std copies a name on the new thread, where it would count as the program's.
+    let started = thread::Builder::new().stack_size(STACK_BYTES).spawn(tick);
+    if started.is_err() || begun.recv().is_err() {
+        binding.handle.with(|session| session.stop(Gap::NoLedger));
+    }
+}
+
+/// Ends an iteration at each tick, until the finder is finished or dropped.
+fn run(binding: &Binding, ticks: Ticks) {
+    let mut began = Instant::now();
+    while binding.is_running() {
+        binding.handle.with(Session::after_next);
+        thread::sleep(ticks.period.saturating_sub(began.elapsed()));
+        // The work between two iterations is a part of the next tick, so that all are equally long.
+        began = Instant::now();
+        binding.handle.with(|session| session.end_iteration((0, None)));
+    }
+}
