@@ -200,7 +200,8 @@ impl Ledger {
         let mut all = Vec::new();
         for memory in self.sources() {
             self.read_scopes(memory, |origin, live, _| all.push((origin, memory, live)));
-            if self.hub.is_some() {
+            // Lanes do not say whose they are, so they count for the ledger of the whole process.
+            if self.hub.is_some() && self.threads.is_some() {
                 Hub::read_in_flight(memory, |_, origin, live| all.push((origin, memory, live)));
             }
         }

@@ -83,7 +83,7 @@ pub struct InFlight {
 }
 
 impl InFlight {
-    /// Sums up the bytes that each request `held` when so many more were `requested`.
+    /// `held` has each request's bytes, and `requested` is the size of the failed allocation.
     #[doc(hidden)]
     pub fn new(held: &[u64], requested: u64) -> Option<Self> {
         let (bytes, largest) = (held.iter().sum(), requested.max(*held.iter().max()?));

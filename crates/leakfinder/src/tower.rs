@@ -126,7 +126,7 @@ pin_project! {
     pub struct TrackedBody<B> {
         #[pin]
         body: InRequest<B>,
-        // Of a declared length. hyper drops the body once it has sent that, without a last poll.
+        // What is still to be sent of a declared length. At 0, hyper drops the body without a last poll.
         bytes_left: Option<u64>,
     }
 }

@@ -180,10 +180,10 @@ fn growth(group: &[&Leak]) -> String {
     format!("{} per {unit}{ranks}", rates.collect::<Vec<_>>().join(" and "))
 }
 
-/// The bytes by which a leak grows, and in what.
+/// A leak's rate, and its unit.
 fn rate(leak: &Leak) -> (u64, &'static str) {
     match (leak.unit, leak.bytes_per_second) {
-        (Unit::Tick, Some(bytes)) => (bytes, "second"),
+        (Unit::Tick, Some(bytes @ 1..)) => (bytes, "second"),
         (Unit::Request, _) => (leak.bytes_per_iteration, "request"),
         _ => (leak.bytes_per_iteration, "iteration"),
     }

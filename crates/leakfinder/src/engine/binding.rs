@@ -37,6 +37,8 @@ pub(crate) struct Binding {
     pub(crate) handle: Arc<Handle>,
     bound: AtomicBool,
     retired: AtomicBool,
+    /// Whether the iterations are ticks, so that requests never become the iterations.
+    has_ticker: bool,
     traffic: OnceLock<Arc<Traffic>>,
     attendant: OnceLock<Attendant>,
 }
@@ -105,11 +107,13 @@ fn allocation_failed(failure: &mut Failure<'_>) {
 impl Binding {
     pub(crate) fn new(options: Options, on_low_memory: Option<LowMemoryCallback>) -> Arc<Self> {
         on_failure(allocation_failed);
+        let has_ticker = options.ticks.is_some();
         let handle = Handle::new(options, on_low_memory);
         let binding = Arc::new(Self {
             handle,
             bound: AtomicBool::new(false),
             retired: AtomicBool::new(false),
+            has_ticker,
             traffic: OnceLock::new(),
             attendant: OnceLock::new(),
         });
@@ -191,7 +195,12 @@ impl Binding {
     /// The traffic that a new request belongs to. Only the first waits for the session.
     pub(crate) fn serve(&self, caller: Caller) -> Option<&Arc<Traffic>> {
         let _own = self.is_running().then(OwnMemory::enter)?;
-        if self.attendant.get().is_none() {
+        let is_set_up = if self.has_ticker {
+            self.traffic.get().is_some()
+        } else {
+            self.attendant.get().is_some()
+        };
+        if !is_set_up {
             self.bind();
             let traffic = self.handle.with(|session| session.serve(caller))??;
             if self.traffic.get_or_init(|| traffic).keeps_time() {

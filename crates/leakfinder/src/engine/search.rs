@@ -153,7 +153,7 @@ impl Searcher {
         if self.has_given_up { u64::MAX } else { snapshot.min(self.tallies.due()) }
     }
 
-    /// Has the symbols for a snapshot read on another thread, and returns whether that goes on.
+    /// Starts to read a snapshot's symbols in the background. Returns `true` while that is unfinished.
     pub(crate) fn read_symbols_ahead(&mut self, meter: &Meter) -> bool {
         self.symbols.read_ahead(self.tallies.sites(), &meter.rooms)
     }

@@ -425,6 +425,7 @@ impl Session {
             // A server has no end of an epoch, and seldom an end at all.
             self.reported_at = Some(self.begun());
             self.tend();
+            self.searcher.symbols.wait_for_reader();
             self.judge();
             self.look_a_last_time();
         }
@@ -472,6 +473,7 @@ impl Session {
 
     fn conclude(&mut self) -> Findings {
         self.tend();
+        self.searcher.symbols.wait_for_reader();
         self.meter.iter_mut().for_each(Meter::look_for_devices);
         self.judge();
         self.look_a_last_time();

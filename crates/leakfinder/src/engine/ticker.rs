@@ -1,5 +1,6 @@
 //! The loop of a program that has none: a thread of the finder's, whose iterations are ticks.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
@@ -12,8 +13,7 @@ use crate::options::Ticks;
 
 const STACK_BYTES: usize = 1 << 20;
 
-/// Returns once the first tick has begun. A request that came before that would make requests the
-/// iterations.
+/// Waits until the ticker owns the loop. Otherwise an early request would make requests the iterations.
 pub(super) fn start(binding: &Arc<Binding>, ticks: Ticks) {
     let (has_begun, begun) = mpsc::sync_channel(1);
     let of_thread = Arc::clone(binding);
@@ -40,6 +40,8 @@ fn run(binding: &Binding, ticks: Ticks) {
         thread::sleep(ticks.period.saturating_sub(began.elapsed()));
         // The work between two iterations is a part of the next tick, so that all are equally long.
         began = Instant::now();
-        binding.handle.with(|session| session.end_iteration((0, None)));
+        let end_tick = || binding.handle.with(|session| session.end_iteration((0, None)));
+        // A subscriber or a callback runs here. If its panic ended the ticks, a later leak would be cleared.
+        _ = catch_unwind(AssertUnwindSafe(end_tick));
     }
 }

@@ -292,7 +292,7 @@ fn requests_that_outrun_the_finder_are_not_cleared() {
             kept.lock().unwrap().push(block(2000));
             checkpoint!("keep");
         };
-        // Thousands of these end while the first snapshot reads symbols.
+        // Thousands of these end while the finder reads symbols and takes its snapshots.
         serve(20_000, |_| Box::pin(finder.track(handle())), |_| false);
         let report = finder.report();
         assert_blamed(&report, &["push(block(2000))"]);

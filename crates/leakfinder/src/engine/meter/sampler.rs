@@ -23,7 +23,7 @@ pub(super) enum Reading {
     StepEnded(StepId, Instant),
     /// A request's, whose time is its own.
     Visit(Visit),
-    /// So many requests have ended since the ledger was last read, and so many have not.
+    /// `count` requests have ended since the last reading, and `in_flight` are still running.
     Requests {
         count: u64,
         in_flight: u32,
@@ -220,4 +220,25 @@ fn position_of(positions: &mut Vec<usize>, step: StepId) -> &mut usize {
         positions.resize(step + 1, 0);
     }
     &mut positions[step]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_of_several_requests_reaches_from_the_level_before_them_to_the_one_after() {
+        let mut sampler = Sampler::new(Instant::now());
+        let mut sample_of = |count, bytes| {
+            let live = leakfinder_probe::Reading::Live(Amount { bytes, blocks: 1 });
+            sampler.note(Reading::Ledger(Account { memory: Memory::Heap, step: Some(0) }, live));
+            sampler.note(Reading::Requests { count, in_flight: 0 });
+            sampler.note(Reading::IterationEnded(None));
+            let sample = sampler.next_sample().unwrap();
+            (sample.first..sample.end(), <[i64; 4]>::from(sample.level(0).unwrap()))
+        };
+        assert_eq!(sample_of(1, 100), (0..1, [100, 100, 100, 1]));
+        assert_eq!(sample_of(8, 900), (1..9, [100, 900, 900, 1]));
+        assert_eq!(sample_of(1, 1000), (9..10, [1000, 1000, 1000, 1]));
+    }
 }

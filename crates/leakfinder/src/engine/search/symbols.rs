@@ -36,17 +36,17 @@ fn binary_size() -> u64 {
 }
 
 /// The calls at some offsets into the binary, and the time that it took to read them.
-struct Read {
+struct Resolved {
     calls: Vec<(u64, Vec<Symbol>)>,
     time: Duration,
 }
 
-fn read(offsets: Vec<u64>) -> Read {
+fn read(offsets: Vec<u64>) -> Resolved {
     let (_own, start) = (OwnMemory::enter(), Instant::now());
     let addresses: Vec<_> =
         offsets.iter().map(|&at| (at as usize).wrapping_add(binary().bias)).collect();
     let calls = offsets.into_iter().zip(symbols::resolve(&addresses)).collect();
-    Read { calls, time: start.elapsed() }
+    Resolved { calls, time: start.elapsed() }
 }
 
 /// Whether symbols can be read now. The finder's reserve is given up if that is what it takes.
@@ -68,7 +68,7 @@ fn make_room(rooms: &Rooms) -> bool {
 pub(crate) struct Symbols {
     sites: Sites,
     /// The thread that is [reading ahead](Self::read_ahead).
-    reader: Option<JoinHandle<Read>>,
+    reader: Option<JoinHandle<Resolved>>,
     time: Duration,
 }
 
@@ -102,7 +102,7 @@ impl Symbols {
         self.time
     }
 
-    /// Has another thread read the symbols that `sites` lack, and returns whether it is still at it.
+    /// Starts to read the symbols of `sites` in the background. Returns `true` while that is unfinished.
     pub(super) fn read_ahead(
         &mut self,
         sites: impl Iterator<Item = SiteId>,
@@ -120,18 +120,23 @@ impl Symbols {
         self.reader.is_some()
     }
 
-    /// It never waits: a failed allocation may have to get by without the reader.
+    /// It never waits, since a thread whose allocation has failed may hold a lock that the reader needs.
     fn collect_from_reader(&mut self) {
-        if let Some(reader) = self.reader.take_if(|reader| reader.is_finished())
-            && let Ok(read) = reader.join()
-        {
-            self.take_in(read);
+        if self.reader.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.wait_for_reader();
         }
     }
 
-    fn take_in(&mut self, read: Read) {
-        self.sites.learn(read.calls);
-        self.time += read.time;
+    /// Takes the reader's result, so that the same symbols are not read twice at once.
+    pub(crate) fn wait_for_reader(&mut self) {
+        if let Some(Ok(resolved)) = self.reader.take().map(JoinHandle::join) {
+            self.take_in(resolved);
+        }
+    }
+
+    fn take_in(&mut self, resolved: Resolved) {
+        self.sites.learn(resolved.calls);
+        self.time += resolved.time;
     }
 
     /// Reads the symbols that `stacks` lack, and returns `false` if there is no room for that.

@@ -224,8 +224,8 @@ fn choose_moments(moments: &[u64], now: u64, purpose: Purpose) -> (u64, Option<u
         Purpose::Growth { onset } => {
             let latest = onset + (BASELINE * now.saturating_sub(onset) as f64) as u64;
             let usual = moments.iter().copied().rfind(|&moment| moment <= latest);
-            // A server goes uncounted while the finder is busy. A late count is then better than an
-            // early one, from which the program's warm-up would seem to be a gain.
+            // A busy finder may skip counts. A late baseline is then better than an early one, which
+            // makes the program's warm-up look like growth.
             let is_fit = |moment: &u64| (now / FORGOTTEN..=now - now / 4).contains(moment);
             let late = || moments.iter().copied().find(is_fit);
             let since = usual.filter(|&moment| moment >= now / FORGOTTEN).or_else(late).or(usual);

@@ -21,7 +21,7 @@ impl Session {
             let step = meter.step_of(Origin::RunningStep);
             let live = meter.live().into_iter().filter(|live| live.1 == failure.memory).collect();
             let FailedRequest { frame, inside, lines } = std::mem::take(&mut taken.request);
-            let held = meter.traffic().map(|_| held_by_requests(failure.memory));
+            let held = meter.is_serving().then(|| held_by_requests(failure.memory));
             let earlier = self.recording.evidence.out_of_memory.as_ref();
             self.recording.evidence.out_of_memory = Some(OutOfMemory {
                 memory: failure.memory,

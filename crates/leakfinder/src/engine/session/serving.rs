@@ -99,7 +99,7 @@ impl Session {
             self.catch_up();
             let meter = self.meter.as_mut();
             let is_sharp = meter.and_then(|meter| meter.read_beside_requests(&self.recording));
-            // A snapshot may have had to wait beyond the last request.
+            // A snapshot that has waited for symbols is still due, even with no new request.
             if is_sharp.is_some() || self.due_snapshot(false).is_some() {
                 self.look(is_sharp == Some(true));
             }
