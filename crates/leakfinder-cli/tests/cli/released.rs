@@ -96,5 +96,5 @@ fn each_recording_gives_the_answer_and_the_fields_that_its_release_gave() {
         assert_same_fields(&released, &now, stem);
         checked += 1;
     }
-    assert!(checked >= 36, "only {checked} samples were found");
+    assert!(checked >= 40, "only {checked} samples were found");
 }
