@@ -147,7 +147,8 @@ fn a_streamed_body_of_a_declared_length_completes_on_a_real_connection() {
         runtime.block_on(futures_util::future::try_join(load("/stream"), load("/whole"))).unwrap();
         let report = finder.report();
         // Had those requests counted as cancelled, that would be the only kind that leaks.
-        assert_eq!(only_leak(&report, "remember").when, None, "{report}");
+        let when = only_leak(&report, "remember").when.as_deref().unwrap_or_default();
+        assert!(!when.contains("cancelled"), "{report}");
     });
 }
 

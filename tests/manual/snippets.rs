@@ -1,6 +1,7 @@
 //! The manual's snippets, among what they take for granted.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::{Router, routing::post};
@@ -124,4 +125,8 @@ async fn servers(text: String) {
     finder.iteration(infer);
     // Work that a request hands to another thread stays a part of that request and its step.
     tokio::task::spawn_blocking(leakfinder::in_current(infer));
+}
+
+fn by_the_clock() {
+    let _finder = LeakFinder::builder().every(Duration::from_secs(1)).build();
 }
