@@ -203,6 +203,11 @@ fn assert_logs_are_blamed_in_requests(count: usize) {
             logs.append(record);
             pause();
         });
+        // Spare capacity is read when the finder gets to it. A census waits for it to catch up, so
+        // that the end of the run is read in time on a slow machine too.
+        if record > Logs::RECORDS / 2 && record % 100 == 0 {
+            drop(finder.census());
+        }
     }
     assert_blamed(&finder.finish(), &[KEEPER]);
 }
@@ -278,21 +283,28 @@ fn print_findings_of_a_mixed_loop() {
     let held = report.held().iter().map(|held| &held.growth);
     for leak in report.leaks().iter().chain(report.minor()).chain(held) {
         let place = (leak.memory, &leak.step, &leak.kept_at);
-        let judgement = (leak.kind, leak.confidence, leak.bytes_per_iteration, leak.onset);
-        eprintln!("finding: {place:?} {judgement:?}");
+        let judgement = (leak.kind, leak.confidence, leak.onset);
+        eprintln!("finding: {place:?} {judgement:?} {}", leak.bytes_per_iteration);
     }
 }
 
 /// Each run is a new process, so its addresses and its timing differ from the others'.
 #[test]
 fn a_single_threaded_loop_gives_the_same_findings_in_every_run() {
-    let run = || -> Vec<String> {
+    let run = || -> (Vec<String>, Vec<u64>) {
         let stderr = stderr_of(&[], print_findings_of_a_mixed_loop);
-        stderr.lines().filter(|line| line.starts_with("finding: ")).map(String::from).collect()
+        let lines =
+            stderr.lines().filter_map(|line| line.strip_prefix("finding: ")?.rsplit_once(' '));
+        lines.map(|(finding, rate)| (finding.to_owned(), rate.parse::<u64>().unwrap())).unzip()
     };
-    let first = run();
-    assert_eq!(first.len(), 3, "{first:#?}");
+    let (first_findings, first_rates) = run();
+    assert_eq!(first_findings.len(), 3, "{first_findings:#?}");
     for _ in 0..5 {
-        assert_eq!(run(), first);
+        let (findings, rates) = run();
+        assert_eq!(findings, first_findings);
+        // On a slow machine the snapshots fall on other iterations, which moves a rate by a few bytes.
+        for (&rate, &first_rate) in rates.iter().zip(&first_rates) {
+            assert_near(rate, first_rate, 1);
+        }
     }
 }

@@ -232,6 +232,7 @@ impl Slot {
 
     /// All live memory that was born on this thread.
     #[inline]
+    #[allow(clippy::if_same_then_else, reason = "the branches differ in the order of their reads")]
     pub(crate) fn live(&self, memory: Memory) -> Amount {
         // In this order, a race with a free or with the end of a step reads too high.
         let settled = || self.accounts().map(|(_, account)| account.live(memory)).sum::<Amount>();

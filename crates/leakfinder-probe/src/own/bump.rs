@@ -29,6 +29,7 @@ pub(crate) fn count_in_use(bytes: usize) {
 }
 
 /// Zeroed pages for a table of which only the parts that are written take memory.
+#[allow(clippy::forget_non_drop, reason = "a mapping has a destructor only on Linux")]
 pub(crate) fn sparse(size: usize) -> Option<NonNull<u8>> {
     let mapping = Mapping::new(size)?;
     let start = NonNull::new(mapping.start());
