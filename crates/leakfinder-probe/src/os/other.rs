@@ -110,7 +110,7 @@ pub fn own_mappings() -> u64 {
 
 /// A stack for the finder's work, which runs on the caller's here.
 #[derive(Debug, Default)]
-pub struct SpareStack;
+pub struct SpareStack(());
 
 impl SpareStack {
     /// Runs `work`, and returns `true`.
