@@ -12,8 +12,10 @@ use super::tallies::{Histories, own_blocks};
 use crate::engine::meter::Meter;
 
 /// With the work around them, a scan and its sweeps pause the loop for under a second.
-const SCAN_TIME: Duration = Duration::from_millis(300);
-const SWEEP_TIME: Duration = Duration::from_millis(350);
+const SCAN_TIME: Duration = Duration::from_millis(300 * SLOWNESS);
+const SWEEP_TIME: Duration = Duration::from_millis(350 * SLOWNESS);
+/// A debug build needs about ten times as long to read as much, and should give the same answer.
+const SLOWNESS: u64 = if cfg!(debug_assertions) { 10 } else { 1 };
 /// What scanning and condensing take for each block, with a margin.
 const BYTES_PER_BLOCK: u64 = 1024;
 /// A sweep passes over data blocks from this size on.
