@@ -58,7 +58,8 @@ pub(crate) fn of(recording: &Recording, holder: &Holder) -> Storing {
 /// A line that stores into a collection, or into a part of it.
 struct StoringLine {
     at: Location,
-    /// Whether it calls a method of the very expression that the collection's own line has.
+    /// True if this line calls a method on the same expression, such as `self.cache`, as the line
+    /// that allocated the collection.
     has_same_receiver: bool,
 }
 

@@ -29,7 +29,8 @@ pub struct LiveBlock {
     pub memory: Memory,
     /// Where it was allocated.
     pub site: SiteId,
-    /// Whether it is aligned for pointers, which the data of most tensors is not.
+    /// True if a scan should read the block for pointers. On the heap that takes a pointer's
+    /// alignment, which the data of most tensors lacks.
     pub may_hold_pointers: bool,
     pub(crate) tag: Tag,
     pub(crate) epoch: u32,
@@ -44,7 +45,7 @@ impl LiveBlock {
         Self { address, size, memory, site, may_hold_pointers, tag, epoch, index }
     }
 
-    /// Whether it has not been freed since its record was read.
+    /// True if the block is still allocated. It may have been freed since this value was made.
     pub fn is_live(&self) -> bool {
         let now = match self.memory {
             Memory::Heap if self.size < large::SIZE => small::block_at(self.index),

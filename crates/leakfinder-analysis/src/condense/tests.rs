@@ -8,7 +8,7 @@ use leakfinder_recording::{Frame, Gain, Holder, Kind, Location, Memory};
 use super::*;
 
 const BEFORE_LOOP: StepId = 9;
-/// Each scan is taken after so many iterations, and measures the gain of the last 18.
+/// The tests' scans are taken after `NOW` iterations, and measure gains from iteration `SINCE` on.
 const NOW: u64 = 30;
 const SINCE: u64 = 12;
 const TENSOR_SIZE: u64 = 200;

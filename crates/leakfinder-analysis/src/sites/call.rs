@@ -89,7 +89,7 @@ impl Call {
         self.owner == Owner::Candle && !self.is_named(&FORWARDING)
     }
 
-    /// Whether it is candle's code, or that of the crates with which candle multiplies matrices.
+    /// True if this call is in candle-core, or in the gemm crates that multiply its matrices.
     pub(super) fn computes(&self) -> bool {
         match &self.owner {
             Owner::Dependency(package) => package.name.starts_with("gemm"),

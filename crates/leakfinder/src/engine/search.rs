@@ -86,7 +86,8 @@ impl Searcher {
         self.tallies = Tallies::default();
     }
 
-    /// Whether it has to see each step and iteration as it ends.
+    /// True while a watch is running, so that the searcher must be told of each step's and each
+    /// iteration's end.
     pub(crate) fn is_attentive(&self) -> bool {
         self.watches.as_ref().is_some_and(Watches::are_running)
     }

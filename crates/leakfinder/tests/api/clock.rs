@@ -10,7 +10,7 @@ use crate::support::{assert_blamed, assert_near, assert_verdict, block, isolated
 
 const TICK: Duration = Duration::from_millis(5);
 
-/// Runs `work` once in each of so many ticks, however slow the machine is.
+/// Runs `work` once per tick until `ticks` ticks have begun. After a delay, it catches up.
 fn in_each_tick(finder: &LeakFinder, ticks: u64, mut work: impl FnMut()) {
     let mut seen = 0;
     while seen < ticks {

@@ -207,7 +207,7 @@ fn too_many_requests_at_once_are_told_with_how_many_fit() {
     stderr_of(&[], || {
         leave_room(libc::RLIMIT_DATA, "VmData:", 1 << 30);
         let finder = LeakFinder::new();
-        // Starts up to so many requests, which stay in flight. Returns how many got their memory.
+        // Starts requests until `most` are in flight or an allocation fails. Returns how many got memory.
         let start_together = |most: usize| {
             let (mut requests, context) = (Vec::new(), &mut Context::from_waker(Waker::noop()));
             while requests.len() < most {

@@ -19,7 +19,7 @@ pub(crate) enum Purpose {
 pub(super) struct Growing {
     pub(super) account: usize,
     pub(super) onset: u64,
-    /// Whether it could fill memory within a few iterations.
+    /// True if this growth could fill memory within a few iterations.
     pub(super) is_large: bool,
 }
 
@@ -38,7 +38,7 @@ pub(super) struct OpenBuildUp {
 pub(super) struct Latest {
     pub(super) iteration: u64,
     pub(super) accounts: Vec<usize>,
-    /// Whether it left no doubt of any holder.
+    /// True if the snapshot found a certain holder for every growing account.
     pub(super) is_sure: bool,
 }
 
