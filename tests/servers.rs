@@ -20,7 +20,7 @@ use axum::routing::{get, post};
 use futures_util::StreamExt;
 use leakfinder::{LeakFinder, Report, SpanLayer, TowerLayer, Verdict, checkpoint};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use support::{assert_near, assert_verdict, block, isolated, only_leak, scattered};
+use support::{assert_blamed, assert_near, assert_verdict, block, isolated, only_leak, scattered};
 use tokio::runtime::Runtime;
 use tokio::task::{JoinSet, yield_now};
 use tower_service::Service;
@@ -192,6 +192,83 @@ fn the_example_leaks_when_clients_hang_up_until_it_is_fixed() {
         );
         assert!(report.to_string().contains("// the fault"), "{report}");
         assert_verdict(&run(true), Verdict::NoLeak);
+    });
+}
+
+#[test]
+fn a_stream_that_keeps_growing_has_its_route() {
+    isolated(|| {
+        let (sender, mut messages) = tokio::sync::mpsc::channel::<()>(1);
+        let events = futures_util::stream::poll_fn(move |context| messages.poll_recv(context));
+        let events =
+            Arc::new(Mutex::new(Some(events.map(|()| Ok::<_, Infallible>((keep(8192), "").1)))));
+        let app = Router::new()
+            .route(
+                "/events",
+                get(async move || Body::from_stream(events.lock().unwrap().take().unwrap())),
+            )
+            .route("/publish", get(async move || sender.send(()).await.unwrap()));
+        let finder = Arc::new(LeakFinder::new());
+        let mut app = app.layer(TowerLayer::new(finder.clone()));
+        let mut call = |path| app.call(Request::get(path).body(Body::empty()).unwrap());
+        let runtime = Runtime::new().unwrap();
+        runtime.block_on(async {
+            tokio::spawn(to_bytes(call("/events").await.unwrap().into_body(), usize::MAX));
+            for _ in 0..2000 {
+                call("/publish").await.unwrap();
+            }
+        });
+        let report = finder.report();
+        assert_kept_in(&report, "open:/events");
+        let when = report.leaks()[0].when.as_deref();
+        assert_eq!(when, Some("in one request to `/events` that stays open"));
+    });
+}
+
+#[test]
+fn tasks_that_never_end_are_told_as_such_at_their_spawn() {
+    isolated(|| {
+        let (finder, runtime) = (LeakFinder::new(), Runtime::new().unwrap());
+        let _in_runtime = runtime.enter();
+        for _ in 0..2000 {
+            finder.iteration(|| {
+                let prompt = block(4096);
+                tokio::spawn(async move { (std::future::pending::<()>().await, prompt) });
+            });
+        }
+        let report = finder.report();
+        assert_blamed(&report, &["tokio::spawn("]);
+        let cause = &report.leaks()[0].cause;
+        let count = cause.strip_prefix("the tasks spawned here do not end; ").expect(cause);
+        let count: u64 = count.split(' ').next().unwrap().replace(',', "").parse().unwrap();
+        assert!((1500..=2000).contains(&count), "{report}");
+    });
+}
+
+#[test]
+fn go_tool_pprof_reads_the_live_bytes_of_a_line() {
+    isolated(|| {
+        let (finder, folder) = (LeakFinder::new(), tempfile::tempdir().unwrap());
+        for _ in 0..10 {
+            finder.iteration(|| keep(1 << 20));
+        }
+        let path = folder.path().join("heap.pb.gz");
+        std::fs::write(&path, finder.pprof()).unwrap();
+        let mut go = Command::new("go");
+        let Ok(output) =
+            go.args(["tool", "pprof", "-top", "-lines", "-unit=MB"]).arg(path).output()
+        else {
+            return assert!(std::env::var_os("CI").is_none(), "go is missing");
+        };
+        let top = String::from_utf8(output.stdout).unwrap();
+        assert!(
+            top.contains("Type: inuse_space"),
+            "{top}{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        let row = top.lines().find(|row| row.contains(&format!("tests/servers.rs:{KEEPER_LINE}")));
+        // The fourth column has what the line and its callees hold.
+        assert_eq!(row.and_then(|row| row.split_whitespace().nth(3)), Some("10MB"), "{top}");
     });
 }
 

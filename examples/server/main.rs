@@ -8,6 +8,7 @@ mod load;
 use std::error::Error;
 use std::sync::Arc;
 
+use axum::routing::get;
 use leakfinder::{LeakFinder, TowerLayer};
 use load::Load;
 use metrics_exporter_prometheus::PrometheusBuilder;
@@ -23,14 +24,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     let metrics = PrometheusBuilder::new().install_recorder()?;
 
     let finder = Arc::new(LeakFinder::new());
+    let profiled = Arc::clone(&finder);
+    let heap = async move || {
+        // Reading symbols takes a moment, so it is kept off the runtime's threads.
+        tokio::task::spawn_blocking(move || profiled.pprof()).await.unwrap_or_default()
+    };
     let app = app::router(options.device.clone(), options.fixed)?
         .layer(TowerLayer::new(finder.clone()))
-        .route("/metrics", axum::routing::get(async move || metrics.render()));
+        .route("/metrics", get(async move || metrics.render()))
+        .route("/debug/pprof/heap", get(heap));
 
     let runtime = Runtime::new()?;
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
     let server = listener.local_addr()?;
-    eprintln!("metrics are at http://{server}/metrics");
+    eprintln!("see http://{server}/metrics and http://{server}/debug/pprof/heap");
     runtime.spawn(axum::serve(listener, app).into_future());
 
     let load = Load { server, path: "/embed", requests: options.iterations, impatient: Some(11) };

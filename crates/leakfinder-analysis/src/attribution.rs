@@ -8,6 +8,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use leakfinder_recording::{
     Arrange, Frame, Gain, Holder, Holding, Kind, Level, Recording, Snapshot,
 };
@@ -71,16 +73,20 @@ pub(crate) fn of_growth<'a>(
     };
     let (trend, levels) = (growth.trend, Levels::of(recording, growth.account).in_use());
     // A snapshot that counts from the start of the loop was taken for a build-up, and has its warm-up.
-    let snapshots =
-        recording.snapshots.iter().rev().filter(|s| s.since > 0 && s.iteration > trend.onset);
+    let snapshots = recording.snapshots.iter().rev().filter(|snapshot| snapshot.since > 0);
     // In case no snapshot is certain: the latest that has all holders, and the latest that has some.
     let (mut whole, mut partial) = (None, None);
     for snapshot in snapshots {
-        let from = snapshot.since.max(trend.onset);
-        let rate_then = trend.rate_in(from.midpoint(snapshot.iteration));
-        let expected = rate_then * (snapshot.iteration - from) as f64;
+        let measured = span(recording, snapshot);
+        let from = measured.start.max(trend.onset);
+        if measured.end <= from {
+            continue;
+        }
+        let rate_then = trend.rate_in(from.midpoint(measured.end));
+        let expected = rate_then * (measured.end - from) as f64;
         // Few rare events may have fallen into that time.
-        let least = if growth.is_spread { expected } else { expected.min(rise(&levels, snapshot)) };
+        let least =
+            if growth.is_spread { expected } else { expected.min(rise(&levels, &measured)) };
         let mut division = divide(snapshot, &is_relevant, expected, least);
         // If growth has quickened since, any one of several holders may be the cause of that.
         if division.portions.len() > 1 && rate_then < trend.rate {
@@ -124,8 +130,8 @@ pub(crate) fn of_build_up<'a>(
     let (levels, mut best, mut best_rise) =
         (Levels::of(recording, growth.account).in_use(), Division::default(), 0.0);
     for snapshot in &recording.snapshots {
-        let rise =
-            rise(&levels, snapshot) - leak_rate * (snapshot.iteration - snapshot.since) as f64;
+        let measured = span(recording, snapshot);
+        let rise = rise(&levels, &measured) - leak_rate * (measured.end - measured.start) as f64;
         if rise >= (OF_A_BUILD_UP * growth.trend.total as f64).max(best_rise) {
             // The account may also have gained what is built once.
             let expected = rise.min(growth.trend.total as f64);
@@ -138,13 +144,19 @@ pub(crate) fn of_build_up<'a>(
     best
 }
 
-/// By how much an account rose in the time that a snapshot has measured. `levels` are by iteration.
-fn rise(levels: &[(u64, Level)], snapshot: &Snapshot) -> f64 {
+/// The iterations over which a snapshot has measured gains.
+pub(crate) fn span(recording: &Recording, snapshot: &Snapshot) -> Range<u64> {
+    let start = recording.iterations_at(snapshot.since);
+    start..recording.iterations_at(snapshot.iteration).max(start)
+}
+
+/// By how much an account rose during some iterations. `levels` are by iteration.
+fn rise(levels: &[(u64, Level)], during: &Range<u64>) -> f64 {
     let after = |ended: u64| {
         let readings = &levels[..levels.partition_point(|reading| reading.0 < ended)];
         readings.last().map_or(0.0, |reading| reading.1.last as f64)
     };
-    after(snapshot.iteration) - after(snapshot.since)
+    after(during.end) - after(during.start)
 }
 
 /// What one holder has gained of the rise that is being divided.

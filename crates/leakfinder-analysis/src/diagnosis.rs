@@ -17,7 +17,7 @@ use crate::proof::{self, Proof};
 use crate::remark::{Doubt, Remark, Seen};
 use crate::trend::MIN_ITERATIONS;
 use crate::usage::{self, Usage};
-use crate::{bounds, remarks, requests};
+use crate::{attribution, bounds, crowding, remarks, requests};
 
 /// A part of a step's growth under this share stays minor, whatever the sum.
 const TRICKLE: f64 = 0.1;
@@ -80,22 +80,93 @@ pub struct Diagnosis {
     pub curves: Vec<Curve>,
     /// What was seen and not blamed.
     pub remarks: Vec<Remark>,
+    /// What grows without traffic, if the run is a server's whose traffic has paused.
+    pub by_the_clock: Option<ByTheClock>,
+}
+
+/// The part of a server's diagnosis that is told per tick. The verdict takes it into account.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ByTheClock {
+    /// The recording whose iterations are ticks. The other fields refer to this one.
+    pub recording: Recording,
+    /// Growth over the tolerance, fastest first.
+    pub leaks: Vec<Keeper>,
+    /// Growth under it.
+    pub minor: Vec<Keeper>,
+    /// What has built up and is no leak.
+    pub held: Vec<(Keeper, Pattern)>,
+    /// Why the verdict is inconclusive, if the requests give no reason of their own.
+    pub doubt: Option<Doubt>,
 }
 
 /// Says all that can be said of a recording.
 ///
 /// Its indices must be valid, as they are in one that a finder made or that was read from a file.
 pub fn diagnose(recording: &Recording) -> Diagnosis {
-    let thinned = recording.thinned();
-    let recording = &*thinned;
+    let recording = &*recording.thinned();
+    match recording.by_the_clock() {
+        Some(ticks) => diagnose_with_pauses(recording, ticks),
+        None => diagnose_iterations(recording, &[]),
+    }
+}
+
+/// Judges a server both by request and by tick, and gives the graver verdict.
+fn diagnose_with_pauses(recording: &Recording, ticks: Recording) -> Diagnosis {
+    let Diagnosis { leaks, mut minor, mut held, doubt, usage, .. } =
+        diagnose_iterations(&ticks, &[]);
+    let mut diagnosis = diagnose_iterations(recording, &leaks);
+
+    // An account is told of once. A leak by the clock has already been left out of the requests' growth.
+    let is_leaking = |keeper: &Keeper| leaks.iter().any(|leak| is_same_account(leak, keeper));
+    diagnosis.held.retain(|(keeper, _)| !is_leaking(keeper));
+    let is_new = |keeper: &Keeper| {
+        let held = diagnosis.held.iter().map(|held| &held.0);
+        let mut told = diagnosis.leaks.iter().chain(&diagnosis.minor).chain(held);
+        !told.any(|other| is_same_account(other, keeper))
+    };
+    minor.retain(is_new);
+    held.retain(|(keeper, _)| is_new(keeper) && growth::follows_the_clock(&ticks, keeper.main()));
+
+    for (told, timed) in diagnosis.usage.iter_mut().zip(usage) {
+        let is_sooner = |left: f64| told.seconds_left.is_none_or(|other| left < other);
+        if timed.seconds_left.is_some_and(is_sooner) {
+            let bytes_per_iteration = told.bytes_per_iteration;
+            *told = Usage { bytes_per_iteration, iterations_left: None, ..timed };
+        }
+    }
+    // Few ticks are no reason for doubt, since the requests have been judged in their own right.
+    let doubt = doubt.filter(|doubt| {
+        diagnosis.verdict == Verdict::NoLeak && !matches!(doubt, Doubt::TooShort(_))
+    });
+    if !leaks.is_empty() {
+        (diagnosis.verdict, diagnosis.doubt) = (Verdict::Leak, None);
+    } else if doubt.is_some() {
+        diagnosis.verdict = Verdict::Inconclusive;
+    }
+    diagnosis.by_the_clock = Some(ByTheClock { recording: ticks, leaks, minor, held, doubt });
+    diagnosis
+}
+
+fn is_same_account(a: &Keeper, b: &Keeper) -> bool {
+    a.main().account == b.main().account
+}
+
+/// `in_pauses` are a server's leaks by the clock, which may be what has filled memory.
+fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis {
     let evidence = &recording.evidence;
 
     let mut assessment = growth::assess(recording);
     if evidence.bisection.as_ref().is_some_and(|b| b.end == Some(BisectionEnd::GrowthStopped)) {
         assessment.growing.clear();
     }
+    let mut keepers = keeper::keepers(recording, &assessment.growing);
+    let crowding = crowding::excuse(recording, &mut keepers);
+    if !crowding.excused.is_empty() {
+        let blamed = leaking(&keepers);
+        assessment.growing.retain(|growth| blamed.iter().any(|b| b.account == growth.account));
+        assessment.remarks.push(Remark::Crowding);
+    }
     let growing = &assessment.growing;
-    let mut keepers = keeper::keepers(recording, growing);
     let no_holder = dismiss_unheld_surge(recording, &mut keepers);
     let (bounded, mut bounds) = bounds::apply(recording, &mut keepers);
     for keeper in &mut keepers {
@@ -103,7 +174,7 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
         keeper.routes = requests::routes(recording, keeper.memory, &keeper.born_in, keeper.rate());
     }
     let proof = proof::conclude(recording, growing, &mut keepers);
-    let filling = out_of_memory::explain(recording, growing);
+    let filling = out_of_memory::explain(recording, growing, in_pauses);
 
     let unknown: Vec<_> = assessment
         .doubtful
@@ -137,9 +208,9 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
     let blind = (evidence.coverage.unmeasured.clone().map(Doubt::Unmeasured))
         .or(no_holder)
         .or_else(|| too_short(recording));
-    let unlisted: f64 = minor.iter().map(Keeper::rate).sum();
+    let unlisted: f64 = minor.iter().chain(&crowding.excused).map(Keeper::rate).sum();
     let could_hide = blind.is_none().then_some(assessment.could_hide + unlisted);
-    let doubt = blind.or(unsettled.map(|(_, doubt)| doubt)).filter(|_| !is_leak);
+    let doubt = blind.or(unsettled.map(|(_, doubt)| doubt)).or(crowding.doubt).filter(|_| !is_leak);
     Diagnosis {
         verdict: match doubt {
             _ if is_leak => Verdict::Leak,
@@ -161,6 +232,7 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
         steps: overview::step_rows(recording, growing),
         curves: overview::curves(recording),
         remarks,
+        by_the_clock: None,
     }
 }
 
@@ -168,6 +240,7 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
 /// whole diagnosis.
 pub fn current_leaks(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     let mut keepers = keeper::keepers(recording, growing);
+    crowding::excuse(recording, &mut keepers);
     dismiss_unheld_surge(recording, &mut keepers);
     bounds::apply(recording, &mut keepers);
     over_the_tolerance(recording, keepers).0
@@ -201,7 +274,9 @@ fn dismiss_unheld_surge(recording: &Recording, keepers: &mut Vec<Keeper>) -> Opt
     let was_seen_whole = |keeper: &Keeper| {
         let mut snapshots = recording.snapshots.iter().filter(|s| s.unresolved.is_none());
         !recording.evidence.notes.contains(&Note::PartialScan)
-            && snapshots.any(|snapshot| snapshot.iteration > keeper.main().trend.onset + 2)
+            && snapshots.any(|snapshot| {
+                attribution::span(recording, snapshot).end > keeper.main().trend.onset + 2
+            })
     };
     let is_unheld = |keeper: &Keeper| {
         let mut alike = keepers.iter().filter(|other| other.memory == keeper.memory);

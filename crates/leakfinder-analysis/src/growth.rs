@@ -5,12 +5,12 @@ mod turnover;
 use leakfinder_recording::{Account, Arrange, Memory, Recording, StepId, StepRole};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::follows::{Follows, follows};
 use crate::remark::{Doubt, Remark};
-
 use crate::trend::{self, Course, Series, Trend, last_third};
 use crate::{counters, requests, surge};
 
-/// Growth that stopped within the last one part in so many of the run may only have paused.
+/// Growth that stopped within the last tenth of the run may only have paused.
 const JUST_NOW: u64 = 10;
 /// The sum of fewer accounts shows no more than they do, and has the noise of all.
 const SPREAD_OVER: usize = 3;
@@ -62,8 +62,6 @@ pub(crate) struct Assessment {
     /// The bytes per iteration that could hide in the accounts that are not growing.
     pub(crate) could_hide: f64,
     pub(crate) remarks: Vec<Remark>,
-    /// By how many in each iteration the requests in flight rise.
-    crowding: Option<f64>,
 }
 
 /// The accounts that grow and that the loop has to answer for, fastest first.
@@ -72,8 +70,8 @@ pub fn growth(recording: &Recording) -> Vec<Growth> {
 }
 
 pub(crate) fn assess(recording: &Recording) -> Assessment {
-    let mut result =
-        Assessment { crowding: requests::crowding(recording), ..Assessment::default() };
+    let mut result = Assessment::default();
+    let is_crowding = requests::crowding(recording).is_some();
     let surges: FxHashMap<_, _> = surge::surges(recording).into_iter().collect();
     let mut last_rises = Vec::new();
     for account in 0..recording.accounts.len() {
@@ -89,18 +87,41 @@ pub(crate) fn assess(recording: &Recording) -> Assessment {
         let replaced = turnover::take(recording, memory, &mut result.growing);
         result.could_hide += replaced.iter().map(|growth| growth.trend.rate).sum::<f64>();
         result.remarks.extend((!replaced.is_empty()).then_some(Remark::Turnover(memory)));
-        let spread =
-            spread(recording, memory, &result.growing, &last_rises, result.crowding.is_some());
+        let spread = spread(recording, memory, &result.growing, &last_rises, is_crowding);
         let end = recording.sampled_iterations();
         let is_real =
             |g: &Growth| !counters::are_frees_missed(recording, memory, g.trend.onset..end);
         result.growing.extend(spread.filter(is_real));
     }
+    result.keep_own_timeline(recording);
     result.growing.arrange_by(|a, b| b.trend.rate.total_cmp(&a.trend.rate));
     result
 }
 
 impl Assessment {
+    /// A server is judged both by request and by tick. Growth that follows the clock is left to the
+    /// ticks, and all other growth to the requests.
+    fn keep_own_timeline(&mut self, recording: &Recording) {
+        if recording.is_by_the_clock() {
+            return self.retain(|growth| follows_the_clock(recording, growth));
+        }
+        let growths = self.growing.iter().chain(self.doubtful.iter().map(|doubtful| &doubtful.0));
+        let mut steps = growths.filter_map(|growth| growth.step);
+        // What requests leave behind cannot grow without them.
+        if steps.any(|step| !recording.steps[step].role.is_in_loop())
+            && let Some(by_the_clock) = recording.by_the_clock()
+        {
+            let mut timed = assess(&by_the_clock).growing;
+            timed.retain(|growth| growth.trend.rate >= recording.run.tolerance as f64);
+            self.retain(|growth| timed.iter().all(|timed| timed.account != growth.account));
+        }
+    }
+
+    fn retain(&mut self, is_kept: impl Fn(&Growth) -> bool) {
+        self.growing.retain(&is_kept);
+        self.doubtful.retain(|(growth, _)| is_kept(growth));
+    }
+
     fn add(&mut self, recording: &Recording, index: usize, series: &Series, surge: Option<Trend>) {
         let (course, is_surge) = match (trend::course(series), surge) {
             (Course::Rising(t), Some(s)) if s.rate < 2.0 * t.rate => (Course::Rising(t), false),
@@ -118,19 +139,6 @@ impl Assessment {
             None => !counters::is_side_effect(recording, g.memory, &g.trend, series),
         });
         let why_not = disowned(recording, account, growth.map_or(0, |growth| growth.trend.onset));
-        if let Some((growth, requests)) = growth
-            .zip(self.crowding)
-            .filter(|_| why_not.is_none() && is_outside_steps(recording, account))
-        {
-            let rate = growth.trend.rate;
-            self.could_hide += rate;
-            if rate > requests * requests::MOST_BESIDE_A_REQUEST {
-                self.doubtful.push((growth, Doubt::Crowding { account, rate }));
-            }
-            return self
-                .remarks
-                .extend((!self.remarks.contains(&Remark::Crowding)).then_some(Remark::Crowding));
-        }
         if why_not != Some(Unjudged::OtherThread) {
             let is_known =
                 growth.is_some() && why_not.is_none() && matches!(course, Course::Rising(_));
@@ -163,6 +171,11 @@ impl Assessment {
             _ => {}
         }
     }
+}
+
+/// True if growth in a recording [by the clock](Recording::by_the_clock) goes on without traffic.
+pub(crate) fn follows_the_clock(by_the_clock: &Recording, growth: &Growth) -> bool {
+    follows(&by_the_clock.samples, growth.account, growth.trend.onset) == Some(Follows::Clock)
 }
 
 /// The growth of one memory that shows only in the sum of its other accounts.
@@ -203,8 +216,8 @@ enum Unjudged {
     OtherFinder,
 }
 
-/// Whether it is a counter, or the account of other threads.
-fn is_outside_steps(recording: &Recording, account: Account) -> bool {
+/// True for a counter, and for the account of other threads.
+pub(crate) fn is_outside_steps(recording: &Recording, account: Account) -> bool {
     account
         .step
         .and_then(|step| recording.steps.get(step))

@@ -122,20 +122,8 @@ fn filling(recording: &Recording, reservation: &Reservation) -> Option<Keeper> {
         .position(|&known| known == account)
         .filter(|_| rises.len() > 1)?;
     let growth = Growth::new(recording, account, Trend::steady(rate, *start, *last));
-    let holder = Holder {
-        kind: Kind::GrowingBuffer,
-        step: None,
-        path: reservation.path.clone(),
-        inside: Vec::new(),
-        reserved: true,
-        container: None,
-        c_function: None,
-        holds: Vec::new(),
-        sites: Vec::new(),
-        view: None,
-        joined: 0,
-        is_contested: false,
-    };
+    let holder =
+        Holder { reserved: true, ..Holder::new(Kind::GrowingBuffer, reservation.path.clone()) };
     Some(Keeper {
         kind: holder.kind,
         holder: Some(holder),

@@ -6,6 +6,7 @@ use leakfinder_recording::{Arrange, Holder, Kind, Location, Memory, Recording, S
 use serde::Serialize;
 
 use crate::attribution::{self, Division, Portion, is_same_holder};
+use crate::follows::{Follows, follows};
 use crate::growth::Growth;
 use crate::models::{self, Condition};
 use crate::requests::Routes;
@@ -215,6 +216,20 @@ impl Keeper {
         let (first, last) = (samples.first()?, samples.last()?);
         let seconds = last.nanos.checked_sub(first.nanos).filter(|&nanos| nanos > 0)? as f64 / 1e9;
         Some(self.rate() * (last.end() - first.end()) as f64 / seconds)
+    }
+
+    /// What drives the growth, if the run is a server's and that can be told.
+    pub fn follows(&self, recording: &Recording) -> Option<Follows> {
+        recording.requests_in_flight()?;
+        let main = self.main();
+        if recording.is_by_the_clock() {
+            return Some(Follows::Clock);
+        }
+        if recording.steps[main.step?].role.is_in_loop() {
+            return Some(Follows::Requests);
+        }
+        let onset = recording.ticks_at(recording.moment_of_iteration(main.trend.onset));
+        follows(&recording.ticks, main.account, onset)
     }
 
     /// The bytes that have built up.

@@ -9,7 +9,9 @@ mod build_up;
 pub mod cart;
 mod condense;
 mod counters;
+mod crowding;
 mod diagnosis;
+mod follows;
 mod growth;
 mod held;
 mod joining;
@@ -38,7 +40,8 @@ pub use build_up::{BuildUp, FEWEST_HIGHS};
 pub use condense::{
     Condensed, FailedRequest, Storage, condense, failed_request, piles_up, tensor_lines,
 };
-pub use diagnosis::{Diagnosis, Verdict, current_leaks, diagnose, leaking};
+pub use diagnosis::{ByTheClock, Diagnosis, Verdict, current_leaks, diagnose, leaking};
+pub use follows::Follows;
 pub use growth::{Growth, growth};
 pub use held::{LEAST_HELD, Pattern, unexplained_build_ups};
 pub use joining::{Standing, joined, newest_owners};

@@ -25,7 +25,7 @@ pub fn step_order(recording: &Recording) -> Vec<StepId> {
         StepRole::Checkpoint => 1,
         StepRole::End => 2,
         StepRole::BetweenEpochs => 3,
-        StepRole::Thread => 4,
+        StepRole::OpenRequest | StepRole::Thread => 4,
         StepRole::BeforeLoop => 5,
     });
     order

@@ -4,6 +4,7 @@ use leakfinder_recording::{Memory, Recording};
 use serde::Serialize;
 
 use crate::growth::Growth;
+use crate::keeper::Keeper;
 use crate::levels::{self, Levels};
 
 /// Growth that takes less than this share of the room is not what filled it.
@@ -37,7 +38,12 @@ pub struct Filling {
     pub capacity: f64,
 }
 
-pub(crate) fn explain(recording: &Recording, growing: &[Growth]) -> Option<Filling> {
+/// `in_pauses` is a server's growth by the clock, which its requests' levels may not show.
+pub(crate) fn explain(
+    recording: &Recording,
+    growing: &[Growth],
+    in_pauses: &[Keeper],
+) -> Option<Filling> {
     let failure = recording.evidence.out_of_memory.as_ref()?;
     let memory = failure.memory;
     let live: f64 = failure.live.iter().map(|step| step.bytes as f64).sum();
@@ -61,6 +67,8 @@ pub(crate) fn explain(recording: &Recording, growing: &[Growth]) -> Option<Filli
         None if always_rose => risen,
         None => 0.0,
     };
+    let in_pauses = in_pauses.iter().filter(|keeper| keeper.memory == memory);
+    let built_up = built_up.max(live.min(in_pauses.map(|keeper| keeper.total() as f64).sum()));
 
     let ours = reachable.unwrap_or(capacity).max(live);
     let filled_by = if needed - built_up < ours && built_up > NOTABLE * ours {

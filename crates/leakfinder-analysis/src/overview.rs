@@ -94,7 +94,8 @@ pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRo
             step: step.name.clone(),
             at: step.at.clone(),
             memory,
-            runs: (step.role != StepRole::Thread).then_some(runs[id]),
+            runs: (!matches!(step.role, StepRole::Thread | StepRole::OpenRequest))
+                .then_some(runs[id]),
             allocated: totals.allocated.map(|bytes| bytes / iterations),
             kept: totals.kept.map(|rate| rate.round() as u64),
             peak: totals.peak.map(|bytes| bytes.max(0) as u64),

@@ -46,7 +46,8 @@ fn step_of(
 ) -> Option<StepId> {
     let fits = |&step: &StepId| {
         let step = &recording.steps[step];
-        let is_uncuttable = matches!(step.role, StepRole::Thread | StepRole::BetweenEpochs);
+        let is_uncuttable =
+            matches!(step.role, StepRole::Thread | StepRole::OpenRequest | StepRole::BetweenEpochs);
         boundary.steps.contains(&step.name) || (boundary.after.is_none() && is_uncuttable)
     };
     let sizeable = keepers.iter().filter(|keeper| could_explain(keeper, boundary));

@@ -32,8 +32,8 @@ pub enum Doubt {
         /// Its bytes per iteration.
         rate: f64,
     },
-    /// An account outside the requests' steps grows while ever more of them are in flight, and by more
-    /// than that explains.
+    /// An account outside the requests' steps grows while ever more of them are in flight, and no
+    /// holder was measured that would tell a leak from their connections.
     Crowding {
         /// The account.
         account: Account,

@@ -4,11 +4,8 @@ use std::collections::BTreeMap;
 
 use leakfinder_recording::{Arrange, Level, Memory, Outcome, Recording, Requests, StepId};
 
-use crate::trend::{self, Course, Series};
+use crate::trend::{self, Course, Series, Trend};
 
-/// What a runtime may keep for a request outside its steps: its task, its connection's buffers and
-/// the message itself.
-pub(crate) const MOST_BESIDE_A_REQUEST: f64 = 4.0 * 1024.0 * 1024.0;
 /// Some requests are the only ones that leak if they leave this share of the bytes, and are no more
 /// than this share of all.
 const NEARLY_ALL: f64 = 0.9;
@@ -70,8 +67,8 @@ pub(crate) fn routes(
     Routes { rates, only_route: only_route.map(|only| (*only.0).clone()), only_outcome }
 }
 
-/// By how many in each iteration the requests in flight rise, if they do so near the end of the run.
-pub(crate) fn crowding(recording: &Recording) -> Option<f64> {
+/// How the count of requests in flight rises, if it does so near the end of the run.
+pub(crate) fn crowding(recording: &Recording) -> Option<Trend> {
     let level = |requests: u32| Level::new(requests.into(), 0);
     let readings = recording
         .samples
@@ -79,7 +76,7 @@ pub(crate) fn crowding(recording: &Recording) -> Option<f64> {
         .filter_map(|sample| Some((sample.first, level(sample.in_flight?))));
     let readings: Vec<_> = readings.collect();
     match (!readings.is_empty()).then(|| trend::course(&Series::of_readings(&readings)))? {
-        Course::Rising(trend) | Course::Stopped(trend, _) => Some(trend.rate),
+        Course::Rising(trend) | Course::Stopped(trend, _) => Some(trend),
         _ => None,
     }
 }

@@ -3,7 +3,9 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use leakfinder_recording::{Arrange, OutOfMemory, Part, Peak, PeakShare, Recording, Snapshot};
+use leakfinder_recording::{
+    Arrange, LiveStack, OutOfMemory, Part, Peak, PeakShare, Profile, Recording, Snapshot,
+};
 use rustc_hash::FxHashMap;
 
 use crate::condense::{condense, failed_request};
@@ -17,23 +19,44 @@ pub fn resolve(recording: &mut Recording, sites: &mut Sites) {
     for peak in recording.peaks.iter_mut().filter(|peak| peak.unresolved.is_some()) {
         *peak = Arc::new(with_lines(peak, sites));
     }
+    if let Some(profile) = recording.profile.as_mut().filter(|profile| profile.unresolved.is_some())
+    {
+        *profile = Arc::new(profile_with_lines(profile, sites));
+    }
     let before_loop = recording.before_loop();
-    for snapshot in &mut recording.snapshots {
-        let Some(unresolved) = &snapshot.unresolved else { continue };
+    for index in 0..recording.snapshots.len() {
+        let Some(unresolved) = &recording.snapshots[index].unresolved else { continue };
         let mut scan = unresolved.scan.clone();
+        let iteration = recording.iterations_at(scan.iteration);
         sites.describe(&mut scan.stacks);
         let is_its_scan = |failure: &&mut OutOfMemory| {
-            failure.iteration == scan.iteration
-                && scan.failed.is_some_and(|f| f.0 == failure.memory)
+            failure.iteration == iteration && scan.failed.is_some_and(|f| f.0 == failure.memory)
         };
         let failure = recording.evidence.out_of_memory.as_mut().filter(is_its_scan);
         if let Some((failure, request)) = failure.zip(failed_request(&scan)) {
             (failure.frame, failure.inside, failure.lines) =
                 (request.frame, request.inside, request.lines);
         }
+        let snapshot = &mut recording.snapshots[index];
         *snapshot =
             Arc::new(Snapshot { number: snapshot.number, ..condense(&scan, before_loop).snapshot });
     }
+}
+
+fn profile_with_lines(profile: &Profile, sites: &mut Sites) -> Profile {
+    let mut described = profile.addresses();
+    sites.describe(&mut described);
+    let mut stacks = Vec::new();
+    for (live, stack) in profile.stacks.iter().zip(described) {
+        let site = &stack.site;
+        stacks.push(LiveStack {
+            path: site.path.clone(),
+            inside: site.inside.clone(),
+            op: site.op.clone(),
+            ..LiveStack::new(live.memory, Vec::new(), live.bytes, live.blocks)
+        });
+    }
+    Profile { iteration: profile.iteration, stacks, unresolved: None }
 }
 
 /// Shares whose stacks differ only inside libraries become one.

@@ -95,6 +95,9 @@ pub(crate) struct ReportArgs {
     /// Write a trace for Perfetto: steps as slices, memory as counters
     #[arg(long, group = "format", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub(crate) perfetto: Option<PathBuf>,
+    /// Write the live memory by stack, as last recorded, as a profile for `go tool pprof`
+    #[arg(long, group = "format", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub(crate) pprof: Option<PathBuf>,
     /// Print the live bytes of each step over the run as CSV, or write them to a file named *.csv
     #[arg(long, group = "format", value_name = "FILE.csv", num_args = 0..=1, value_hint = ValueHint::FilePath)]
     pub(crate) csv: Option<Option<PathBuf>>,

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use leakfinder_recording::file;
+use leakfinder_recording::{Profile, Recording, file};
 
 use crate::args::ReportArgs;
 use crate::binary::Binary;
@@ -25,17 +25,15 @@ pub(crate) fn report(args: &ReportArgs) -> anyhow::Result<Status> {
     if paths.is_empty() {
         bail!("no recording was named: leakfinder report --csv FILE_OR_FOLDER");
     }
-    if let Some(path) = args.html.as_ref().or(args.perfetto.as_ref()).or(csv_file.first()) {
+    for path in [&args.html, &args.perfetto, &args.pprof].into_iter().flatten().chain(&csv_file) {
         refuse_recording(path)?;
     }
+    let wants_recordings = args.perfetto.is_some() || args.pprof.is_some() || args.csv.is_some();
     let binary = args.binary.as_deref().map(Binary::open).transpose()?;
     let loaded = load(&inputs(&paths), |path, mut recording| {
         let added = binary.iter().try_for_each(|binary| binary.add_lines(&mut recording));
         let added = added.with_context(|| format!("{}: cannot be given its lines", path.display()));
-        (
-            judge(&recording),
-            added.map(|()| (args.perfetto.is_some() || args.csv.is_some()).then_some(recording)),
-        )
+        (judge(&recording), added.map(|()| wants_recordings.then_some(recording)))
     });
     let (loaded, recordings) = loaded.unzip();
     let recordings = recordings.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
@@ -56,6 +54,9 @@ pub(crate) fn report(args: &ReportArgs) -> anyhow::Result<Status> {
         write(path, |file| file.write_all(leakfinder_report::html(&findings).as_bytes()))?;
     } else if let Some(path) = &args.perfetto {
         write(path, |file| leakfinder_report::perfetto(&recordings, file))?;
+    } else if let Some(path) = &args.pprof {
+        let profiles = recordings.iter().map(profile).collect::<anyhow::Result<Vec<_>>>()?;
+        write(path, |file| leakfinder_report::pprof(profiles, file))?;
     } else if let Some(path) = csv_file.first() {
         write(path, |file| leakfinder_report::csv(&recordings, file))?;
     } else if args.csv.is_some() {
@@ -70,6 +71,21 @@ pub(crate) fn report(args: &ReportArgs) -> anyhow::Result<Status> {
         &findings,
         (!findings.ended).then(|| "a recording has no ending".into()),
     ))
+}
+
+fn profile(recording: &Recording) -> anyhow::Result<&Profile> {
+    let program = &recording.run.program;
+    match recording.profile.as_deref() {
+        None => bail!(
+            "the recording of `{program}` has no live memory by stack: it is of a format before 4, \
+             or the run ended too early or had too little memory left"
+        ),
+        Some(profile) if profile.unresolved.is_some() => bail!(
+            "the recording of `{program}` has its stacks only as addresses; name the program with \
+             --binary"
+        ),
+        Some(profile) => Ok(profile),
+    }
 }
 
 /// `report --html *.jsonl` takes the first recording for the output.

@@ -6,6 +6,7 @@ pub(crate) mod amount;
 mod clock;
 mod displaced;
 pub(crate) mod peak;
+mod request;
 pub(crate) mod scope;
 pub(crate) mod slot;
 pub(crate) mod thread;
@@ -20,7 +21,9 @@ use self::account::{Account, Entry, other_sources};
 use self::ages::{Ages, OLDEST, SHORTEST_PERIOD};
 use self::amount::Amount;
 use self::peak::PeakPart;
-use self::scope::{Forecast, Hub, Origin, Scope, StepOrigins, Steps, ThreadId, Threads};
+use self::scope::{
+    Forecast, Hub, OpenRequests, Origin, Scope, StepOrigins, Steps, ThreadId, Threads,
+};
 use self::slot::Slot;
 use crate::blocks::LiveBlock;
 use crate::blocks::tag::Tag;
@@ -29,6 +32,9 @@ use crate::own::{OwnMemory, allocator_installed};
 
 /// No ledger that has been dropped gave a later time of birth than this.
 static LATEST: AtomicU64 = AtomicU64::new(0);
+
+/// When a request ends, only this many lanes are read, so that the cost does not grow with the load.
+const LANES_PER_REQUEST: usize = 8;
 
 /// What the ledger has to say of one origin at the end of an iteration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +57,7 @@ pub struct Ledger {
     /// That of the thread which began the loop. A server has none.
     steps: Option<Steps>,
     hub: Option<Hub>,
+    open_requests: Option<OpenRequests>,
     threads: Option<Threads>,
     has_heap: bool,
     /// The time of birth of the first iteration's blocks.
@@ -84,13 +91,18 @@ impl Ledger {
                 None => None,
             },
             hub: None,
+            open_requests: None,
             threads: with_other_threads.then(|| Threads::beside(slot)),
             has_heap: allocator_installed(),
             start,
             iterations: 0,
             levels: Vec::new(),
         };
-        ledger.advance(|_, _, live, ages| ages.into_iter().for_each(|a| a.reset(start, live)));
+        ledger.advance(|_, _, live, ages| {
+            if let Some(ages) = ages {
+                ages.reset(start, live);
+            }
+        });
         Some(ledger)
     }
 
@@ -98,6 +110,7 @@ impl Ledger {
     pub fn attach(&mut self, mut hub: Hub) {
         hub.tick(self.start + self.iterations);
         self.hub = Some(hub);
+        self.open_requests = Some(OpenRequests::new(hub));
     }
 
     #[inline]
@@ -110,9 +123,15 @@ impl Ledger {
 
     #[inline]
     fn read_scopes(&self, memory: Memory, mut each: impl FnMut(Origin, Amount, Option<&Ages>)) {
-        self.steps.iter().for_each(|steps| steps.read(memory, &mut each));
-        self.hub.iter().for_each(|hub| hub.read(memory, &mut each));
-        self.threads.iter().for_each(|threads| threads.read(memory, &mut each));
+        if let Some(steps) = &self.steps {
+            steps.read(memory, &mut each);
+        }
+        if let Some(hub) = &self.hub {
+            hub.read(memory, &mut each);
+        }
+        if let Some(threads) = &self.threads {
+            threads.read(memory, &mut each);
+        }
     }
 
     /// Whether this thread began the loop, so that its steps can be ended.
@@ -157,10 +176,39 @@ impl Ledger {
             }
         });
         if self.hub.is_some() {
-            for memory in self.sources() {
-                for (origin, bytes) in
-                    Hub::being_replaced(memory).into_iter().filter(|part| part.1 > 0)
-                {
+            // A loop's iterations may be as rare as the ticks of a clock.
+            let lanes = if self.steps.is_some() { usize::MAX } else { LANES_PER_REQUEST };
+            self.read_requests_in_flight(lanes, each);
+        }
+    }
+
+    /// Calls `each` with the levels that [`Self::end_iteration`] would give, and ends no iteration.
+    pub fn read_levels(&mut self, mut each: impl FnMut(Origin, Memory, Reading)) {
+        for memory in self.sources() {
+            self.read_scopes(memory, |origin, live, _| {
+                if live != Amount::default() {
+                    each(origin, memory, Reading::Live(live));
+                }
+            });
+        }
+        self.read_requests_in_flight(usize::MAX, each);
+    }
+
+    /// Calls `each` with the memory in flight that counts, after bringing some `lanes` up to date.
+    fn read_requests_in_flight(
+        &mut self,
+        lanes: usize,
+        mut each: impl FnMut(Origin, Memory, Reading),
+    ) {
+        let sources = self.sources();
+        let Some(open_requests) = &mut self.open_requests else { return };
+        open_requests.update(self.start + self.iterations, lanes);
+        for memory in sources {
+            for (origin, amount) in open_requests.read(memory) {
+                each(origin, memory, Reading::Live(amount));
+            }
+            for (origin, bytes) in Hub::being_replaced(memory) {
+                if bytes > 0 {
                     each(origin, memory, Reading::Live(Amount { bytes, blocks: 0 }));
                 }
             }
@@ -171,9 +219,15 @@ impl Ledger {
     #[inline]
     fn advance(&mut self, mut each: impl FnMut(Origin, Memory, Amount, Option<&Ages>)) {
         let now = self.start + self.iterations;
-        self.steps.iter_mut().for_each(|steps| steps.tick(now));
-        self.hub.iter_mut().for_each(|hub| hub.tick(now));
-        self.threads.iter_mut().for_each(|threads| threads.tick(now));
+        if let Some(steps) = &mut self.steps {
+            steps.tick(now);
+        }
+        if let Some(hub) = &mut self.hub {
+            hub.tick(now);
+        }
+        if let Some(threads) = &mut self.threads {
+            threads.tick(now);
+        }
         for memory in self.sources() {
             let mut level = 0;
             self.read_scopes(memory, |origin, live, ages| {
@@ -220,7 +274,7 @@ impl Ledger {
         }
     }
 
-    /// Whether so many runs of steps have live blocks that some were put in the likeliest step.
+    /// True if entries have run out, so that some blocks were put in the likeliest step.
     pub fn has_guessed(&self) -> bool {
         self.steps.as_ref().is_some_and(Steps::has_guessed)
     }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bisection, Census, Gap, Join, Note, OutOfMemory, Requests, Reservation, SourceLine, Stores,
+    Bisection, Census, Gap, Join, Note, OutOfMemory, Requests, Reservation, SourceLine, StepId,
+    Stores,
 };
 
 /// Findings of the probes that are replaced, not appended, as the run goes on.
@@ -23,6 +24,9 @@ pub struct Evidence {
     /// What each sort of request has left behind lately.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<Requests>,
+    /// For each step of open requests: how many of them were growing at the latest snapshot.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub open_requests: Vec<(StepId, u64)>,
     /// The latest failed allocation.
     pub out_of_memory: Option<OutOfMemory>,
     /// The latest census.

@@ -12,6 +12,7 @@ pub mod file;
 mod memory;
 mod note;
 mod peak;
+mod profile;
 mod recording;
 mod requests;
 mod room;
@@ -21,6 +22,7 @@ pub mod scan;
 mod snapshot;
 mod source;
 mod thinning;
+mod ticks;
 mod watches;
 
 pub use arrange::Arrange;
@@ -31,6 +33,7 @@ pub use evidence::{Coverage, Device, Ending, Evidence};
 pub use memory::{Bytes, Memory, Place};
 pub use note::{Gap, Note};
 pub use peak::{Part, Peak, PeakShare};
+pub use profile::{LiveStack, Profile};
 pub use recording::Recording;
 pub use requests::{Outcome, Requests};
 pub use room::{Limit, Room};
@@ -40,4 +43,5 @@ pub use snapshot::{
     Container, Gain, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Unresolved,
 };
 pub use source::{DependencyCall, Frame, Location, SourceLine, Symbol};
+pub use ticks::{Served, TICK};
 pub use watches::{Join, Reservation, Stores};

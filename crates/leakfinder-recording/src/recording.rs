@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::scan::Stack;
 use crate::{
-    Account, Build, Evidence, Location, Memory, Peak, Run, Sample, Snapshot, SourceLine, Step,
-    StepId, StepRole,
+    Account, Build, Evidence, Location, Memory, Peak, Profile, Run, Sample, Snapshot, SourceLine,
+    Step, StepId, StepRole,
 };
 
 const MAX_SNAPSHOTS: usize = 32;
@@ -31,10 +31,14 @@ pub struct Recording {
     pub fields: Vec<String>,
     /// The iterations, oldest first, without overlap. Older ones are merged: see [`Self::push`].
     pub samples: Vec<Sample>,
+    /// A server's readings by the clock, numbered by [`TICK`](crate::TICK). They are merged likewise.
+    pub ticks: Vec<Sample>,
     /// The snapshots, by number. They are shared, so that a copy of the recording stays cheap.
     pub snapshots: Vec<Arc<Snapshot>>,
     /// The highest moment of each memory, in their order.
     pub peaks: Vec<Arc<Peak>>,
+    /// All live memory by stack, as it was last counted.
+    pub profile: Option<Arc<Profile>>,
     /// What was learned beyond those.
     pub evidence: Evidence,
 }
@@ -70,12 +74,20 @@ impl Recording {
         let scans = self.snapshots.iter().filter_map(|snapshot| snapshot.unresolved.as_ref());
         let peaks =
             self.peaks.iter().filter_map(|peak| Some((peak.unresolved.as_ref()?, peak.stacks())));
-        scans.map(|unresolved| (&unresolved.build, unresolved.scan.stacks.clone())).chain(peaks)
+        let profile = self.profile.iter();
+        let profile = profile.filter_map(|p| Some((p.unresolved.as_ref()?, p.addresses())));
+        let scans = scans.map(|unresolved| (&unresolved.build, unresolved.scan.stacks.clone()));
+        scans.chain(peaks).chain(profile)
     }
 
     /// How many iterations have been sampled.
     pub fn sampled_iterations(&self) -> u64 {
         self.samples.last().map_or(0, Sample::end)
+    }
+
+    /// How many requests were in flight at the last sample, if the iterations are requests.
+    pub fn requests_in_flight(&self) -> Option<u32> {
+        self.samples.last()?.in_flight
     }
 
     /// The kinds of memory that it has accounts of.

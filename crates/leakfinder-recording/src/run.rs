@@ -71,6 +71,8 @@ pub enum StepRole {
     End,
     /// The threads of one name, other than the loop's.
     Thread,
+    /// The requests of one route that stay open and keep growing.
+    OpenRequest,
     /// The loop's thread before the first iteration.
     BeforeLoop,
 }
@@ -78,7 +80,7 @@ pub enum StepRole {
 impl StepRole {
     /// Whether the loop's thread runs it while it is watched.
     pub fn is_in_loop(self) -> bool {
-        !matches!(self, Self::Thread | Self::BeforeLoop)
+        !matches!(self, Self::Thread | Self::OpenRequest | Self::BeforeLoop)
     }
 }
 

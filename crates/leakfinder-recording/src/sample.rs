@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Memory, Room, StepId};
+use crate::{Memory, Room, Served, StepId};
 
 /// The measurements of `count` consecutive iterations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub struct Sample {
     /// How many requests were in flight at its end, if the iterations are requests.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub in_flight: Option<u32>,
+    /// How far the traffic had come at its end, if it is one of a server's ticks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served: Option<Served>,
 }
 
 /// The live bytes of an account that are over an age. It is written as `[account, age, bytes, blocks]`.
@@ -216,7 +219,7 @@ impl Sample {
     /// Takes in the sample that follows. This is associative, so the order of thinning is free.
     pub(crate) fn absorb(&mut self, later: &mut Sample) {
         self.count = later.end().saturating_sub(self.first);
-        (self.nanos, self.in_flight) = (later.nanos, later.in_flight);
+        (self.nanos, self.in_flight, self.served) = (later.nanos, later.in_flight, later.served);
         combine_all(&mut self.levels, &later.levels, |old, new| Level {
             floor: old.floor.min(new.floor),
             high: old.high.max(new.high),

@@ -12,9 +12,9 @@ use crate::{Build, DependencyCall, Frame, Memory, StepId};
 pub struct Snapshot {
     /// Its place among the run's snapshots. One with the same number replaces it.
     pub number: u32,
-    /// How many iterations had ended.
+    /// How many [moments](crate::Recording::moments) had passed. In a loop they are its iterations.
     pub iteration: u64,
-    /// How many had ended at the moment from which the holders' gains are measured.
+    /// The moment from which the holders' gains are measured.
     pub since: u64,
     /// What has gained memory since then.
     pub holders: Vec<Holder>,
@@ -57,6 +57,34 @@ pub struct Holder {
     /// Whether another holder has the same blocks, and nothing tells which of them keeps them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_contested: bool,
+    /// In about how many moments since [`Snapshot::since`] it took in what it holds most of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub intakes: Option<u64>,
+    /// How many tasks are alive, if it is a line that spawns them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<u64>,
+}
+
+impl Holder {
+    /// A holder of which only the kind and the calls that lead to it are known.
+    pub fn new(kind: Kind, path: Vec<Frame>) -> Self {
+        Self {
+            kind,
+            step: None,
+            path,
+            inside: Vec::new(),
+            reserved: false,
+            container: None,
+            c_function: None,
+            holds: Vec::new(),
+            sites: Vec::new(),
+            view: None,
+            joined: 0,
+            is_contested: false,
+            intakes: None,
+            tasks: None,
+        }
+    }
 }
 
 /// The type of a holder, as far as its fix depends on that.
@@ -71,6 +99,8 @@ pub enum Container {
     Channel,
     /// Nodes in a `Box`, `Rc` or `Arc`, each of which owns the one before.
     Links,
+    /// The tasks of an async runtime.
+    Tasks,
 }
 
 /// What a holder has gained of one account.

@@ -27,24 +27,26 @@ impl Recording {
         }
     }
 
+    /// The same for one of a server's ticks.
+    pub fn push_tick(&mut self, tick: Sample) {
+        self.ticks.push(tick);
+        if self.ticks.len() >= self.whole_samples() * 5 / 2 {
+            self.thin();
+        }
+    }
+
     /// Merges old samples as far as the length of the run calls for.
     pub fn thin(&mut self) {
         let whole = self.whole_samples() as u64;
-        let old = self.sampled_iterations().saturating_sub(whole);
-        let stride = old.div_ceil(whole).next_power_of_two();
-        self.samples.dedup_by(|later, earlier| {
-            let merges = later.end() <= old && later.first / stride == earlier.first / stride;
-            if merges {
-                earlier.absorb(later);
-            }
-            merges
-        });
+        merge_old(&mut self.samples, whole);
+        merge_old(&mut self.ticks, whole);
     }
 
     /// The recording as a file gives it back. It is copied only if there is something to merge.
     pub fn thinned(&self) -> Cow<'_, Self> {
         let mut thinned = Cow::Borrowed(self);
-        if self.sampled_iterations() > 2 * self.whole_samples() as u64 {
+        let longest = self.sampled_iterations().max(self.ticks.last().map_or(0, Sample::end));
+        if longest > 2 * self.whole_samples() as u64 {
             thinned.to_mut().thin();
         }
         thinned
@@ -54,6 +56,18 @@ impl Recording {
         let cells = (self.steps.len() + self.accounts.len()).max(1);
         (MAX_CELLS / cells).clamp(MIN_WHOLE, MAX_WHOLE)
     }
+}
+
+fn merge_old(samples: &mut Vec<Sample>, whole: u64) {
+    let old = samples.last().map_or(0, Sample::end).saturating_sub(whole);
+    let stride = old.div_ceil(whole).next_power_of_two();
+    samples.dedup_by(|later, earlier| {
+        let merges = later.end() <= old && later.first / stride == earlier.first / stride;
+        if merges {
+            earlier.absorb(later);
+        }
+        merges
+    });
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ mod peak;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use leakfinder_analysis::{Confidence, Curve, FilledBy, Pattern, StepRow, Usage, Verdict};
+use leakfinder_analysis::{Confidence, Curve, FilledBy, Follows, Pattern, StepRow, Usage, Verdict};
 use leakfinder_recording::{
     BisectionEnd, Boundary, Census, DependencyCall, Frame, Gauges, Kind, Location, Memory,
     OutOfMemory, PinnedView, SourceLine, Trial,
@@ -96,6 +96,9 @@ pub struct Leak {
     pub bytes_per_iteration: u64,
     /// The same by the clock, unless the run was too short to tell.
     pub bytes_per_second: Option<u64>,
+    /// What drives a server's growth, where that can be told. Growth that goes on without traffic
+    /// is measured by the clock, and its `bytes_per_iteration` are then those of 100 ms.
+    pub follows: Option<Follows>,
     /// The step to change; where `confidence` says so, only the one that allocates most of it.
     pub step: Option<String>,
     /// The steps that allocate it, largest share first.
@@ -172,6 +175,7 @@ impl Leak {
             memory,
             bytes_per_iteration,
             bytes_per_second: None,
+            follows: None,
             step: None,
             allocated_in: Vec::new(),
             kind: Kind::Unknown,

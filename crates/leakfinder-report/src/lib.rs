@@ -4,8 +4,8 @@
 //! a file. A recording may come from anywhere, so no value makes a renderer panic, and names,
 //! paths and source always come out as text.
 //!
-//! The features `csv`, `html` and `perfetto` add the functions of those names. They are off by default, so
-//! that a watched program does not build them. It also turns off `runs`, which merges and compares
+//! The features `csv`, `html`, `perfetto` and `pprof` add the functions of those names. They are off by
+//! default, so that a watched program does not build them. It also turns off `runs`, which merges and compares
 //! recordings.
 //!
 //! ```
@@ -30,6 +30,8 @@ pub mod live;
 mod matching;
 #[cfg(feature = "perfetto")]
 mod perfetto;
+#[cfg(feature = "pprof")]
+mod pprof;
 #[cfg(feature = "runs")]
 mod ranks;
 #[cfg(feature = "runs")]
@@ -52,6 +54,8 @@ pub use html::html;
 pub use json::json;
 #[cfg(feature = "perfetto")]
 pub use perfetto::perfetto;
+#[cfg(feature = "pprof")]
+pub use pprof::pprof;
 #[cfg(feature = "runs")]
 pub use ranks::merge_ranks;
 #[cfg(feature = "runs")]

@@ -5,18 +5,23 @@ use leakfinder_recording::{Memory, Note};
 
 use crate::content::dependency::inside_clause;
 use crate::content::{headline, sections, status};
-use crate::findings::{Findings, Leak, OutOfMemoryFinding};
+use crate::findings::{Findings, Leak, OutOfMemoryFinding, Unit};
 use crate::text::printable;
-use crate::units::bytes;
+use crate::units::{bytes, duration};
 use crate::words;
 
 /// Growth that has lasted. While it goes on, nobody can tell a leak from a buffer that is filling.
 pub fn warning(leak: &Leak, iterations_left: Option<u64>) -> String {
-    let left = iterations_left.map(|left| format!("; {} unless it stops", status::full_in(left)));
-    let left = left
-        .filter(|_| iterations_left != Some(0))
-        .or(iterations_left.map(|_| "; full now".into()));
-    format!("warning: {}{}", headline(leak), left.unwrap_or_default())
+    let forecast = match (iterations_left, leak.unit, leak.bytes_per_second) {
+        (None, ..) => String::new(),
+        (Some(0), ..) => "; full now".to_owned(),
+        (Some(ticks), Unit::Tick, Some(rate @ 1..)) => {
+            let seconds = ticks as f64 * leak.bytes_per_iteration as f64 / rate as f64;
+            format!("; full in about {} unless it stops", duration(seconds))
+        }
+        (Some(left), ..) => format!("; {} unless it stops", status::full_in(left)),
+    };
+    format!("warning: {}{forecast}", headline(leak))
 }
 
 /// What became of growth that was warned of.

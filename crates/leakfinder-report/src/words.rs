@@ -5,6 +5,7 @@ mod bisection;
 mod leak;
 mod notes;
 mod out_of_memory;
+mod pauses;
 mod peak;
 mod trees;
 
@@ -35,14 +36,15 @@ pub fn findings(recording: &Recording) -> Findings {
     }
     let failure = evidence.out_of_memory.as_ref().zip(diagnosis.filling);
     let search = evidence.bisection.as_ref().zip(diagnosis.proof.as_ref());
-    Findings {
+    let latest = recording.samples.last().into_iter().chain(recording.ticks.last());
+    let mut findings = Findings {
         verdict: diagnosis.verdict,
         reason: diagnosis.doubt.as_ref().map(|doubt| notes::doubt(recording, doubt)),
         iterations: recording.iterations(),
-        seconds: recording.samples.last().map(|sample| sample.nanos as f64 / 1e9),
+        seconds: latest.map(|sample| sample.nanos).max().map(|nanos| nanos as f64 / 1e9),
         program: recording.run.program.clone(),
         ended: evidence.ending.is_some(),
-        in_flight: recording.samples.last().and_then(|sample| sample.in_flight),
+        in_flight: recording.requests_in_flight(),
         leaks: leaks(&diagnosis.leaks),
         minor: leaks(&diagnosis.minor),
         held: diagnosis
@@ -65,7 +67,11 @@ pub fn findings(recording: &Recording) -> Findings {
         symbol_seconds: evidence.ending.as_ref().map(|ending| ending.symbol_nanos as f64 / 1e9),
         curves: diagnosis.curves,
         sources: evidence.sources.clone(),
+    };
+    if let Some(by_the_clock) = &diagnosis.by_the_clock {
+        pauses::add(&mut findings, recording, by_the_clock);
     }
+    findings
 }
 
 /// The findings of a finder that has nothing to report, for this reason.

@@ -12,6 +12,7 @@ mod meter;
 mod metrics;
 mod monitor;
 mod notice;
+mod own_thread;
 mod population;
 mod request;
 mod search;
@@ -68,7 +69,9 @@ pub(crate) fn is_in_request() -> bool {
 #[cold]
 fn end_guests_iteration(binding: &Binding) {
     let ended = running::with_innermost(|work| work.end(Outcome::Completed));
-    ended.flatten().into_iter().for_each(|iterations| binding.request_ended(iterations));
+    if let Some(iterations) = ended.flatten() {
+        binding.request_ended(iterations);
+    }
 }
 
 impl Engine {
@@ -137,6 +140,11 @@ impl Engine {
 
     pub(crate) fn census(&self) -> Census {
         self.0.as_ref().and_then(|binding| binding.handle.with(Session::census)).unwrap_or_default()
+    }
+
+    #[cfg(feature = "pprof")]
+    pub(crate) fn profile(&self) -> Option<Arc<leakfinder_recording::Profile>> {
+        self.0.as_ref()?.handle.with(Session::profile)?
     }
 
     pub(crate) fn finish(self) -> Report {

@@ -142,6 +142,26 @@ impl LeakFinder {
         Census(self.engine.census())
     }
 
+    /// All live memory by stack, as a gzipped pprof profile. It needs the feature `pprof`.
+    ///
+    /// The first call reads the program's symbols, so make it from a thread that may block. The
+    /// profile is empty if the finder is switched off.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::new();
+    /// finder.iteration(|| {});
+    /// let body: Vec<u8> = finder.pprof();
+    /// assert!(body.starts_with(b"\x1f\x8b"));
+    /// ```
+    #[cfg(feature = "pprof")]
+    #[must_use]
+    pub fn pprof(&self) -> Vec<u8> {
+        let mut gzipped = Vec::new();
+        // Writing to a vector cannot fail.
+        _ = leakfinder_report::pprof(self.engine.profile().as_deref(), &mut gzipped);
+        gzipped
+    }
+
     /// Stops watching, completes the recording if there is one, and gives the final report.
     #[must_use = "the report is printed only if the finder is dropped instead"]
     pub fn finish(self) -> Report {

@@ -70,7 +70,7 @@ pub use engine::Allocator;
 pub use finder::{LeakFinder, assert_no_leak};
 #[cfg(feature = "layer")]
 pub use layer::SpanLayer;
-pub use leakfinder_analysis::{Confidence, Pattern, Verdict};
+pub use leakfinder_analysis::{Confidence, Follows, Pattern, Verdict};
 pub use leakfinder_macros::steps;
 pub use leakfinder_recording::{Kind, Location, Memory, Place};
 pub use leakfinder_report::{Findings, Held, Leak, Peak};

@@ -60,6 +60,11 @@ impl Engine {
         Census::default()
     }
 
+    #[cfg(feature = "pprof")]
+    pub(crate) fn profile(&self) -> Option<std::sync::Arc<leakfinder_recording::Profile>> {
+        None
+    }
+
     pub(crate) fn finish(self) -> Report {
         self.report()
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use leakfinder_recording::{
-    Arrange, Gain, Holder, Holding, Kind, Memory, PinnedView, SiteShare, StepId,
+    Arrange, Container, Gain, Holder, Holding, Kind, Memory, PinnedView, SiteShare, StepId,
 };
 
 use super::gains;
@@ -35,6 +35,10 @@ pub(super) fn describe(
     holder.sites = sites(graph, &share.blocks);
     holder.c_function = c_function(graph, share.blocks.iter().map(|witness| witness.block));
     holder.joined = graph.iterations_among(group.held.members.iter().copied()).max(1) as u64;
+    holder.intakes = intakes(graph, &share.blocks);
+    if holder.container == Some(Container::Tasks) {
+        holder.tasks = Some(graph.histories[graph.blocks[block].stack].live.blocks);
+    }
     let bytes: f64 = share.blocks.iter().map(|witness| witness.bytes).sum();
     holder.is_contested = group.has_rival || share.contested > bytes / 2.0;
     if group.shape != Shape::Chain {
@@ -119,24 +123,33 @@ pub(super) fn add_buffers(
 /// A holder whose line and step are those of a block's birth, with nothing else known yet.
 fn made_with(graph: &Graph<'_>, block: usize, kind: Kind, before_loop: Option<StepId>) -> Holder {
     let (site, step) = (graph.site(block), Some(graph.blocks[block].step));
+    let kind = match graph.blocks[block].memory {
+        Memory::Native => Kind::Native,
+        Memory::Mapped => Kind::Mapping,
+        _ => kind,
+    };
     Holder {
-        kind: match graph.blocks[block].memory {
-            Memory::Native => Kind::Native,
-            Memory::Mapped => Kind::Mapping,
-            _ => kind,
-        },
         step: step.filter(|_| step != before_loop),
-        path: site.path.clone(),
         inside: site.inside.clone(),
         reserved: step == before_loop,
         container: site.container,
-        c_function: None,
-        holds: Vec::new(),
-        sites: Vec::new(),
-        view: None,
-        joined: 0,
-        is_contested: false,
+        ..Holder::new(kind, site.path.clone())
     }
+}
+
+/// In about how many iterations a holder has taken in blocks of the site that it has most of.
+fn intakes(graph: &Graph<'_>, witnesses: &[Witness]) -> Option<u64> {
+    let mut by_stack = BTreeMap::<usize, (f64, Vec<usize>)>::new();
+    for witness in witnesses {
+        let (gained, blocks) = by_stack.entry(graph.blocks[witness.block].stack).or_default();
+        *gained += witness.bytes;
+        blocks.push(witness.block);
+    }
+    let (gained, blocks) = by_stack.into_values().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    // The witnesses are a sample of the gain, so their count of births is scaled up to all of it.
+    let sampled: u64 = blocks.iter().map(|&block| graph.blocks[block].size).sum();
+    let births = graph.iterations_among(blocks.into_iter());
+    Some((births as f64 * gained / sampled.max(1) as f64).round() as u64)
 }
 
 /// The block whose line and step stand for a group.

@@ -19,6 +19,8 @@ const CONTAINERS: [(&str, Container); 10] = [
     ("alloc/src/rc.rs", Container::Links),
     ("alloc/src/boxed.rs", Container::Links),
 ];
+/// The functions in which tokio and async-task allocate a task, with a part of their files' paths.
+const SPAWNING: [(&str, &str); 2] = [("new_task", "/runtime/task/"), ("allocate", "/async-task")];
 /// The functions in which a collection outgrows its buffer.
 const REGROWING: [&str; 4] = ["finish_grow", "grow_amortized", "grow_one", "reserve_rehash"];
 /// candle's functions that only pass a call on to a module.
@@ -64,15 +66,24 @@ impl Call {
             }
             _ => None,
         };
-        let container = CONTAINERS.iter().position(|(part, _)| path.contains(part));
+        let short_name = short_name(function);
+        let spawns = |&(name, part): &(&str, &str)| {
+            short_name.as_deref() == Some(name) && path.contains(part)
+        };
+        let container = if SPAWNING.iter().any(spawns) {
+            Some((0, Container::Tasks))
+        } else {
+            let rank = CONTAINERS.iter().position(|(part, _)| path.contains(part));
+            rank.map(|rank| (rank + 1, CONTAINERS[rank].1))
+        };
         Self {
             frame: Frame {
                 function: symbol.function.clone(),
                 at: at.map(|(file, line)| Location { file, line, column }),
             },
-            short_name: short_name(function),
+            short_name,
             file_name: path.rsplit('/').next().filter(|name| !name.is_empty()).map(Into::into),
-            container: container.map(|rank| (rank, CONTAINERS[rank].1)),
+            container,
             pass,
             regrows: REGROWING.iter().any(|name| function.contains(name)),
             reserves: function.contains("with_capacity"),

@@ -14,7 +14,7 @@ const CLASSES: usize = 12;
 const PERIODS: usize = Aged::READINGS as usize;
 /// The shortest period is 2 to this power, and each class has twice that of the one before.
 const SHORTEST: usize = (Aged::YOUNGEST / Aged::READINGS).ilog2() as usize;
-/// An amount is one word, with its bytes in so many low bits. Sums may wrap, as only changes are read.
+/// An amount is one word, with its bytes in this many low bits. Sums may wrap, as only changes are read.
 const BYTE_BITS: u32 = 40;
 
 /// No class is read between two multiples of this.
@@ -26,7 +26,7 @@ pub(crate) const OLDEST: u64 = (PERIODS as u64) << (SHORTEST + CLASSES - 1);
 pub(crate) struct Ages {
     /// When the periods were last moved on.
     now: AtomicU64,
-    /// Whether it holds nothing, and has said so.
+    /// True if the account is empty and every class has been reported as empty, so none can change.
     idle: AtomicBool,
     classes: [Class; CLASSES],
 }

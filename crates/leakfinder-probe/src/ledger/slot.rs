@@ -10,6 +10,7 @@ use crate::blocks::tag::Tag;
 use crate::ledger::account::{Account, Entry, PerSource, sources};
 use crate::ledger::amount::{Amount, Tally, add_as_owner};
 use crate::ledger::displaced::{Displaced, Whence};
+use crate::ledger::request::LaneRequest;
 use crate::os::THREAD_NAME_LEN;
 use crate::os::lock::Lock;
 use crate::own::table::Table;
@@ -117,6 +118,11 @@ pub(crate) struct Slot {
     pub(crate) is_lane: AtomicBool,
     /// Whether its thread has run requests, whose allocations count in their lanes and not here.
     pub(crate) has_served: AtomicBool,
+    /// In a lane: the request that is using it.
+    pub(crate) request: LaneRequest,
+    /// In a hub: how many requests have ended, and the sum of their ages.
+    pub(crate) ended_requests: AtomicU64,
+    pub(crate) ended_ages: AtomicU64,
 }
 
 impl Default for Slot {
@@ -144,15 +150,20 @@ impl Slot {
             vacant: AtomicBool::new(false),
             is_lane: AtomicBool::new(false),
             has_served: AtomicBool::new(false),
+            request: LaneRequest::new(),
+            ended_requests: AtomicU64::new(0),
+            ended_ages: AtomicU64::new(0),
         }
     }
 
     /// A new slot with its base account, unless slots or memory have run out.
-    pub(crate) fn make(birth: u64) -> Option<&'static Self> {
+    pub(crate) fn make(birth: u64, is_lane: bool) -> Option<&'static Self> {
         let next = |made: usize| (made < Slots::CAPACITY).then_some(made + 1);
         let index = SLOTS_MADE.fetch_update(SeqCst, Relaxed, next).ok()?;
         let slot = SLOTS.get_or_make(index)?;
-        slot.number.store(index as u32 + 1, Relaxed);
+        // Whoever sees the number decides for good whether this is a lane.
+        slot.is_lane.store(is_lane, Relaxed);
+        slot.number.store(index as u32 + 1, Release);
         let (entry, _) = Entry::make(slot.open_account(BASE)?)?;
         slot.base_entry.store(entry, Relaxed);
         slot.set_tag(Tag::new(entry, birth));
@@ -162,6 +173,12 @@ impl Slot {
     #[inline]
     pub(crate) fn number(&self) -> u32 {
         self.number.load(Relaxed)
+    }
+
+    /// The slot after the one of this number, unless it is still being made.
+    #[inline]
+    pub(crate) fn following(number: u32) -> Option<&'static Self> {
+        Self::after(number).next().filter(|slot| slot.number.load(Acquire) == number + 1)
     }
 
     pub(crate) fn numbered(number: u32) -> Option<&'static Self> {

@@ -51,12 +51,12 @@ fn claim() -> Option<&'static Slot> {
     }
     // Registering the destructor may allocate.
     let _own = OwnMemory::enter();
-    once(&SHARED, || Slot::make(0));
+    once(&SHARED, || Slot::make(0, false));
     LEASE.try_with(|_| ()).ok()?;
     let name = name_for_slot();
     // A successor of the same name carries on its figures, so a thread per batch is one account.
     let slot = take_vacant(|slot| slot.name() == name)
-        .or_else(|| Slot::make(CLOCK.load(Relaxed)))
+        .or_else(|| Slot::make(CLOCK.load(Relaxed), false))
         .or_else(|| take_vacant(|_| true))?;
     for (to, byte) in slot.name.iter().zip(name) {
         to.store(byte, Relaxed);

@@ -6,7 +6,7 @@ use super::format::{MAX_AMOUNT, MAX_ENTRIES, MAX_PARTS};
 use super::line::Line;
 use super::version_1;
 use crate::scan::Scan;
-use crate::{Evidence, Level, Peak, Recording, Run, Sample, Snapshot, Step, StepId};
+use crate::{Evidence, Level, Peak, Profile, Recording, Run, Sample, Snapshot, Step, StepId};
 
 /// One for the heap and one for each device.
 const MAX_PEAKS: usize = 64;
@@ -51,7 +51,18 @@ impl CheckedRecording {
                 self.recording.set_peak(peak);
                 at_most(self.recording.peaks.len(), MAX_PEAKS, "peaks")
             }
-            Line::Sample(sample) => self.add_sample(*sample),
+            Line::Profile(profile) => {
+                check_profile(&profile)?;
+                self.recording.profile = Some(profile);
+                Ok(())
+            }
+            Line::Sample(sample) => {
+                self.check_sample(&sample)?;
+                make_room(&mut self.recording.samples, &sample)?;
+                self.recording.push(*sample);
+                Ok(())
+            }
+            Line::Tick(tick) => self.add_tick(*tick),
             Line::Ending(ending) => {
                 plausible(ending.iterations, "iteration")?;
                 self.recording.evidence.ending = Some(ending);
@@ -79,6 +90,7 @@ impl CheckedRecording {
         self.declared(evidence.stores.iter().flat_map(|stores| &stores.steps).copied())?;
         self.declared(evidence.reservations.iter().map(|reservation| reservation.step))?;
         self.declared(evidence.requests.iter().flat_map(|sort| &sort.kept).map(|kept| kept.0))?;
+        self.declared(evidence.open_requests.iter().map(|open| open.0))?;
         let joins = evidence.joins.iter();
         self.declared(joins.flat_map(|join| join.step.into_iter().chain([join.born_in])))?;
         self.recording.evidence = Evidence { ending: None, ..evidence };
@@ -137,7 +149,20 @@ impl CheckedRecording {
         in_order(scan.since, scan.iteration)
     }
 
-    fn add_sample(&mut self, sample: Sample) -> Checked {
+    fn add_tick(&mut self, tick: Sample) -> Checked {
+        self.check_sample(&tick)?;
+        let served = tick.served.ok_or("the tick does not say how far the traffic had come")?;
+        plausible(served.requests.max(served.idle_ticks), "iteration")?;
+        make_room(&mut self.recording.ticks, &tick)?;
+        let before = self.recording.ticks.last().and_then(|last| last.served).unwrap_or_default();
+        if served.requests < before.requests || served.idle_ticks < before.idle_ticks {
+            return Err("the tick counts less traffic than the one it follows".into());
+        }
+        self.recording.push_tick(tick);
+        Ok(())
+    }
+
+    fn check_sample(&self, sample: &Sample) -> Checked {
         if sample.count == 0 {
             return Err("the sample covers no iterations".into());
         }
@@ -158,30 +183,33 @@ impl CheckedRecording {
         if sample.aged.iter().any(|aged| !aged.age.is_power_of_two() || aged.age >= 1 << 30) {
             return Err("an age is not a power of two under 2³⁰".into());
         }
-        self.make_room(&sample)?;
-        self.recording.push(sample);
-        Ok(())
-    }
-
-    /// Drops the samples that `sample` has merged, and checks that it follows the rest.
-    fn make_room(&mut self, sample: &Sample) -> Checked {
-        let known = self.recording.sampled_iterations();
-        let samples = &mut self.recording.samples;
-        samples.truncate(samples.partition_point(|old| old.first < sample.first));
-        let last = samples.last();
-        if sample.end() <= known || last.is_some_and(|last| last.end() > sample.first) {
-            let first = sample.first;
-            return Err(format!("the sample of iteration {first} is repeated or out of order"));
-        }
-        if last.is_some_and(|last| last.nanos > sample.nanos) {
-            return Err("the sample's time is before that of the one it follows".into());
-        }
         Ok(())
     }
 
     fn declared(&self, steps: impl IntoIterator<Item = StepId>) -> Checked {
         within(steps, self.recording.steps.len(), "step")
     }
+}
+
+/// Drops the samples that `sample` has merged, and checks that it follows the rest.
+fn make_room(samples: &mut Vec<Sample>, sample: &Sample) -> Checked {
+    let known = samples.last().map_or(0, Sample::end);
+    samples.truncate(samples.partition_point(|old| old.first < sample.first));
+    let last = samples.last();
+    if sample.end() <= known || last.is_some_and(|last| last.end() > sample.first) {
+        let first = sample.first;
+        return Err(format!("the sample of iteration {first} is repeated or out of order"));
+    }
+    if last.is_some_and(|last| last.nanos > sample.nanos) {
+        return Err("the sample's time is before that of the one it follows".into());
+    }
+    Ok(())
+}
+
+fn check_profile(profile: &Profile) -> Checked {
+    at_most(profile.stacks.len(), MAX_PARTS, "stacks")?;
+    let amounts = profile.stacks.iter().map(|stack| stack.bytes.max(stack.blocks));
+    plausible(amounts.fold(0, u64::saturating_add), "size")
 }
 
 fn within(indices: impl IntoIterator<Item = usize>, len: usize, what: &str) -> Checked {

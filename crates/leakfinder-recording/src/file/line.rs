@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::version_1;
-use crate::{Account, Ending, Evidence, Peak, Run, Sample, Snapshot, Step};
+use crate::{Account, Ending, Evidence, Peak, Profile, Run, Sample, Snapshot, Step};
 
 /// The first line. `R` lets a reader learn the version before it trusts the rest.
 #[derive(Serialize, Deserialize)]
@@ -27,7 +27,9 @@ pub(super) enum Line {
     Evidence(Box<Evidence>),
     Snapshot(Arc<Snapshot>),
     Peak(Arc<Peak>),
+    Profile(Arc<Profile>),
     Sample(Box<Sample>),
+    Tick(Box<Sample>),
     Ending(Ending),
     /// Closes each write. It only repeats what is known, so a cut-off last line loses nothing.
     Progress {
@@ -45,7 +47,9 @@ pub(super) struct Keys<S> {
     evidence: Option<Box<AnyEvidence>>,
     snapshot: Option<S>,
     peak: Option<Arc<Peak>>,
+    profile: Option<Arc<Profile>>,
     sample: Option<Box<Sample>>,
+    tick: Option<Box<Sample>>,
     ending: Option<Ending>,
     progress: Option<Progress>,
     format: Option<IgnoredAny>,
@@ -84,12 +88,14 @@ impl<S: Into<Snapshot>> TryFrom<Keys<S>> for Line {
             .chain(keys.evidence.map(|evidence| Self::Evidence(Box::new(evidence.current))))
             .chain(keys.snapshot.map(|snapshot| Self::Snapshot(Arc::new(snapshot.into()))))
             .chain(keys.peak.map(Self::Peak))
+            .chain(keys.profile.map(Self::Profile))
+            .chain(keys.tick.map(Self::Tick))
             .chain(keys.ending.map(Self::Ending))
             .chain(keys.progress.map(|Progress { iterations }| Self::Progress { iterations }));
         match (lines.next(), lines.next()) {
             (Some(line), None) => Ok(line),
             _ => Err("expected exactly one of the keys `step`, `account`, `field`, `evidence`, \
-                      `snapshot`, `peak`, `sample`, `ending` and `progress`"),
+                      `snapshot`, `peak`, `profile`, `sample`, `tick`, `ending` and `progress`"),
         }
     }
 }

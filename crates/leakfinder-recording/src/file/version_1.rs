@@ -83,18 +83,13 @@ impl Keeper {
             gain: if self.releases || self.joined == 0 { Gain::Steady } else { Gain::Lasting },
         };
         Holder {
-            kind: self.kind,
             step: self.step,
-            path: self.path.clone(),
-            inside: Vec::new(),
             reserved: self.reserved,
-            container: None,
-            c_function: None,
             holds: self.holds.iter().map(holding).collect(),
             sites: self.sites.clone(),
             view: self.view,
             joined: self.joined,
-            is_contested: false,
+            ..Holder::new(self.kind, self.path.clone())
         }
     }
 }

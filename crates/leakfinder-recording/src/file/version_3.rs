@@ -90,17 +90,14 @@ impl From<Snapshot> for crate::Snapshot {
         let since = cohorts.first().map_or(0, |cohort| cohort.first).max(1).min(iteration);
         let holder = |old: Holder| crate::Holder {
             holds: old.holds.iter().map(|h| h.gained(&cohorts, since..iteration)).collect(),
-            kind: old.kind,
             step: old.step,
-            path: old.path,
-            inside: Vec::new(),
             reserved: old.reserved,
             container: old.container,
             c_function: old.c_function,
             sites: old.sites,
             view: old.view,
             joined: old.joined,
-            is_contested: false,
+            ..crate::Holder::new(old.kind, old.path)
         };
         Self {
             number,

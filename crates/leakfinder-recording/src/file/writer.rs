@@ -10,7 +10,7 @@ use super::format::{FORMAT, MIB, VERSION};
 use super::line::{Header, Line};
 use super::naming;
 use super::sink::Sink;
-use crate::{Evidence, Peak, Recording, Run, Snapshot};
+use crate::{Evidence, Peak, Profile, Recording, Run, Sample, Snapshot};
 
 /// A file smaller than this is only ever appended to.
 const SMALL_BYTES: u64 = 4 * MIB;
@@ -41,16 +41,28 @@ struct Covered {
     accounts: usize,
     fields: usize,
     iterations: u64,
+    ticks: u64,
     snapshots: Vec<Weak<Snapshot>>,
     peaks: Vec<Weak<Peak>>,
+    profile: Vec<Weak<Profile>>,
     evidence: Evidence,
 }
 
 impl Covered {
     /// Adds the lines that bring it up to `recording`.
     fn extend(&mut self, recording: &Recording, staged: &mut Vec<Line>) {
-        let Recording { run: _, steps, accounts, fields, samples, snapshots, peaks, evidence } =
-            recording;
+        let Recording {
+            run: _,
+            steps,
+            accounts,
+            fields,
+            samples,
+            ticks,
+            snapshots,
+            peaks,
+            profile,
+            evidence,
+        } = recording;
         let already_staged = staged.len();
 
         staged.extend(newer(steps, &mut self.steps).map(Line::Step));
@@ -59,6 +71,7 @@ impl Covered {
 
         staged.extend(replaced(snapshots, &mut self.snapshots).map(Line::Snapshot));
         staged.extend(replaced(peaks, &mut self.peaks).map(Line::Peak));
+        staged.extend(replaced(profile.as_slice(), &mut self.profile).map(Line::Profile));
 
         let mut ending = None;
         if *evidence != self.evidence {
@@ -68,10 +81,8 @@ impl Covered {
             staged.push(Line::Evidence(evidence));
         }
 
-        // The first of these may have merged some that are written, and then supersedes them.
-        let known = samples.partition_point(|sample| sample.end() <= self.iterations);
-        staged.extend(samples[known..].iter().cloned().map(Box::new).map(Line::Sample));
-        self.iterations = recording.sampled_iterations();
+        staged.extend(later(samples, &mut self.iterations).map(Line::Sample));
+        staged.extend(later(ticks, &mut self.ticks).map(Line::Tick));
 
         staged.extend(ending.map(Line::Ending));
         if staged.len() > already_staged {
@@ -192,6 +203,17 @@ fn replace(path: &Path, header: &[u8], lines: Vec<Line>) -> io::Result<Sink> {
 
 fn newer<'a, T: Clone>(table: &'a [T], covered: &mut usize) -> impl Iterator<Item = T> + 'a {
     table.iter().skip(mem::replace(covered, table.len())).cloned()
+}
+
+/// The samples that end after what is covered. The first may have merged some that are written,
+/// and then supersedes them.
+fn later<'a>(
+    samples: &'a [Sample],
+    covered: &mut u64,
+) -> impl Iterator<Item = Box<Sample>> + use<'a> {
+    let known = samples.partition_point(|sample| sample.end() <= *covered);
+    *covered = samples.last().map_or(0, Sample::end);
+    samples[known..].iter().cloned().map(Box::new)
 }
 
 /// The items that are not the very ones that were covered.

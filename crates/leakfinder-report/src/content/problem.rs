@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use leakfinder_analysis::{Confidence, Pattern};
+use leakfinder_analysis::{Confidence, Follows, Pattern};
 use leakfinder_recording::{Frame, Kind, Location};
 
 use super::dependency::{self, inside_clause};
@@ -62,11 +62,9 @@ impl<'a> Problem<'a> {
             problem.label = "held";
             problem.title = format!("{} {course}{}{}", amounts(group), step(main), between(main));
             problem.facts.retain(|fact| fact.0 != "so far");
-            let rise = format!(
-                "by {} per iteration, from iteration {}",
-                bytes(main.bytes_per_iteration),
-                count(main.onset)
-            );
+            let (rate, unit) = rate(main);
+            let rise =
+                format!("by {} per {unit}, from iteration {}", bytes(rate), count(main.onset));
             problem.facts.extend([("pattern", pattern.to_string()), ("rose", rise)]);
             Some(problem)
         });
@@ -105,6 +103,7 @@ impl<'a> Problem<'a> {
             ("reserved", reservation.map(|at| format!("at {}", file_and_line(at)))),
             ("stored", main.stored_between.as_ref().map(stored_between)),
             ("only", main.when.clone()),
+            ("follows", follows(main)),
             ("routes", Some(routes(main))),
             (
                 "made by",
@@ -214,6 +213,15 @@ fn kind(leak: &Leak) -> String {
             format!("{}; a view of {elements} elements pins a storage of {storage}", leak.kind)
         }
         None => leak.kind.to_string(),
+    }
+}
+
+fn follows(leak: &Leak) -> Option<String> {
+    match leak.follows? {
+        Follows::Clock => Some("the clock: it goes on while no request ends".into()),
+        // What a request's own step leaves behind follows the requests as a matter of course.
+        _ if leak.before.is_some() => None,
+        _ => Some("the requests: it stops when the traffic pauses".into()),
     }
 }
 

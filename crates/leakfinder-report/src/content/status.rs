@@ -59,6 +59,8 @@ pub(crate) fn fullness(usage: &Usage) -> Option<String> {
         text += &format!("; {}", full_in(left));
         let seconds = usage.seconds_left.filter(|_| left > 0);
         text.extend(seconds.map(|seconds| format!(" ({})", duration(seconds))));
+    } else if let Some(seconds) = usage.seconds_left {
+        text += &format!("; full in about {}", duration(seconds));
     }
     Some(text)
 }

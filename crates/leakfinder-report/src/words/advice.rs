@@ -4,12 +4,20 @@ use leakfinder_analysis::{Basis, Confidence, Keeper, Pattern};
 use leakfinder_recording::{Bytes, Container, Kind};
 
 use crate::findings::Leak;
+use crate::units::count;
 
 /// A number from a tensor of any dtype and shape.
 const AS_A_NUMBER: &str = "to_dtype(DType::F32)?.mean_all()?.to_scalar::<f32>()?";
 
 fn container(keeper: &Keeper) -> Option<Container> {
     keeper.holder.as_ref()?.container
+}
+
+/// How many tasks are alive, if the keeper is a `spawn`.
+fn tasks(leak: &Leak, keeper: &Keeper) -> Option<u64> {
+    // A task that nothing points to can never be woken, and has the same cure.
+    let is_plain = matches!(leak.kind, Kind::GrowingCollection | Kind::Unreachable | Kind::Unknown);
+    keeper.holder.as_ref()?.tasks.filter(|_| is_plain)
 }
 
 fn collection(leak: &Leak) -> &'static str {
@@ -21,6 +29,12 @@ fn collection(leak: &Leak) -> &'static str {
 }
 
 pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
+    if let Some(tasks) = tasks(leak, keeper) {
+        return format!(
+            "the tasks spawned here do not end; {} were alive when last counted",
+            count(tasks)
+        );
+    }
     let collection = collection(leak);
     match (leak.kind, leak.view) {
         (Kind::GraphChain, _) => {
@@ -60,6 +74,11 @@ pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
 }
 
 pub(super) fn fix(leak: &Leak, keeper: &Keeper) -> String {
+    if tasks(leak, keeper).is_some() {
+        return "give each task a way to end: a timeout, a channel that closes with its request, or \
+            `abort` on its handle; if they do end, await or drop their handles"
+            .into();
+    }
     let step = leak.step.as_deref().unwrap_or("step");
     // Such a loop does not live long enough to be bisected.
     let is_large = keeper.main().is_large;
@@ -99,7 +118,7 @@ pub(super) fn fix(leak: &Leak, keeper: &Keeper) -> String {
                     "take items out as fast as they come, or stop adding while it is long; if it is \
                      meant to fill up, say so with {declare}"
                 ),
-                None => format!(
+                Some(Container::Tasks) | None => format!(
                     "take out the items that are done with, or keep only the latest; if it is meant \
                      to fill up, say so with {declare}"
                 ),

@@ -1,7 +1,7 @@
 //! A keeper in words.
 
 use leakfinder_analysis::{Basis, Keeper, Pattern, Routes};
-use leakfinder_recording::{Frame, Memory, Outcome, Recording, StepId};
+use leakfinder_recording::{Frame, Memory, Outcome, Recording, StepId, StepRole};
 
 use super::{advice, trees};
 use crate::findings::{AllocationSite, Checkpoint, Held, Leak, RouteRate, Unit};
@@ -46,7 +46,8 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         before: keeper.step.and_then(checkpoint),
         onset: keeper.main().trend.onset,
         total_bytes: keeper.total(),
-        when: requests(&keeper.routes)
+        when: open_requests(recording, keeper)
+            .or_else(|| requests(&keeper.routes))
             .or_else(|| keeper.when.map(|condition| trees::condition(recording, condition))),
         routes: keeper
             .routes
@@ -61,6 +62,7 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
             .filter(|_| keeper.memory != Memory::Heap)
             .and_then(|holder| holder.c_function.clone()),
         bytes_per_second: keeper.rate_by_the_clock(recording).map(|rate| rate.round() as u64),
+        follows: keeper.follows(recording),
         unit: unit(recording),
         view: holder.and_then(|holder| holder.view),
         confidence: keeper.confidence,
@@ -81,11 +83,24 @@ pub(super) fn held(recording: &Recording, keeper: &Keeper, pattern: Pattern) -> 
 fn unit(recording: &Recording) -> Unit {
     if recording.run.tick_seconds.is_some() {
         Unit::Tick
-    } else if recording.samples.last().is_some_and(|sample| sample.in_flight.is_some()) {
+    } else if recording.requests_in_flight().is_some() {
         Unit::Request
     } else {
         Unit::Iteration
     }
+}
+
+/// Says how many requests hold the growth, if it is that of requests which stay open.
+fn open_requests(recording: &Recording, keeper: &Keeper) -> Option<String> {
+    let step = keeper.main().step.filter(|&s| recording.steps[s].role == StepRole::OpenRequest)?;
+    let route = recording.steps[step].name.strip_prefix("open:");
+    let route = route.map(|route| format!(" to `{route}`")).unwrap_or_default();
+    let counted = recording.evidence.open_requests.iter().find(|open| open.0 == step);
+    Some(match counted.map(|open| open.1) {
+        Some(1) => format!("in one request{route} that stays open"),
+        Some(many) => format!("in {many} requests{route} that stay open"),
+        None => format!("in requests{route} that stay open"),
+    })
 }
 
 fn requests(routes: &Routes) -> Option<String> {

@@ -22,14 +22,14 @@ pub(crate) fn note(note: &Note) -> String {
         Note::MappedFiles => "More and more files are mapped for reading. The kernel can drop their \
             pages, so they do not count as memory, but each takes address space and one of the \
             process's `vm.max_map_count` mappings."
-    .into(),
-Note::TooManyStacks => "The program allocates from more distinct stacks than the finder keeps, \
+            .into(),
+        Note::TooManyStacks => "The program allocates from more distinct stacks than the finder keeps, \
             so memory from the later ones has a step and no line."
-    .into(),
-Note::ShortOfMemory => "The finder's own memory ran short, so it stopped looking for lines. \
+            .into(),
+        Note::ShortOfMemory => "The finder's own memory ran short, so it stopped looking for lines. \
             Rates and steps are still measured."
-    .into(),
-Note::TooManySteps(most) => {
+            .into(),
+        Note::TooManySteps(most) => {
             format!("There are more than {most} distinct steps. The rest are pooled as `other steps`.")
         }
         Note::TooManyFields(most) => {
@@ -83,7 +83,7 @@ pub(super) fn gap(gap: &Gap) -> String {
         }
         Gap::NoLedger => "there was no memory for a ledger, or the loop's thread was ending",
         Gap::NoRecords => "some blocks went uncounted, because there was no memory for their records",
-Gap::ThreadTaken => {
+        Gap::ThreadTaken => {
             "another finder was already running on this thread; finish that one first, or use it \
              for this loop too"
         }
@@ -133,8 +133,8 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
                 }
             }
         }
-        Remark::Crowding => "Ever more requests are in flight, and memory outside their steps grows with \
-            them. That is not counted as a leak. If the load is steady, some requests never end."
+        Remark::Crowding => "Ever more requests are in flight, and some memory outside their steps is \
+            taken in step with them. That is not counted as a leak. If the load is steady, some requests never end."
             .into(),
         Remark::DeviceTaken(memory, taken) => format!(
             "{memory} has lost {} that no hook saw: to another process, or to this one's streams, handles \
@@ -213,7 +213,7 @@ pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
             Bytes(rate)
         ),
         Doubt::Crowding { account: which, rate } => format!(
-            "{} grows by {} per request while ever more requests are in flight; a run under steady load \
+            "{} grows by {} per iteration while ever more requests are in flight; a run under steady load \
              would settle it",
             account(recording, which),
             Bytes(rate)

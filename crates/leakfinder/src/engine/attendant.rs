@@ -1,19 +1,17 @@
-//! The thread that judges, searches and warns beside a server's requests.
+//! The background thread of a server's finder. It reads the ledger at each tick, judges growth,
+//! takes snapshots and warns, so that no request has to.
 
 use std::sync::Arc;
 use std::thread::{self, Thread};
-use std::time::Duration;
 
 use crate::engine::handle::Handle;
+use crate::engine::own_thread;
 use crate::engine::session::Session;
 
-/// It looks at least so often, for a server whose requests are few.
-const INTERVAL: Duration = Duration::from_millis(100);
-/// Samples are taken in after each of so many requests at first, and then after every so many.
-const REQUESTS: u64 = 16;
-/// It is woken with that for so many requests, and then after every so many.
-const WAKES: u64 = 512;
-const STACK_BYTES: usize = 1 << 20;
+/// Ended requests are made into samples one by one up to this count, and then in batches of this size.
+const BATCH: u64 = 16;
+/// The thread is woken for each batch up to this count of requests, and then at each multiple of it.
+const REQUESTS_PER_WAKE: u64 = 512;
 
 /// `None` if no thread could be started. Requests then do its work.
 pub(crate) struct Attendant(Option<Thread>);
@@ -22,26 +20,25 @@ impl Attendant {
     pub(crate) fn start(handle: &Arc<Handle>) -> Self {
         let handle = Arc::downgrade(handle);
         let attend = move || {
-            while handle.upgrade().and_then(|handle| handle.with(Session::tend)) == Some(true) {
-                thread::park_timeout(INTERVAL);
+            let tend = || handle.upgrade()?.with(Session::tend)?;
+            while let Some(until_next_tick) = tend() {
+                thread::park_timeout(until_next_tick);
             }
         };
-        // Unnamed: std copies a name on the new thread, where it would count as the program's.
-        let started = thread::Builder::new().stack_size(STACK_BYTES).spawn(attend);
-        Self(started.ok().map(|started| started.thread().clone()))
+        Self(own_thread::spawn(attend).ok().map(|started| started.thread().clone()))
     }
 
-    pub(crate) fn request_ended(&self, handle: &Handle, iterations: u64) {
-        if iterations < REQUESTS || iterations.is_multiple_of(REQUESTS) {
-            match &self.0 {
-                Some(thread) => {
-                    handle.run_unless_busy(Session::keep_up);
-                    if iterations < WAKES || iterations.is_multiple_of(WAKES) {
-                        thread.unpark();
-                    }
-                }
-                None => handle.run_unless_busy(|session| _ = session.tend()),
-            }
+    /// Runs on a request's thread. `requests` is how many have ended, this one included.
+    pub(crate) fn request_ended(&self, handle: &Handle, requests: u64) {
+        if requests >= BATCH && !requests.is_multiple_of(BATCH) {
+            return;
+        }
+        let Some(thread) = &self.0 else {
+            return handle.run_unless_busy(|session| _ = session.tend());
+        };
+        handle.run_unless_busy(Session::keep_up);
+        if requests < REQUESTS_PER_WAKE || requests.is_multiple_of(REQUESTS_PER_WAKE) {
+            thread.unpark();
         }
     }
 }

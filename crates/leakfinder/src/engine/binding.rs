@@ -98,9 +98,9 @@ fn allocation_failed(failure: &mut Failure<'_>) {
         // The first use of `CURRENT` makes the C library allocate, which aborts if it fails.
         let own = HAS_RUN_A_LOOP.get().then(current).flatten();
         let oldest = || general()?.iter().filter_map(Weak::upgrade).find(|b| b.is_running());
-        own.or_else(oldest)
-            .into_iter()
-            .for_each(|binding| binding.handle.allocation_failed(failure));
+        if let Some(binding) = own.or_else(oldest) {
+            binding.handle.allocation_failed(failure);
+        }
     }));
 }
 
@@ -210,12 +210,11 @@ impl Binding {
         self.traffic.get()
     }
 
-    /// Tells that so many iterations have ended, the last of which was a request.
+    /// Runs when a request has ended. `iterations` is how many have, that one included.
     pub(crate) fn request_ended(&self, iterations: u64) {
-        self.attendant
-            .get()
-            .into_iter()
-            .for_each(|attendant| attendant.request_ended(&self.handle, iterations));
+        if let Some(attendant) = self.attendant.get() {
+            attendant.request_ended(&self.handle, iterations);
+        }
     }
 
     /// Takes the finder out of the process's counts. Returns `false` if that was done before.

@@ -55,11 +55,13 @@ impl Handle {
             failing: Mutex::new(()),
             made_after_forks: forks(),
         });
-        path.into_iter().for_each(|path| handle.start_journal(&path));
+        if let Some(path) = path {
+            handle.start_journal(&path);
+        }
         handle
     }
 
-    /// Whether it was made in a parent of this process. The holder of its lock may not exist here.
+    /// True if this handle was made before a fork, in the parent. The holder of its lock may not exist here.
     #[inline]
     pub(crate) fn is_inherited(&self) -> bool {
         self.made_after_forks != forks()
@@ -124,10 +126,14 @@ impl Handle {
                     let callback = lock(&self.on_low_memory).take();
                     // What the user's code allocates is the user's.
                     drop(own);
-                    callback.into_iter().for_each(|callback| callback(&low));
+                    if let Some(callback) = callback {
+                        callback(&low);
+                    }
                 }
                 Notice::Save => {
-                    self.save().into_iter().for_each(|note| Event::Trouble(note).emit())
+                    if let Some(note) = self.save() {
+                        Event::Trouble(note).emit();
+                    }
                 }
                 #[cfg(feature = "metrics")]
                 Notice::Metrics(figures) => figures.publish(),

@@ -11,10 +11,10 @@ use leakfinder_probe::OwnMemory;
 use leakfinder_recording::file::Writer;
 use leakfinder_recording::{Note, Run};
 
+use crate::engine::own_thread;
 use crate::lock::lock;
 
 const INTERVAL: Duration = Duration::from_millis(250);
-const STACK_BYTES: usize = 512 * 1024;
 
 #[derive(Default)]
 pub(crate) struct Journal {
@@ -39,8 +39,7 @@ impl Journal {
         };
         let started = Writer::create(path, run).and_then(|writer| {
             *lock(&self.writer) = Some(writer);
-            // Unnamed: std copies a name on the new thread, where it would count as the program's.
-            std::thread::Builder::new().stack_size(STACK_BYTES).spawn(keep_saving)
+            own_thread::spawn(keep_saving)
         });
         started.map(|_| _ = self.stop.set(stop)).map_err(|error| not_recorded(path, &error))
     }

@@ -10,6 +10,7 @@ mod sampler;
 mod serving;
 mod spare;
 mod steps;
+mod ticks;
 
 use std::time::Instant;
 
@@ -29,12 +30,13 @@ pub(crate) use self::rooms::Rooms;
 use self::sampler::{Context, Reading, Sampler};
 use self::spare::Spare;
 use self::steps::Steps;
+use self::ticks::Ticks;
 use crate::caller::Caller;
 use crate::engine::limits::MAX_FIELDS;
 use crate::engine::population;
 pub(crate) use crate::engine::step_table::Builtin;
 
-/// For so many iterations after a sharp rise to a new high, the process's gauges are read each time.
+/// For this many iterations after a sharp rise to a new high, the process's gauges are read each time.
 const ALERT: u64 = 16;
 
 pub(crate) struct Meter {
@@ -52,6 +54,7 @@ pub(crate) struct Meter {
     devices: Devices,
     spare: Spare,
     sampler: Sampler,
+    ticks: Ticks,
     fields: Vec<String>,
     coverage: Coverage,
     notes: Vec<Note>,
@@ -105,6 +108,7 @@ impl Meter {
             devices: Devices::new(!this_thread_only),
             spare: Spare::default(),
             sampler: Sampler::new(now),
+            ticks: Ticks::default(),
             fields: Vec::new(),
             coverage: Coverage {
                 ledger: allocator_installed(),
@@ -255,8 +259,9 @@ impl Meter {
         let iteration = self.iterations - 1;
         if !self.spare.is_idle() {
             let births = self.births();
-            let is_counted =
-                |block: &_| births.of(block).is_none_or(|(_, birth)| birth <= Some(iteration));
+            let is_counted = |block: &_| {
+                births.of(block).is_none_or(|(_, birth)| birth < Some(births.iterations))
+            };
             let step_of = |block: &_| self.steps.of(births.of(block)?.0);
             let note = |account, change| self.sampler.note(Reading::Spare(account, change));
             self.spare.read(iteration, is_counted, step_of, note);
@@ -310,7 +315,7 @@ impl Meter {
         live.map(|(origin, memory, amount)| (self.step_of(origin), memory, amount.bytes)).collect()
     }
 
-    /// The step and the iteration of a block's birth, unless it is none of this finder's.
+    /// The step and the [moment](Self::moments) of a block's birth, unless it is none of this finder's.
     pub(crate) fn birth(&mut self, block: &LiveBlock) -> Option<(StepId, Option<u64>)> {
         let (origin, iteration) = self.births().of(block)?;
         Some((self.step_of(origin), iteration))
@@ -318,7 +323,7 @@ impl Meter {
 
     pub(crate) fn births(&self) -> Births {
         let mut births = self.ledger.as_ref().map_or(self.births, Ledger::births);
-        births.iterations = self.iterations;
+        births.iterations = self.moments();
         births
     }
 

@@ -23,7 +23,7 @@ pub(crate) fn leave() {
     ALIVE.fetch_sub(1, Relaxed);
 }
 
-/// Whether no finder has, for one that has not yet begun its own.
+/// True if no finder of this process has a running loop.
 pub(crate) fn is_empty() -> bool {
     ALIVE.load(Relaxed) == 0 || COUNTED_AFTER_FORKS.load(Relaxed) != forks()
 }
@@ -45,7 +45,7 @@ pub(crate) fn note_stray_checkpoint() {
     }
 }
 
-/// Whether one has since the last call.
+/// True if a checkpoint has run on a thread without a finder since the last call.
 #[inline]
 pub(crate) fn take_stray_checkpoint() -> bool {
     STRAY_CHECKPOINT.load(Relaxed) && STRAY_CHECKPOINT.swap(false, Relaxed)

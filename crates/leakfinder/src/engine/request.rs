@@ -47,8 +47,11 @@ impl Request {
         if !std::mem::replace(&mut self.has_started, true) {
             let is_nested =
                 |work: &mut Box<Work>| self.binding.is_some() && running::surrounds(work);
-            self.work.take_if(is_nested).into_iter().for_each(Work::withdraw);
-            self.work.iter_mut().for_each(|work| work.start());
+            if let Some(nested) = self.work.take_if(is_nested) {
+                nested.withdraw();
+            } else if let Some(work) = &mut self.work {
+                work.start();
+            }
         }
         if self.work.is_some() {
             self.ticket = running::enter(&mut self.work);
@@ -71,14 +74,10 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         self.leave();
-        let ended = self
-            .work
-            .take()
-            .and_then(|mut work| work.end(self.outcome.unwrap_or(Outcome::Cancelled)));
-        self.binding
-            .as_ref()
-            .zip(ended)
-            .into_iter()
-            .for_each(|(binding, ended)| binding.request_ended(ended));
+        let Some(mut work) = self.work.take() else { return };
+        let ended = work.end(self.outcome.unwrap_or(Outcome::Cancelled));
+        if let Some((binding, iterations)) = self.binding.as_ref().zip(ended) {
+            binding.request_ended(iterations);
+        }
     }
 }

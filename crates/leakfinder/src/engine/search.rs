@@ -27,6 +27,7 @@ pub(crate) use self::snapshots::Counted;
 use self::snapshots::{Examined, count_tensors, examine};
 pub(crate) use self::symbols::{Symbols, offsets_of};
 use self::tallies::Tallies;
+pub(crate) use self::tallies::live_by_site;
 pub(crate) use self::watches::Watched;
 use self::watches::{Watches, grows};
 use crate::engine::budget::Budget;
@@ -41,6 +42,8 @@ pub(crate) struct Searcher {
     /// As last judged: the ledger's growth, and the unexplained build-up with the fewest snapshots.
     growing: Vec<Growth>,
     build_up: Option<BuildUp>,
+    /// A server's growth without traffic, as last judged. Its iterations are ticks.
+    by_the_clock: Vec<Growth>,
     /// By account: how many snapshots its build-ups have had.
     tries: FxHashMap<usize, u32>,
     latest: Option<Latest>,
@@ -66,6 +69,7 @@ impl Searcher {
             reservations: Reservations::default(),
             growing: Vec::new(),
             build_up: None,
+            by_the_clock: Vec::new(),
             tries: FxHashMap::default(),
             latest: None,
             snapshots: 0,
@@ -83,6 +87,7 @@ impl Searcher {
     pub(crate) fn shut_down(&mut self) {
         (self.watches, self.build_up, self.has_given_up) = (None, None, true);
         self.growing.clear();
+        self.by_the_clock.clear();
         self.tallies = Tallies::default();
     }
 
@@ -106,11 +111,16 @@ impl Searcher {
 
     /// Does what is due between two iterations, and returns what the watches have seen anew.
     pub(crate) fn iteration_ended(&mut self, meter: &mut Meter) -> Watched {
-        if meter.iterations >= self.tallies.due() && !self.has_given_up {
-            self.tallies.count_now(meter);
-        }
+        self.count_if_due(meter);
         let watches = self.watches.as_mut();
         watches.map(|watches| watches.iteration_ended(meter, &mut self.symbols)).unwrap_or_default()
+    }
+
+    /// Counts what each site has live, if it is time for another baseline.
+    pub(crate) fn count_if_due(&mut self, meter: &Meter) {
+        if meter.moments() >= self.tallies.due() && !self.has_given_up {
+            self.tallies.count_now(meter);
+        }
     }
 
     /// What the watches have seen, as far as that is still live.
@@ -129,22 +139,40 @@ impl Searcher {
         }
     }
 
-    /// The next snapshot, if any is wanted: after how many iterations, and what for.
+    /// The same for a server's growth [by the clock](Recording::by_the_clock).
+    pub(crate) fn judged_by_the_clock(&mut self, growing: &[Growth]) {
+        if !self.has_given_up {
+            self.by_the_clock = growing.to_vec();
+        }
+    }
+
+    /// All known growth, with its onset as a moment. Growth by the clock comes first, since it may
+    /// have begun long after the last request, and a snapshot's baseline is chosen for the first.
+    fn all_growth(&self, recording: &Recording) -> Vec<Growing> {
+        let growing =
+            |g: &Growth, onset| Growing { account: g.account, onset, is_large: g.is_large };
+        let by_tick =
+            self.by_the_clock.iter().map(|g| growing(g, recording.moment_of_tick(g.trend.onset)));
+        let by_iteration =
+            self.growing.iter().map(|g| growing(g, recording.moment_of_iteration(g.trend.onset)));
+        by_tick.chain(by_iteration).collect()
+    }
+
+    /// The next snapshot, if any is wanted: after how many moments, and what for.
     pub(crate) fn next_snapshot(
         &self,
         recording: &Recording,
         is_last_chance: bool,
     ) -> Option<(u64, Purpose)> {
-        let growing =
-            |g: &Growth| Growing { account: g.account, onset: g.trend.onset, is_large: g.is_large };
-        let growing: Vec<_> = self.growing.iter().map(growing).collect();
+        let growing = self.all_growth(recording);
         let build_up = self.build_up.map(|build_up| OpenBuildUp {
             account: build_up.growth.account,
-            rising_at: build_up.growth.trend.onset.midpoint(build_up.until),
+            rising_at: recording
+                .moment_of_iteration(build_up.growth.trend.onset.midpoint(build_up.until)),
             is_in_place: build_up.is_in_place(recording),
             tries: self.tries.get(&build_up.growth.account).copied().unwrap_or(0),
         });
-        let (now, latest) = (recording.sampled_iterations(), self.latest.as_ref());
+        let (now, latest) = (recording.moments(), self.latest.as_ref());
         next_snapshot(Situation { now, is_last_chance, growing: &growing, build_up, latest })
     }
 
@@ -176,10 +204,15 @@ impl Searcher {
     /// Takes note of how far the latest snapshot has explained the growth.
     pub(crate) fn snapshot_recorded(&mut self, recording: &Recording, purpose: Purpose) {
         if matches!(purpose, Purpose::Growth { .. }) {
+            let is_explained_by_the_clock = self.by_the_clock.is_empty()
+                || recording
+                    .by_the_clock()
+                    .is_none_or(|ticks| unexplained(&ticks, &self.by_the_clock).is_empty());
             self.latest = Some(Latest {
-                iteration: recording.sampled_iterations(),
-                accounts: self.growing.iter().map(|growth| growth.account).collect(),
-                is_sure: unexplained(recording, &self.growing).is_empty(),
+                iteration: recording.moments(),
+                accounts: self.all_growth(recording).iter().map(|growth| growth.account).collect(),
+                is_sure: is_explained_by_the_clock
+                    && unexplained(recording, &self.growing).is_empty(),
             });
         }
     }
@@ -196,7 +229,7 @@ impl Searcher {
             let request = FailedRequest::at(&self.symbols.site(failure.site, &meter.rooms));
             return Taken { request, ..Taken::default() };
         }
-        let onset = self.growing.first().map_or(0, |growth| growth.trend.onset);
+        let onset = self.all_growth(recording).first().map_or(0, |growth| growth.onset);
         let taken = self.take(recording, meter, Purpose::Growth { onset }, Some(failure));
         self.failure_budget.charge(start);
         taken
@@ -211,7 +244,11 @@ impl Searcher {
     ) -> Taken {
         let histories = self.tallies.histories(meter, purpose);
         let matters = |holding: &Holding| match purpose {
-            Purpose::Growth { .. } => failure.is_some() || grows(&self.growing, holding),
+            Purpose::Growth { .. } => {
+                failure.is_some()
+                    || grows(&self.growing, holding)
+                    || grows(&self.by_the_clock, holding)
+            }
             Purpose::BuildUp { account, .. } => {
                 let account = recording.accounts[account];
                 (account.memory, account.step) == (holding.memory, Some(holding.step))
@@ -226,7 +263,7 @@ impl Searcher {
             }
         };
         if failure.is_none() {
-            self.tallies.remember(meter.iterations, &histories);
+            self.tallies.remember(meter.moments(), &histories);
             if let Some((watches, fastest)) = self.watches.as_mut().zip(self.growing.first()) {
                 watches.watch_stores(recording, meter, (&scanner, &condensed), &self.growing);
                 watches.watch_joins(recording, meter, &histories, fastest);

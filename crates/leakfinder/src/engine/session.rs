@@ -3,7 +3,9 @@
 mod census;
 mod failure;
 mod looks;
+mod pauses;
 mod peaks;
+mod profile;
 #[cfg(feature = "metrics")]
 mod publishing;
 mod serving;
@@ -17,6 +19,7 @@ use leakfinder_probe::{Ledger, hook_native_libraries, once, own_memory_ran_short
 use leakfinder_recording::{Census, Ending, Gap, Note, Recording, Run, Sample, StepId, file};
 use leakfinder_report::{Findings, findings};
 
+use self::pauses::ClockMonitor;
 use self::peaks::{Copied, Purpose};
 use crate::caller::Caller;
 use crate::engine::bisect::{Bisector, Exit, Remaining};
@@ -28,7 +31,7 @@ use crate::engine::search::Searcher;
 use crate::engine::traffic::{self, Parent};
 use crate::options::Options;
 
-/// The recording is written after each of so many iterations, since a large model dies within them.
+/// The recording is written after each of the first iterations, since a large model dies within them.
 const SAVED_AT_ONCE: u64 = 32;
 /// A random number, small enough for any reader of JSON.
 static PROCESS: OnceLock<u32> = OnceLock::new();
@@ -40,6 +43,7 @@ pub(crate) struct Session {
     meter: Option<Meter>,
     copied_peaks: Copied,
     monitor: Monitor,
+    clock: ClockMonitor,
     searcher: Searcher,
     bisector: Option<Bisector>,
     notices: Vec<Notice>,
@@ -58,6 +62,8 @@ pub(crate) struct Session {
     has_told_of_death: bool,
     /// The requests that had begun when a server was last asked for its report.
     reported_at: Option<u64>,
+    /// The moment of the latest profile.
+    profiled_at: u64,
     /// For judging the growth at the end of each epoch.
     epoch_budget: Budget,
     in_iteration: bool,
@@ -88,6 +94,7 @@ impl Session {
             meter: None,
             copied_peaks: Copied::default(),
             monitor: Monitor::new(&options),
+            clock: ClockMonitor::new(&options),
             searcher: Searcher::new(&run.program),
             bisector: options.bisect.then(|| Bisector::new(options.exit_after_bisection)),
             options,
@@ -102,6 +109,7 @@ impl Session {
             has_unnamed_failure: false,
             has_told_of_death: false,
             reported_at: None,
+            profiled_at: 0,
             epoch_budget: Budget::new(Duration::from_millis(20), 500),
             in_iteration: false,
             in_watch: false,
@@ -161,7 +169,9 @@ impl Session {
             return false;
         }
         self.start(caller, Ledger::open);
-        self.bisector.iter_mut().for_each(Bisector::enter_loop);
+        if let Some(bisector) = &mut self.bisector {
+            bisector.enter_loop();
+        }
         self.in_watch = true;
         true
     }
@@ -178,7 +188,9 @@ impl Session {
         if exit == Exit::Exhausted {
             self.end_builtin(Builtin::Next);
         }
-        self.meter.iter_mut().for_each(|meter| meter.steps.leave_loop());
+        if let Some(meter) = &mut self.meter {
+            meter.steps.leave_loop();
+        }
         let start = Instant::now();
         if exit != Exit::Panicked && self.epoch_budget.allows(start) {
             self.judge();
@@ -278,7 +290,9 @@ impl Session {
     #[cold]
     fn make_room(&mut self) {
         self.catch_up();
-        self.meter.iter_mut().for_each(Meter::restart_clock);
+        if let Some(meter) = &mut self.meter {
+            meter.restart_clock();
+        }
     }
 
     pub(crate) fn end_iteration(&mut self, remaining: Remaining) {
@@ -361,7 +375,9 @@ impl Session {
         fields.extend_from_slice(&tables.fields[fields.len()..]);
         evidence.devices.extend_from_slice(&tables.devices[evidence.devices.len()..]);
         evidence.coverage = tables.coverage;
-        tables.notes.into_iter().for_each(|note| evidence.note(note));
+        for note in tables.notes {
+            evidence.note(note);
+        }
     }
 
     fn bisect(&mut self, trial_sample: Option<Sample>, remaining: Remaining) {
@@ -406,7 +422,9 @@ impl Session {
 
     fn stop_following_peaks(&mut self) {
         self.copy_peaks(Purpose::Report);
-        self.meter.iter_mut().for_each(|meter| meter.peaks = None);
+        if let Some(meter) = &mut self.meter {
+            meter.peaks = None;
+        }
     }
 
     /// Brings the peaks up to date, and reads the symbols that were put off, if there is room.
@@ -419,7 +437,9 @@ impl Session {
     }
 
     pub(crate) fn report(&mut self) -> Findings {
-        self.meter.iter_mut().for_each(Meter::look_for_devices);
+        if let Some(meter) = &mut self.meter {
+            meter.look_for_devices();
+        }
         self.catch_up();
         if self.is_serving() {
             // A server has no end of an epoch, and seldom an end at all.
@@ -428,6 +448,7 @@ impl Session {
             self.searcher.symbols.wait_for_reader();
             self.judge();
             self.look_a_last_time();
+            self.take_profile_for_file();
         }
         self.resolve();
         let findings = self.findings();
@@ -445,11 +466,14 @@ impl Session {
     pub(crate) fn census(&mut self) -> Census {
         self.catch_up();
         let Some(meter) = &mut self.meter else { return Census::default() };
+        self.searcher.symbols.wait_for_reader();
         let mut counted = self.searcher.census(meter);
         let note = counted.note.take();
         let census = census::of(meter, counted);
         self.copy_tables();
-        note.into_iter().for_each(|note| self.note(note));
+        if let Some(note) = note {
+            self.note(note);
+        }
         self.recording.evidence.census.insert(census).clone()
     }
 
@@ -458,8 +482,11 @@ impl Session {
         let is_seen = self.options.record_to.is_some()
             || self.options.exit_after_bisection
             || self.recording.evidence.out_of_memory.is_some();
-        if !is_seen && self.judge().is_empty() {
-            self.meter.iter_mut().for_each(|meter| meter.peaks = None);
+        if !is_seen
+            && self.judge().is_empty()
+            && let Some(meter) = &mut self.meter
+        {
+            meter.peaks = None;
         }
         self.finish()
     }
@@ -474,14 +501,19 @@ impl Session {
     fn conclude(&mut self) -> Findings {
         self.tend();
         self.searcher.symbols.wait_for_reader();
-        self.meter.iter_mut().for_each(Meter::look_for_devices);
+        if let Some(meter) = &mut self.meter {
+            meter.look_for_devices();
+        }
         self.judge();
         self.look_a_last_time();
         if self.options.census && self.recording.evidence.census.is_none() && self.meter.is_some() {
             self.census();
         }
+        self.take_profile_for_file();
         self.resolve();
-        self.bisector.iter_mut().for_each(|bisector| bisector.finish(&self.recording));
+        if let Some(bisector) = &mut self.bisector {
+            bisector.finish(&self.recording);
+        }
         self.copy_bisection();
         self.shut_down();
         let symbol_nanos = self.searcher.symbols.time().as_nanos() as u64;
@@ -491,6 +523,7 @@ impl Session {
         self.publish(&findings);
         if findings.verdict == Verdict::NoLeak {
             self.notices.extend(self.monitor.clear(&self.recording));
+            self.clear_by_the_clock();
         }
         findings
     }

@@ -84,6 +84,12 @@ impl StepTable {
         self.find_or_add(&format!("thread:{name}"), StepRole::Thread, || None, None)
     }
 
+    /// The step that stands for the requests of a route that stay open and keep growing.
+    pub(crate) fn open_requests(&mut self, route: Option<&str>) -> StepId {
+        let name = route.map_or("open request".to_owned(), |route| format!("open:{route}"));
+        self.find_or_add(&name, StepRole::OpenRequest, || None, None)
+    }
+
     fn find_or_add(
         &mut self,
         name: &str,

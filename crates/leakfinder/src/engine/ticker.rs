@@ -8,10 +8,9 @@ use std::time::Instant;
 use leakfinder_recording::Gap;
 
 use crate::engine::binding::Binding;
+use crate::engine::own_thread;
 use crate::engine::session::Session;
 use crate::options::Ticks;
-
-const STACK_BYTES: usize = 1 << 20;
 
 /// Waits until the ticker owns the loop. Otherwise an early request would make requests the iterations.
 pub(super) fn start(binding: &Arc<Binding>, ticks: Ticks) {
@@ -25,9 +24,7 @@ pub(super) fn start(binding: &Arc<Binding>, ticks: Ticks) {
             run(&of_thread, ticks);
         }
     };
-    // Unnamed: std copies a name on the new thread, where it would count as the program's.
-    let started = thread::Builder::new().stack_size(STACK_BYTES).spawn(tick);
-    if started.is_err() || begun.recv().is_err() {
+    if own_thread::spawn(tick).is_err() || begun.recv().is_err() {
         binding.handle.with(|session| session.stop(Gap::NoLedger));
     }
 }

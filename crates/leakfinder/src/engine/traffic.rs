@@ -16,8 +16,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, forks};
-use leakfinder_recording::{Flow, Memory, Sample, StepId};
+use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, Reading, forks};
+use leakfinder_recording::{Flow, Memory, Sample, Served, StepId};
 
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{Ending, NewNames, Sort};
@@ -51,6 +51,8 @@ struct State {
     ledger: Option<Ledger>,
     peaks: Option<PeakWatch>,
     iterations: u64,
+    /// The counts at the last tick.
+    served: Served,
     queue: Queue,
     lacks_lanes: bool,
 }
@@ -63,6 +65,15 @@ pub(crate) struct News {
     pub(crate) lacks_lanes: bool,
 }
 
+/// The ledger at a tick of the clock.
+pub(crate) struct TickReading {
+    pub(crate) readings: Vec<(Origin, Memory, Reading)>,
+    pub(crate) served: Served,
+    /// True if no request has ended since the last tick.
+    pub(crate) is_idle: bool,
+    pub(crate) in_flight: u32,
+}
+
 impl Traffic {
     pub(crate) fn new(hub: Hub, steps: SharedStepTable) -> Arc<Self> {
         let state = State {
@@ -73,6 +84,7 @@ impl Traffic {
             ledger: None,
             peaks: None,
             iterations: 0,
+            served: Served::default(),
             queue: Queue::default(),
             lacks_lanes: false,
         };
@@ -128,6 +140,32 @@ impl Traffic {
         self.with(take).unwrap_or_default()
     }
 
+    /// Reads the ledger, if it is here. Unless a request has moved its clock on, this does, so that
+    /// blocks get different ages in a pause too.
+    pub(crate) fn tick(&self) -> Option<TickReading> {
+        self.with(|state| {
+            let (ledger, mut readings) = (state.ledger.as_mut()?, Vec::new());
+            let is_idle = state.served.requests == state.iterations;
+            state.served.requests = state.iterations;
+            if is_idle {
+                state.served.idle_ticks += 1;
+                ledger.end_iteration(|origin, memory, reading| {
+                    if matches!(reading, Reading::Aged { .. }) {
+                        readings.push((origin, memory, reading));
+                    }
+                });
+            }
+            ledger.read_levels(|origin, memory, reading| readings.push((origin, memory, reading)));
+            let in_flight = self.in_flight.load(Relaxed);
+            Some(TickReading { readings, served: state.served, is_idle, in_flight })
+        })?
+    }
+
+    /// The origin of each request that stays open and keeps growing.
+    pub(crate) fn growing_requests(&self) -> Vec<Origin> {
+        self.with(|state| state.hub).map(|hub| hub.growing_requests().collect()).unwrap_or_default()
+    }
+
     /// What is live right now, if the ledger is here.
     pub(crate) fn live(&self) -> Vec<(Origin, Memory, leakfinder_probe::Amount)> {
         self.with(|state| Some(state.ledger.as_ref()?.live())).flatten().unwrap_or_default()
@@ -142,12 +180,15 @@ impl Traffic {
 }
 
 impl State {
-    fn take_lane(&mut self) -> Option<Lane> {
-        let lane = self.idle.pop().or_else(|| {
+    fn take_lane(&mut self, route: u16) -> Option<Lane> {
+        let mut lane = self.idle.pop().or_else(|| {
             self.lanes += usize::from(self.lanes < MAX_LANES);
             (self.lanes < MAX_LANES).then(|| Lane::new(self.hub))?
         });
-        self.lacks_lanes |= lane.is_none();
+        match &mut lane {
+            Some(lane) => lane.begin_request(route),
+            None => self.lacks_lanes = true,
+        }
         lane
     }
 
@@ -159,8 +200,8 @@ impl State {
             let level =
                 level.map(|level| level + earlier.map(|earlier| earlier.delta).sum::<i64>());
             flow.peak = flow.peak.zip(level).map(|(peak, level)| peak + level);
-            let highest =
-                self.peaks.as_mut().and_then(|peaks| peaks.step_ended(&flow, self.iterations));
+            let moment = self.iterations + self.served.idle_ticks;
+            let highest = self.peaks.as_mut().and_then(|peaks| peaks.step_ended(&flow, moment));
             tally.add_flow(Flow { peak: flow.peak.max(highest), ..flow });
         });
     }
@@ -183,7 +224,9 @@ impl State {
             ledger.end_iteration(|origin, memory, reading| {
                 ended.readings.push((origin, memory, reading))
             });
-            self.peaks.iter_mut().for_each(PeakWatch::iteration_ended);
+            if let Some(peaks) = &mut self.peaks {
+                peaks.iteration_ended();
+            }
             self.iterations += 1;
         }
         self.queue.push(ended);

@@ -17,6 +17,7 @@ mod look_alikes;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod machine;
 mod measurement;
+mod pauses;
 mod peak;
 mod regression_test;
 mod requests;

@@ -1,8 +1,8 @@
 //! The scope of requests, which overlap and move between threads.
 //!
 //! A request has a slot of its own, its lane, in which a thread counts while it runs the request.
-//! What is still live when the request ends moves to the hub, and is born then. Only the hub is read,
-//! so requests in flight are in no account's growth.
+//! What is still live when the request ends moves to the hub, and is born then. The hub is read, and
+//! of the lanes only those whose requests [stay open and keep growing](super::open_requests).
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -22,7 +22,7 @@ use crate::ledger::thread;
 
 /// The `since` of an entry whose request has not ended.
 const IN_FLIGHT: u64 = u64::MAX;
-/// Beyond so many entries in the process, a step that can be foreseen shares one with its earlier runs.
+/// Beyond this many entries in the process, a step that can be foreseen shares one with its earlier runs.
 const PLENTY: usize = 200_000;
 
 /// The accounts of what requests have left behind. Only one of its lanes at a time may end a step
@@ -36,6 +36,21 @@ impl Hub {
         new_lane_slot().map(Self)
     }
 
+    pub(crate) fn number(self) -> u32 {
+        self.0.number()
+    }
+
+    /// For how many iterations the requests that have ended were open, on average.
+    pub(crate) fn mean_request_age(self) -> u64 {
+        self.0.ended_ages.load(Relaxed) / self.0.ended_requests.load(Relaxed).max(1)
+    }
+
+    /// The origin of each request that stays open and keeps growing.
+    pub fn growing_requests(self) -> impl Iterator<Item = Origin> {
+        let routes = Slot::all().filter_map(move |slot| slot.request.growing_route(self.number()));
+        routes.map(Origin::OpenRequest)
+    }
+
     fn now(self) -> u64 {
         self.0.tag().birth()
     }
@@ -44,7 +59,7 @@ impl Hub {
         self.0.open_account(account_of(number))
     }
 
-    /// Whether so many runs of steps have live blocks that lanes take up forecasts.
+    /// True once entries are getting scarce, so that a step which can be foreseen should share one.
     pub fn wants_forecasts() -> bool {
         Entry::made() > PLENTY
     }
@@ -112,6 +127,9 @@ impl Hub {
             let since = Entry::at(tag.entry())?.since.load(Relaxed);
             return Some((Origin::Request(number?), Some(tag.birth().max(since))));
         }
+        if let Some(route) = slot.request.growing_route(self.number()) {
+            return Some((Origin::OpenRequest(route), Some(tag.birth())));
+        }
         let origin = match number {
             Some(step) => account.is_passing.load(Relaxed).then_some(Origin::InFlight(step))?,
             None => Origin::RunningRequest(slot.previous_step.load(Relaxed).checked_sub(1)),
@@ -135,7 +153,7 @@ impl Scope for Hub {
 }
 
 fn new_lane_slot() -> Option<&'static Slot> {
-    Slot::make(0).inspect(|slot| slot.is_lane.store(true, Relaxed))
+    Slot::make(0, true)
 }
 
 /// The accounts of one request at a time.
@@ -173,6 +191,11 @@ impl Lane {
         Some(lane)
     }
 
+    /// Starts the age of a request of this route. [`Self::close`] ends it.
+    pub fn begin_request(&mut self, route: u16) {
+        self.ring.slot.request.begin(self.hub.number(), route, self.hub.now());
+    }
+
     /// Begins the step after `previous`, once the last has ended. `forecast` is the hub's account
     /// that its blocks will surely go to.
     pub fn begin_step(&mut self, previous: usize, forecast: Option<usize>) {
@@ -192,15 +215,15 @@ impl Lane {
     }
 
     /// Names the running step, and reports its flows. Their peaks are over the level at its start.
-    pub fn end_step(&mut self, step: usize, each: impl FnMut(Flow)) {
+    pub fn end_step(&mut self, step: usize, mut each: impl FnMut(Flow)) {
         let slot = self.ring.slot;
-        sources()
-            .filter_map(|memory| slot.running.get(memory)?.flow(step, memory, 0))
-            .for_each(each);
+        for flow in sources().filter_map(|memory| slot.running.get(memory)?.flow(step, memory, 0)) {
+            each(flow);
+        }
         let Some(entry) = Entry::at(slot.tag().entry()) else { return };
-        slot.open_account(account_of(step))
-            .into_iter()
-            .for_each(|account| account.is_passing.store(true, Relaxed));
+        if let Some(account) = slot.open_account(account_of(step)) {
+            account.is_passing.store(true, Relaxed);
+        }
         self.ring.name(entry, account_of(step));
         slot.settle();
         if slot.tag().entry() != self.open_entry {
@@ -220,8 +243,13 @@ impl Lane {
     /// Moves what the ended steps have left to the hub: each step's to the account that `number_of` gives.
     pub fn close(&mut self, mut number_of: impl FnMut(usize) -> usize) {
         let _closing = self.ring.slot.closing.lock();
-        let running = sources().filter_map(|memory| self.ring.slot.running.get(memory));
-        running.for_each(|running| running.displaced.clear());
+        if let Some(began) = self.ring.slot.request.end() {
+            self.hub.0.ended_requests.fetch_add(1, Relaxed);
+            self.hub.0.ended_ages.fetch_add(self.hub.now().saturating_sub(began), Relaxed);
+        }
+        for running in sources().filter_map(|memory| self.ring.slot.running.get(memory)) {
+            running.displaced.clear();
+        }
         for entry in self.visited.drain(..) {
             entry.since.store(self.hub.now(), Relaxed);
             let Some(passing) = entry.account().filter(|account| account.is_passing.load(Relaxed))
@@ -239,7 +267,9 @@ impl Lane {
     /// Has this thread count in the lane until the guard is dropped.
     pub fn enter(&self) -> Entered {
         let entered = Entered(thread::slot(), PhantomData);
-        entered.0.iter().for_each(|slot| slot.has_served.store(true, Relaxed));
+        if let Some(slot) = entered.0 {
+            slot.has_served.store(true, Relaxed);
+        }
         slot::set_home(Some(self.ring.slot));
         entered
     }

@@ -32,6 +32,8 @@ pub enum Origin {
     InFlight(usize),
     /// In the running step of a request, after the step of this number if there was one.
     RunningRequest(Option<usize>),
+    /// In a request that stays open and keeps growing. The number is its route's.
+    OpenRequest(u16),
 }
 
 /// A thread, or a succession of threads of one name.

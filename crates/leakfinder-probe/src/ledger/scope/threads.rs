@@ -51,12 +51,9 @@ impl Threads {
         slots.filter(|slot| slot.number() != self.except && !slot.is_lane.load(Relaxed))
     }
 
-    /// A slot that is still being made has no number yet, and is left for the next time.
     #[inline]
     fn take_note_of_new_slots(&mut self) {
-        while let Some(slot) = Slot::after(self.known_up_to).next()
-            && slot.number() == self.known_up_to + 1
-        {
+        while let Some(slot) = Slot::following(self.known_up_to) {
             let _own = OwnMemory::enter();
             self.known.extend((!slot.is_lane.load(Relaxed)).then_some(slot));
             self.known_up_to += 1;
@@ -71,7 +68,9 @@ impl Scope for Threads {
         if self.keeps_time {
             CLOCK.store(now, Relaxed);
             let tick = |tag| (!Tag(tag).is_in_loop()).then_some(Tag(tag).born_at(now).0);
-            self.slots().for_each(|slot| _ = slot.tag.fetch_update(Relaxed, Relaxed, tick));
+            for slot in self.slots() {
+                _ = slot.tag.fetch_update(Relaxed, Relaxed, tick);
+            }
         }
     }
 

@@ -21,7 +21,6 @@ pub(super) struct Requests {
     /// The checkpoints that requests have passed for the first time, until the session takes them.
     pub(super) new_callers: Vec<Caller>,
     waiting: VecDeque<Ended>,
-    routes: Vec<String>,
     /// By the hub's account.
     sorts: Vec<Option<Sort>>,
     /// The totals now, and at the last two powers of two, of which the earlier begins the table.
@@ -39,7 +38,7 @@ struct Totals {
 
 impl Requests {
     pub(super) fn new(traffic: Arc<Traffic>) -> Self {
-        let (fields, waiting, routes, sorts, now, earlier) = Default::default();
+        let (fields, waiting, sorts, now, earlier) = Default::default();
         Self {
             traffic,
             fields,
@@ -47,7 +46,6 @@ impl Requests {
             forecasts: Forecasts::default(),
             new_callers: Vec::new(),
             waiting,
-            routes,
             sorts,
             now,
             earlier,
@@ -69,7 +67,7 @@ impl Requests {
             self.sorts.push(sort);
         }
         self.fields.append(&mut news.names.fields);
-        self.routes.append(&mut news.names.routes);
+        steps.add_routes(news.names.routes);
         self.waiting.append(&mut news.ended);
         self.lacks_lanes = news.lacks_lanes;
     }
@@ -78,7 +76,9 @@ impl Requests {
         let ended = self.waiting.pop_front()?;
         // Once accounts are shared between sorts, the table stays as it was.
         if !ended.sorts.is_empty() && self.sorts.iter().all(Option::is_some) {
-            ended.sorts.iter().for_each(|&sort| *self.now.counts.entry(sort).or_default() += 1);
+            for &sort in &ended.sorts {
+                *self.now.counts.entry(sort).or_default() += 1;
+            }
             self.now.live.clear();
             self.now.live.extend(ended.readings.iter().filter_map(|reading| match *reading {
                 (Origin::Request(account), memory, Reading::Live(live)) => {
@@ -114,11 +114,8 @@ impl Requests {
             let of_sort = rises.iter().filter(|(key, bytes)| key.0 == sort && **bytes != 0);
             let mut kept: Vec<_> = of_sort.map(|(key, &bytes)| (key.1, key.2, bytes)).collect();
             kept.sort_unstable();
-            let route = usize::from(sort.route)
-                .checked_sub(1)
-                .and_then(|route| self.routes.get(route).cloned());
             Left {
-                route,
+                route: steps.route(sort.route).cloned(),
                 outcome: sort.outcome,
                 count: count - then.counts.get(&sort).unwrap_or(&0),
                 kept,

@@ -4,7 +4,7 @@
 //! costs more than its instructions. Readings are therefore only noted, and sorted in batches.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use leakfinder_probe::Amount;
 use leakfinder_recording::{
@@ -12,7 +12,7 @@ use leakfinder_recording::{
 };
 use rustc_hash::FxHashMap;
 
-/// So many readings wait at most, but for those of one checkpoint.
+/// The most readings that wait, not counting those of the latest checkpoint.
 const MAX_WAITING: usize = 512;
 
 /// The gauges and the rooms, if they were read.
@@ -86,6 +86,27 @@ impl Sampler {
 
     pub(super) fn accounts(&self) -> &[Account] {
         &self.accounts
+    }
+
+    /// The time since the meter was started.
+    pub(super) fn elapsed(&self) -> Duration {
+        self.start.elapsed()
+    }
+
+    /// Adds live memory to an account's level in a sample that is not one of this sampler's own.
+    pub(super) fn add_to(&mut self, sample: &mut Sample, account: Account, amount: Amount) {
+        let account = self.index_of(account);
+        add_amount(&mut sample.levels, account, amount);
+    }
+
+    /// Gives a level of zero to the ledger's accounts that have none, since it leaves out empty ones.
+    pub(super) fn add_empty_accounts(&self, sample: &mut Sample) {
+        sample.levels.resize(self.accounts.len(), None);
+        for (level, account) in sample.levels.iter_mut().zip(&self.accounts) {
+            if account.step.is_some() {
+                level.get_or_insert_default();
+            }
+        }
     }
 
     /// Sorts readings until an iteration is complete, or none is left.
@@ -164,11 +185,7 @@ impl Sampler {
         let account = self.index_of(account);
         let Sample { levels, aged, .. } = &mut self.sample;
         match reading {
-            leakfinder_probe::Reading::Live(amount) => {
-                levels.resize(self.accounts.len(), None);
-                let level = levels[account].get_or_insert_default();
-                *level = Level::new(level.last + amount.bytes, level.blocks + amount.blocks);
-            }
+            leakfinder_probe::Reading::Live(amount) => add_amount(levels, account, amount),
             leakfinder_probe::Reading::Aged { age, change } => {
                 let (level, position) = self.aged.entry((account, age)).or_default();
                 *level += change;
@@ -213,6 +230,12 @@ impl Sampler {
         };
         std::mem::replace(sample, next)
     }
+}
+
+fn add_amount(levels: &mut Vec<Option<Level>>, account: usize, amount: Amount) {
+    levels.resize(levels.len().max(account + 1), None);
+    let level = levels[account].get_or_insert_default();
+    *level = Level::new(level.last + amount.bytes, level.blocks + amount.blocks);
 }
 
 fn position_of(positions: &mut Vec<usize>, step: StepId) -> &mut usize {

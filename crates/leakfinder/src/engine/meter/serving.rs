@@ -1,10 +1,11 @@
 //! Takes in what requests and other threads have measured.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use leakfinder_probe::{Hub, Origin};
-use leakfinder_recording::{Account, Recording, Sample};
+use leakfinder_recording::{Account, Recording, Sample, StepId};
 
 use super::sampler::Reading;
 use super::{Meter, Requests};
@@ -46,7 +47,9 @@ impl Meter {
 
     /// Takes what the traffic has queued. [`Self::next_sample`] then gives its samples.
     pub(crate) fn fetch_requests(&mut self) {
-        self.requests.iter_mut().for_each(|requests| requests.fetch(&mut self.steps));
+        if let Some(requests) = &mut self.requests {
+            requests.fetch(&mut self.steps);
+        }
     }
 
     /// The checkpoints that requests have passed for the first time since this was last called.
@@ -59,6 +62,16 @@ impl Meter {
 
     pub(crate) fn requests_table(&mut self) -> Option<Vec<leakfinder_recording::Requests>> {
         self.requests.as_mut()?.table(&mut self.steps)
+    }
+
+    /// For each step of open requests, how many of them are growing right now.
+    pub(crate) fn open_requests(&mut self) -> Vec<(StepId, u64)> {
+        let origins = self.traffic().map(|traffic| traffic.growing_requests()).unwrap_or_default();
+        let mut counts = BTreeMap::new();
+        for step in origins.into_iter().filter_map(|origin| self.steps.of(origin)) {
+            *counts.entry(step).or_default() += 1;
+        }
+        counts.into_iter().collect()
     }
 
     /// Adds to the running iteration of a loop what other threads have done for it.
@@ -81,7 +94,9 @@ impl Meter {
             let name = value
                 .and(self.requests.as_ref())
                 .and_then(|requests| requests.fields.get(index).cloned());
-            name.zip(value).iter().for_each(|(name, value)| self.record_fields(&[(name, *value)]));
+            if let Some((name, value)) = name.zip(value) {
+                self.record_fields(&[(&name, value)]);
+            }
         }
     }
 
@@ -136,6 +151,8 @@ impl Meter {
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        self.traffic().into_iter().for_each(|traffic| traffic.close());
+        if let Some(traffic) = self.traffic() {
+            traffic.close();
+        }
     }
 }

@@ -19,6 +19,8 @@ pub(crate) struct Steps {
     by_thread: Vec<Option<StepId>>,
     /// The step of each account that holds what ended requests have left.
     by_request_account: Vec<StepId>,
+    /// The names of the routes. Their numbers count from 1.
+    routes: Vec<String>,
     forecasts: Forecasts,
     /// The last step that the loop has ended in this iteration.
     previous: Option<StepId>,
@@ -36,6 +38,7 @@ impl Steps {
             builtins: [None; 3],
             by_thread: Vec::new(),
             by_request_account: Vec::new(),
+            routes: Vec::new(),
             forecasts: Forecasts::default(),
             previous: None,
             forecast: None,
@@ -148,8 +151,21 @@ impl Steps {
                 Some(known.unwrap_or_else(|| self.add_thread(thread)))
             }
             Origin::Request(account) => self.by_request_account.get(account).copied(),
+            Origin::OpenRequest(route) => {
+                let route = self.route(route).cloned();
+                Some(self.with_shared(|table| table.open_requests(route.as_deref())))
+            }
             Origin::RunningStep | Origin::RunningRequest(_) => None,
         }
+    }
+
+    /// Records the names of the routes that have been numbered since the last call.
+    pub(super) fn add_routes(&mut self, routes: Vec<String>) {
+        self.routes.extend(routes);
+    }
+
+    pub(super) fn route(&self, number: u16) -> Option<&String> {
+        self.routes.get(usize::from(number).checked_sub(1)?)
     }
 
     /// Records the step of the next account that requests have opened.

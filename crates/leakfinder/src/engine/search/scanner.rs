@@ -56,8 +56,7 @@ impl Scanner {
         let room = meter.rooms.left_on_host().saturating_add(own_room()) / BYTES_PER_BLOCK;
         let sites = &histories.sites;
         let of_sites: Vec<_> = sites.entries.iter().map(|(_, history)| *history).collect();
-        let mut selection =
-            select(&of_sites, meter.iterations, extent.limit, extent.most.min(room));
+        let mut selection = select(&of_sites, meter.moments(), extent.limit, extent.most.min(room));
 
         let (mut selected, mut large_data, mut complete) = (Vec::new(), Vec::new(), true);
         let births = meter.births();
@@ -108,7 +107,7 @@ impl Scanner {
             (failure.memory, stacks.len() - 1)
         });
         let scan = Scan {
-            iteration: meter.iterations,
+            iteration: meter.moments(),
             since: histories.since,
             midway: histories.midway,
             sample_width: selection.width,

@@ -1,4 +1,6 @@
 //! Decides when to take a snapshot. Every block has a record, so nothing else has to be foreseen.
+//!
+//! In a server, the iterations here are [moments](leakfinder_recording::Recording::moments).
 
 /// A build-up gets this many snapshots at most.
 const MAX_TRIES: u32 = 3;

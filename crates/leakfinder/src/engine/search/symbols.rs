@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use leakfinder_analysis::{Sites, resolve};
@@ -13,12 +13,12 @@ use leakfinder_recording::{Build, Recording, Symbol};
 
 use crate::caller::Caller;
 use crate::engine::meter::Rooms;
+use crate::engine::own_thread;
 
 /// Reading symbols maps the binary, and builds tables of up to about the same size again.
 const TIMES_THE_BINARY: u64 = 3;
 /// What it takes however small the binary is.
 const FIXED_COST: u64 = 8 << 20;
-const READER_STACK_BYTES: usize = 1 << 20;
 
 fn binary() -> &'static Binary {
     static BINARY: OnceLock<Binary> = OnceLock::new();
@@ -112,8 +112,7 @@ impl Symbols {
             let stack = |site| Stack { addresses: offsets_of(site), ..Stack::default() };
             let unknown = self.sites.unknown(&Vec::from_iter(sites.map(stack)));
             if !unknown.is_empty() && make_room(rooms) {
-                let reader = thread::Builder::new().stack_size(READER_STACK_BYTES);
-                self.reader = reader.spawn(move || read(unknown)).ok();
+                self.reader = own_thread::spawn(move || read(unknown)).ok();
             }
         }
         self.collect_from_reader();

@@ -16,7 +16,7 @@ const BASELINE: f64 = 0.45;
 /// No count from the first eighth of the run is needed any more.
 const FORGOTTEN: u64 = 8;
 
-pub(super) type Key = (SiteId, Memory);
+pub(crate) type Key = (SiteId, Memory);
 
 /// The counts of earlier moments, oldest first.
 #[derive(Default)]
@@ -95,6 +95,13 @@ pub(super) fn own_blocks(births: Births, mut each: impl FnMut(&LiveBlock, Option
     );
 }
 
+/// What each site has live right now, whichever finder answers for it.
+pub(crate) fn live_by_site() -> Vec<(Key, Tally)> {
+    let mut sites = BySite::<Tally>::new();
+    live_blocks(|block| sites.entry((block.site, block.memory)).add_block(block.size as u64));
+    sites.entries
+}
+
 /// One site's blocks, while they are being counted.
 #[derive(Default)]
 struct Count {
@@ -160,7 +167,7 @@ impl Tallies {
     pub(super) fn count_now(&mut self, meter: &Meter) {
         let before = self.0.last().map_or(1, |last| last.iteration);
         let histories = self.measure(meter, before, None);
-        self.remember(meter.iterations, &histories);
+        self.remember(meter.moments(), &histories);
     }
 
     /// Keeps the counts of a snapshot too, since growth that began late has few others.
@@ -175,7 +182,7 @@ impl Tallies {
     /// What each site has live now, and had at the moments that suit `purpose`.
     pub(super) fn histories(&self, meter: &Meter, purpose: Purpose) -> Histories {
         let moments: Vec<_> = self.0.iter().map(|moment| moment.iteration).collect();
-        let (since, midway) = choose_moments(&moments, meter.iterations, purpose);
+        let (since, midway) = choose_moments(&moments, meter.moments(), purpose);
         self.measure(meter, since, midway)
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use leakfinder_analysis::Growth;
 
 use super::Session;
+use crate::engine::meter::Meter;
 use crate::engine::notice::Notice;
 use crate::engine::search::{Purpose, Taken, Watched};
 
@@ -22,17 +23,17 @@ impl Session {
             meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
             self.searcher.judged(&self.recording, growing);
         }
-        if self.awaits_symbols() {
-            return;
+        if !self.awaits_symbols() {
+            // Requests go on during a snapshot, and the growth may have ended by the time that it is done.
+            if self.take_due_snapshots(false) && self.is_serving() {
+                self.judge();
+            }
+            if growing.is_some() {
+                self.warn();
+            }
+            self.read_reservations(false);
         }
-        // Requests go on during a snapshot, and the growth may have ended by the time that it is done.
-        if self.take_due_snapshots(false) && self.is_serving() {
-            self.judge();
-        }
-        if growing.is_some() {
-            self.warn();
-        }
-        self.read_reservations(false);
+        self.take_profile_if_due();
         self.notices.extend(self.monitor.tell(&self.recording));
     }
 
@@ -50,24 +51,25 @@ impl Session {
         }
         let growing = self.monitor.judge(&self.recording);
         self.searcher.judged(&self.recording, &growing);
+        self.judge_by_the_clock();
         growing
     }
 
     /// Whether a server's snapshot is due and has to wait. Reading symbols can take as long as
     /// thousands of requests, and the counts that later snapshots compare with must go on meanwhile.
-    fn awaits_symbols(&mut self) -> bool {
+    pub(super) fn awaits_symbols(&mut self) -> bool {
         let is_due = self.is_serving() && self.due_snapshot(false).is_some();
         is_due && self.meter.as_ref().is_some_and(|meter| self.searcher.read_symbols_ahead(meter))
     }
 
     pub(super) fn due_snapshot(&self, is_last_chance: bool) -> Option<Purpose> {
         let (due, purpose) = self.searcher.next_snapshot(&self.recording, is_last_chance)?;
-        (due <= self.recording.sampled_iterations()).then_some(purpose)
+        (due <= self.recording.moments()).then_some(purpose)
     }
 
     /// Takes the one for growth and the one for a build-up, as far as each is due. Returns whether
     /// it took any.
-    fn take_due_snapshots(&mut self, is_last_chance: bool) -> bool {
+    pub(super) fn take_due_snapshots(&mut self, is_last_chance: bool) -> bool {
         let mut has_taken = false;
         while let Some(purpose) = self.due_snapshot(is_last_chance)
             && let Some(meter) = &mut self.meter
@@ -88,6 +90,8 @@ impl Session {
         }
         if let Some(snapshot) = snapshot {
             self.recording.add_snapshot(Arc::new(snapshot));
+            let open_requests = self.meter.as_mut().map(Meter::open_requests);
+            self.recording.evidence.open_requests = open_requests.unwrap_or_default();
         }
         self.evidence_changed();
     }

@@ -53,29 +53,21 @@ impl Copied {
             if is_news {
                 self.0.insert(high.memory, (high, purpose));
                 let has_room = purpose == Purpose::Report && meter.rooms.left_on_host() > ROOM;
-                let peak = read(
-                    meter,
-                    high.memory,
-                    symbols,
-                    if has_room { MANY_STACKS } else { FEW_STACKS },
-                    last,
-                );
-                peak.into_iter().for_each(|peak| recording.set_peak(Arc::new(peak)));
+                let most = if has_room { MANY_STACKS } else { FEW_STACKS };
+                if let Some(mut peak) = read(meter, high.memory, symbols, most) {
+                    peak.iteration = recording.iterations_at(peak.iteration).min(last);
+                    recording.set_peak(Arc::new(peak));
+                }
             }
         }
     }
 }
 
-fn read(
-    meter: &mut Meter,
-    memory: Memory,
-    symbols: &Symbols,
-    most: usize,
-    last: u64,
-) -> Option<Peak> {
+/// The peak's `iteration` is still a [moment](Meter::moments).
+fn read(meter: &mut Meter, memory: Memory, symbols: &Symbols, most: usize) -> Option<Peak> {
     let (watch, births) = (meter.peaks.as_ref()?, meter.births());
     let high = watch.highs().into_iter().find(|high| high.memory == memory)?;
-    let iteration = high.ended.map_or(meter.iterations, |ended| ended.0);
+    let iteration = high.ended.map_or(meter.moments(), |ended| ended.0);
     let (parts, course) = watch.read(memory)?;
     let mut sums = FxHashMap::<(SiteId, Origin, Part), Sum>::default();
     sums.try_reserve(parts.len()).ok()?;
@@ -120,7 +112,7 @@ fn read(
     Some(Peak {
         memory,
         bytes,
-        iteration: iteration.min(last),
+        iteration,
         step,
         older: 0,
         shares,

@@ -10,19 +10,19 @@ use crate::engine::notice::Notice;
 
 /// No scraper asks more often.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// A verdict takes a whole diagnosis, which may take one part in so many of the time.
+/// A verdict takes a whole diagnosis, so the wait for the next is at least this many times that long.
 const SHARE_OF_TIME: u32 = 500;
 
 #[derive(Default)]
 pub(super) struct Published {
     next: Option<Instant>,
-    iterations: u64,
+    moments: u64,
 }
 
 impl Session {
     pub(super) fn publish_if_due(&mut self) {
         let start = Instant::now();
-        let is_news = self.recording.sampled_iterations() > self.published.iterations;
+        let is_news = self.recording.moments() > self.published.moments;
         if is_news && self.published.next.is_none_or(|next| start >= next) {
             self.publish(&self.findings());
             self.published.next = Some(start + INTERVAL.max(start.elapsed() * SHARE_OF_TIME));
@@ -30,7 +30,7 @@ impl Session {
     }
 
     pub(super) fn publish(&mut self, findings: &Findings) {
-        self.published.iterations = self.recording.sampled_iterations();
+        self.published.moments = self.recording.moments();
         self.notices.push(Notice::Metrics(Box::new(Figures::new(&self.recording, findings))));
     }
 }

@@ -1,6 +1,7 @@
 //! What a session does when its iterations are requests, or run on several threads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use leakfinder_probe::Ledger;
 use leakfinder_recording::Gap;
@@ -92,11 +93,13 @@ impl Session {
         self.catch_up();
     }
 
-    /// All the rest, which a thread of the finder's does. Returns whether to go on.
-    pub(crate) fn tend(&mut self) -> bool {
+    /// All the rest, which a thread of the finder's does. Returns how long that thread may sleep,
+    /// or `None` once the session has stopped.
+    pub(crate) fn tend(&mut self) -> Option<Duration> {
         if self.is_serving() {
             self.give_way_if_short();
             self.catch_up();
+            self.tick();
             let meter = self.meter.as_mut();
             let is_sharp = meter.and_then(|meter| meter.read_beside_requests(&self.recording));
             // A snapshot that has waited for symbols is still due, even with no new request.
@@ -106,6 +109,6 @@ impl Session {
             #[cfg(feature = "metrics")]
             self.publish_if_due();
         }
-        !self.stopped
+        self.meter.as_ref().map(Meter::until_next_tick)
     }
 }

@@ -29,11 +29,13 @@ impl Handoff {
     /// A lane that waits has nothing unnamed but from the running step, so that step can go on in it.
     pub(super) fn take_lane(&self, state: &mut State) -> Option<Lane> {
         let waiting = self.step.get().is_none().then(|| lock(&self.family.waiting).pop());
-        waiting.flatten().or_else(|| state.take_lane())
+        waiting.flatten().or_else(|| state.take_lane(0))
     }
 
     pub(super) fn work_ended(&self, state: &mut State, mut lane: Lane, tally: &mut Sample) {
-        self.step.get().into_iter().for_each(|&step| state.end_step(&mut lane, step, tally));
+        if let Some(&step) = self.step.get() {
+            state.end_step(&mut lane, step, tally);
+        }
         match self.family.sort.get() {
             Some(&sort) => state.give_back(lane, sort),
             None => lock(&self.family.waiting).push(lane),
@@ -66,16 +68,18 @@ impl Parent {
     pub(super) fn step_ended(&mut self, state: &mut State, step: StepId, tally: &mut Sample) {
         if let Some(handoff) = self.latest.take() {
             _ = handoff.step.set(step);
-            lock(&handoff.family.waiting)
-                .iter_mut()
-                .for_each(|lane| state.end_step(lane, step, tally));
+            for lane in lock(&handoff.family.waiting).iter_mut() {
+                state.end_step(lane, step, tally);
+            }
         }
     }
 
     pub(super) fn iteration_ended(&mut self, state: &mut State, sort: Sort) {
         if let Some(family) = self.family.take() {
             _ = family.sort.set(sort);
-            lock(&family.waiting).drain(..).for_each(|lane| state.give_back(lane, sort));
+            for lane in lock(&family.waiting).drain(..) {
+                state.give_back(lane, sort);
+            }
         }
     }
 

@@ -90,7 +90,7 @@ impl Work {
         let take = |state: &mut State| {
             let mut lane = match &self.role {
                 Role::HandedOff(handoff) => handoff.take_lane(state)?,
-                _ => state.take_lane()?,
+                _ => state.take_lane(self.route)?,
             };
             let forecast = self.counts.then(|| state.catalog.forecast(self.route, None));
             lane.begin_step(0, forecast.flatten());
@@ -121,7 +121,9 @@ impl Work {
             }
             let step = self.end_step(state, ending);
             let forecast = self.counts.then(|| state.catalog.forecast(self.route, Some(step)));
-            self.lane.iter_mut().for_each(|lane| lane.begin_step(step + 1, forecast.flatten()));
+            if let Some(lane) = &mut self.lane {
+                lane.begin_step(step + 1, forecast.flatten());
+            }
         });
     }
 
@@ -132,7 +134,9 @@ impl Work {
         if self.counts || matches!(ending, Ending::Checkpoint(..)) {
             self.tally.add_visit(Visit { step, runs: 1, nanos });
         }
-        self.lane.iter_mut().for_each(|lane| state.end_step(lane, step, &mut self.tally));
+        if let Some(lane) = &mut self.lane {
+            state.end_step(lane, step, &mut self.tally);
+        }
         self.parent.step_ended(state, step, &mut self.tally);
         *self.previous.insert(step)
     }
@@ -143,10 +147,9 @@ impl Work {
         let counts = std::mem::take(&mut self.counts);
         let ended = traffic.with(|state| {
             if let Role::HandedOff(handoff) = &self.role {
-                self.lane
-                    .take()
-                    .into_iter()
-                    .for_each(|lane| handoff.work_ended(state, lane, &mut self.tally));
+                if let Some(lane) = self.lane.take() {
+                    handoff.work_ended(state, lane, &mut self.tally);
+                }
             } else {
                 self.counts = counts;
                 self.end_step(state, Ending::End);
@@ -157,7 +160,8 @@ impl Work {
                         state.close(&mut lane, sort);
                         self.lane.insert(lane).begin_step(0, None);
                     }
-                    lane => lane.into_iter().for_each(|lane| state.give_back(lane, sort)),
+                    Some(lane) => state.give_back(lane, sort),
+                    None => {}
                 }
             }
             let in_flight = counts.then(|| traffic.in_flight.fetch_sub(1, Relaxed) - 1);

@@ -1,0 +1,50 @@
+//! Excuses what a runtime keeps for requests in flight, while there are ever more of them.
+//!
+//! A connection's task and buffers are made outside its request, so they count for a thread. Their
+//! holder is known by taking memory in no more often than requests have stayed open.
+
+use leakfinder_recording::{Holder, Recording};
+
+use crate::attribution::span;
+use crate::growth::is_outside_steps;
+use crate::keeper::Keeper;
+use crate::remark::Doubt;
+use crate::requests;
+use crate::trend::Trend;
+
+/// Setting up one connection may be spread over this many iterations.
+const INTAKES_PER_REQUEST: f64 = 2.0;
+
+#[derive(Default)]
+pub(crate) struct Crowding {
+    /// The keepers that are not blamed.
+    pub(crate) excused: Vec<Keeper>,
+    /// Set if one of those has no measured holder, and so may be a leak after all.
+    pub(crate) doubt: Option<Doubt>,
+}
+
+/// Removes the keepers whose growth the requests in flight explain, or may explain.
+pub(crate) fn excuse(recording: &Recording, keepers: &mut Vec<Keeper>) -> Crowding {
+    let account = |keeper: &Keeper| recording.accounts[keeper.main().account];
+    let is_outside = |keeper: &Keeper| is_outside_steps(recording, account(keeper));
+    if !keepers.iter().any(is_outside) {
+        return Crowding::default();
+    }
+    let Some(in_flight) = requests::crowding(recording) else { return Crowding::default() };
+    let is_excused = |keeper: &Keeper| match &keeper.holder {
+        Some(holder) => keeps_pace_with(recording, holder, &in_flight),
+        None => keeper.rate() >= recording.run.tolerance as f64,
+    };
+    let excused: Vec<_> = keepers.extract_if(.., |k| is_outside(k) && is_excused(k)).collect();
+    let unmeasured = excused.iter().find(|keeper| keeper.holder.is_none());
+    let doubt = unmeasured.map(|k| Doubt::Crowding { account: account(k), rate: k.rate() });
+    Crowding { excused, doubt }
+}
+
+fn keeps_pace_with(recording: &Recording, holder: &Holder, in_flight: &Trend) -> bool {
+    let snapshot = recording.snapshots.iter().rfind(|snapshot| snapshot.holders.contains(holder));
+    let Some((snapshot, intakes)) = snapshot.zip(holder.intakes) else { return false };
+    let measured = span(recording, snapshot);
+    let iterations = measured.end.saturating_sub(measured.start.max(in_flight.onset));
+    intakes as f64 <= INTAKES_PER_REQUEST * in_flight.rate * iterations as f64
+}

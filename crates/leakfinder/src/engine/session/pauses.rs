@@ -1,0 +1,81 @@
+//! What a server's session does about growth while no request ends.
+
+use std::time::{Duration, Instant};
+
+use leakfinder_recording::Recording;
+
+use super::Session;
+use crate::engine::budget::Budget;
+use crate::engine::meter::Meter;
+use crate::engine::monitor::Monitor;
+use crate::engine::notice::{Event, Notice};
+use crate::options::Options;
+
+/// Judges the recording [by the clock](Recording::by_the_clock).
+pub(super) struct ClockMonitor {
+    monitor: Monitor,
+    /// A server may be idle for weeks, and must then stay all but asleep.
+    budget: Budget,
+}
+
+impl ClockMonitor {
+    pub(super) fn new(options: &Options) -> Self {
+        Self {
+            monitor: Monitor::new(&Options { verbose: false, ..options.clone() }),
+            budget: Budget::new(Duration::from_millis(50), 1000),
+        }
+    }
+}
+
+impl Session {
+    /// Records a tick if one has passed. In a pause of the traffic, it also looks for growth.
+    pub(super) fn tick(&mut self) {
+        let Some(tick) = self.meter.as_mut().and_then(Meter::tick_if_due) else { return };
+        self.catch_up();
+        self.recording.push_tick(tick.sample);
+        let Some(meter) = self.meter.as_mut().filter(|_| tick.is_idle) else { return };
+        self.searcher.count_if_due(meter);
+
+        let start = Instant::now();
+        if tick.is_sharp || self.clock.budget.allows(start) {
+            self.judge_by_the_clock();
+            self.clock.budget.charge(start);
+            if !self.awaits_symbols() {
+                self.take_due_snapshots(false);
+                self.warn_by_the_clock();
+            }
+        }
+    }
+
+    pub(super) fn judge_by_the_clock(&mut self) {
+        if let Some(by_the_clock) = self.recording.by_the_clock() {
+            self.searcher.judged_by_the_clock(&self.clock.monitor.judge(&by_the_clock));
+        }
+    }
+
+    fn warn_by_the_clock(&mut self) {
+        self.tell_by_the_clock(|monitor, recording| {
+            let mut notices = monitor.warn(recording, false);
+            notices.extend(monitor.tell(recording));
+            notices
+        });
+    }
+
+    /// Takes back the warnings that still stand in a run without a leak.
+    pub(super) fn clear_by_the_clock(&mut self) {
+        self.tell_by_the_clock(|monitor, recording| monitor.clear(recording).collect());
+    }
+
+    fn tell_by_the_clock(&mut self, tell: fn(&mut Monitor, &Recording) -> Vec<Notice>) {
+        let Some(by_the_clock) = self.recording.by_the_clock() else { return };
+        for mut notice in tell(&mut self.clock.monitor, &by_the_clock) {
+            // The user counts in requests, and not in ticks.
+            if let Notice::Event(Event::Leak { iteration, .. } | Event::Stopped { iteration, .. }) =
+                &mut notice
+            {
+                *iteration = self.recording.sampled_iterations();
+            }
+            self.notices.push(notice);
+        }
+    }
+}
