@@ -9,7 +9,7 @@ use candle_core::{DType, Device, Tensor, Var};
 /// What a loop makes and may keep. Others can share it.
 pub(crate) type Item = Arc<Vec<Vec<u8>>>;
 /// The line that keeps, and what takes an item in under a key of its own.
-pub(crate) type Holder = (u32, Box<dyn FnMut(u64, Item)>);
+pub(crate) type Holder = (u32, Box<dyn FnMut(u64, Item) + Send>);
 
 pub(crate) const FILE: &str = "holders.rs";
 

@@ -11,7 +11,7 @@ use rand::{Rng, SeedableRng};
 use crate::support::workload::{Model, Workload};
 
 /// What a shape does in the iteration with this index.
-pub(crate) type Step = Box<dyn FnMut(usize)>;
+pub(crate) type Step = Box<dyn FnMut(usize) + Send>;
 /// A shape's name, and what makes one of that size.
 pub(crate) type Shape = (&'static str, fn(Sizes) -> Step);
 
