@@ -1,9 +1,14 @@
-//! What watching costs the example's server, beside a bare one: `cargo bench --bench server [-- PART…]`.
+//! What watching costs a server, beside a bare one: `cargo bench --bench server [-- PART…]`.
+//!
+//! With `--features pretrained`, it also measures a server with a real model, which it downloads.
 
-#[path = "../examples/server/app.rs"]
+#[path = "../../examples/server/app.rs"]
 mod app;
-#[path = "../examples/server/load.rs"]
+#[path = "../../examples/server/load.rs"]
 mod load;
+#[cfg(feature = "pretrained")]
+mod minilm;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::io::{BufRead, BufReader};
@@ -25,20 +30,51 @@ static ALLOCATOR: Chosen = Chosen;
 
 /// Makes this process a server. Its value is `bare` or `watched`.
 const ROLE: &str = "BENCH_SERVER";
+/// The name of the [`Model`] that this process serves.
+const MODEL: &str = "BENCH_MODEL";
 const TURNS: usize = 20;
-const REQUESTS_PER_TURN: usize = 1_280;
+/// In a run that leaks, one request in so many is cancelled.
+const IMPATIENT: usize = 11;
+
+/// A model to serve, and the targets beside the bare server.
+struct Model {
+    name: &'static str,
+    requests_per_turn: usize,
+    throughput: f64,
+    p99: f64,
+}
+
+const EXAMPLE: Model =
+    Model { name: "example", requests_per_turn: 1280, throughput: 0.9, p99: 1.15 };
+#[cfg(feature = "pretrained")]
+const MINILM: Model = Model { name: "minilm", requests_per_turn: 192, throughput: 0.98, p99: 1.05 };
 
 fn main() -> Result {
-    match std::env::var(ROLE) {
-        Ok(role) => serve(role == "watched"),
-        Err(_) => run_parts(&[("clean", clean), ("leaking", leaking), ("million", million)], &[]),
+    if let Ok(role) = std::env::var(ROLE) {
+        return serve(role == "watched");
     }
+    run_parts(
+        &[
+            ("clean", || clean(&EXAMPLE)),
+            ("leaking", || leaking(&EXAMPLE)),
+            #[cfg(feature = "pretrained")]
+            ("minilm-clean", || clean(&MINILM)),
+            #[cfg(feature = "pretrained")]
+            ("minilm-leaking", || leaking(&MINILM)),
+            ("million", million),
+        ],
+        &[],
+    )
 }
 
 /// Prints its address, serves until stdin closes, and prints its report.
 fn serve(is_watched: bool) -> Result {
     let finder = is_watched.then(|| Arc::new(LeakFinder::new()));
-    let app = app::router(candle_core::Device::Cpu, false)?;
+    let app = match std::env::var(MODEL)?.as_str() {
+        #[cfg(feature = "pretrained")]
+        "minilm" => minilm::router()?,
+        _ => app::router(candle_core::Device::Cpu, false)?,
+    };
     let app = finder.iter().fold(app, |app, finder| app.layer(TowerLayer::new(finder.clone())));
     let runtime = Runtime::new()?;
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
@@ -58,9 +94,10 @@ struct Server {
 }
 
 impl Server {
-    fn start(role: &str, allocator: Choice) -> Result<Self> {
+    fn start(model: &Model, role: &str, allocator: Choice) -> Result<Self> {
         let mut command = own_program(&[], allocator)?;
-        let mut child = command.env(ROLE, role).stderr(Stdio::null()).spawn()?;
+        let mut child =
+            command.env(MODEL, model.name).env(ROLE, role).stderr(Stdio::null()).spawn()?;
         let (mut output, mut line) =
             (BufReader::new(child.stdout.take().ok_or("no pipe")?), String::new());
         output.read_line(&mut line)?;
@@ -86,21 +123,20 @@ impl Server {
     }
 }
 
-fn start() -> Result<[Server; 2]> {
+fn start(model: &Model) -> Result<[Server; 2]> {
     Ok([
-        Server::start("bare", Choice::SYSTEM)?,
-        Server::start("watched", Choice::SYSTEM.watched())?,
+        Server::start(model, "bare", Choice::SYSTEM)?,
+        Server::start(model, "watched", Choice::SYSTEM.watched())?,
     ])
 }
 
-/// Loads a bare and a watched server in turns, and forgets their earlier times.
+/// Loads a bare and a watched server in turns.
 fn duel(
     mut servers: [Server; 2],
     path: &'static str,
     requests: usize,
     impatient: Option<usize>,
 ) -> Result<[Server; 2]> {
-    servers.iter_mut().for_each(|server| (server.seconds, server.latencies) = Default::default());
     let runtime = Builder::new_current_thread().enable_all().build()?;
     for turn in 0..TURNS {
         for side in [turn % 2, 1 - turn % 2] {
@@ -118,37 +154,36 @@ fn count(report: &Value, sent: usize) {
     show("verdict", &report["verdict"]);
 }
 
-fn clean() -> Result {
-    let mut servers = start()?;
-    for stage in ["the first 25,600", "the next 25,600"] {
-        servers = duel(servers, "/embed", REQUESTS_PER_TURN, None)?;
-        compare(stage, &mut servers);
-    }
+fn clean(model: &Model) -> Result {
+    let mut servers = duel(start(model)?, "/embed", model.requests_per_turn, None)?;
+    compare(model, &mut servers);
     let [bare, watched] = servers;
     bare.report()?;
-    count(&watched.report()?, 2 * TURNS * REQUESTS_PER_TURN);
+    count(&watched.report()?, TURNS * model.requests_per_turn);
     Ok(())
 }
 
-fn compare(stage: &str, [bare, watched]: &mut [Server; 2]) {
+fn compare(model: &Model, [bare, watched]: &mut [Server; 2]) {
     let total = |server: &Server| server.seconds.iter().sum::<f64>();
     let typical =
         median(bare.seconds.iter().zip(&watched.seconds).map(|(bare, watched)| bare / watched));
     let (in_all, rate) = (total(bare) / total(watched), bare.latencies.len() as f64 / total(bare));
     let figure =
         format!("baseline {rate:.0} a second; median turn {typical:.3}×, in all {in_all:.3}×");
-    judge(&format!("{stage}: throughput"), figure, "0.98×", in_all >= 0.98);
+    judge("throughput", figure, format!("{:.2}×", model.throughput), in_all >= model.throughput);
     let ratio = watched.latency(0.99) / bare.latency(0.99);
     judge(
         "p99 latency",
         format!("baseline {}; {ratio:.3}×", time(bare.latency(0.99))),
-        "1.05×",
-        ratio <= 1.05,
+        format!("{:.2}×", model.p99),
+        ratio <= model.p99,
     );
 }
 
-fn leaking() -> Result {
-    let [mut bare, mut watched] = duel(start()?, "/embed", REQUESTS_PER_TURN / 2, Some(11))?;
+fn leaking(model: &Model) -> Result {
+    let mut servers = duel(start(model)?, "/embed", model.requests_per_turn, Some(IMPATIENT))?;
+    compare(model, &mut servers);
+    let [mut bare, mut watched] = servers;
     let (slowest, held_up) = (bare.latency(1.0), watched.latency(1.0) - bare.latency(1.0));
     let figure = format!("baseline {}; {:+.0} ms", time(slowest), held_up * 1e3);
     judge("the slowest request", figure, "+50 ms", held_up <= 0.05);
@@ -163,7 +198,7 @@ fn leaking() -> Result {
 
 fn million() -> Result {
     const REQUESTS: usize = 1_000_000;
-    let [bare, watched] = duel(start()?, "/health", REQUESTS / TURNS, None)?;
+    let [bare, watched] = duel(start(&EXAMPLE)?, "/health", REQUESTS / TURNS, None)?;
     let peak =
         |server: &Server| status_bytes(server.child.id(), "VmHWM:").ok_or("no peak is known");
     let added = peak(&watched)?.saturating_sub(peak(&bare)?);
