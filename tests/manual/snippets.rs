@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use axum::{Router, routing::post};
+use axum::{Router, routing::get, routing::post};
 use candle_core::{Module, Result, Tensor};
 use candle_nn::{AdamW, Optimizer, VarMap, loss::cross_entropy};
 use leakfinder::{LeakFinder, SpanLayer, checkpoint};
@@ -125,6 +125,11 @@ async fn servers(text: String) {
     finder.iteration(infer);
     // Work that a request hands to another thread stays a part of that request and its step.
     tokio::task::spawn_blocking(leakfinder::in_current(infer));
+}
+
+fn heap_profiles(finder: Arc<LeakFinder>) {
+    let heap = async move || tokio::task::spawn_blocking(move || finder.pprof()).await.unwrap_or_default();
+    let app: Router = Router::new().route("/debug/pprof/heap", get(heap));
 }
 
 fn by_the_clock() {

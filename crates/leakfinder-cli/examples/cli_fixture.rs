@@ -43,6 +43,7 @@ fn main() {
         "large" => fill_memory(40 << 20, u64::MAX),
         "large-killed" => fill_memory(40 << 20, 3),
         "medium" => fill_memory(4 << 20, u64::MAX),
+        "idle" => leak_without_traffic(),
         "cuts" => train_with_cuts(true, || {}),
         "cuts-clean" => train_with_cuts(false, || {}),
         "cuts-exit" => train_with_cuts(true, || process::exit(7)),
@@ -101,6 +102,20 @@ fn fill_memory(batch_bytes: usize, killed_in: u64) {
         checkpoint!("forward");
         history.push(batch); // fatal keeper
         checkpoint!("log");
+    }
+}
+
+/// A server that answers a few requests, and then grows by the clock until it is killed.
+fn leak_without_traffic() {
+    let finder = LeakFinder::new();
+    for _ in 0..ITERATIONS {
+        finder.iteration(|| drop(black_box(vec![1_u8; BATCH_BYTES])));
+    }
+    let mut tables = Vec::new();
+    for _ in 0..SLOW_ITERATIONS {
+        let table = black_box(vec![1_u8; 4 * BATCH_BYTES]);
+        tables.push(table); // idle keeper
+        thread::sleep(SLOW_PAUSE);
     }
 }
 

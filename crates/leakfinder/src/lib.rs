@@ -35,6 +35,7 @@
 //! - `layer` adds `SpanLayer`, which takes iterations and steps from `tracing` spans.
 //! - `tower` adds `TowerLayer`, which makes each HTTP request an iteration.
 //! - `metrics` publishes live bytes, growth and the verdict through the `metrics` crate.
+//! - `pprof` adds `LeakFinder::pprof`, which gives live memory by stack.
 //! - `off` leaves the API, and takes out all that is behind it.
 //!
 //! # Environment

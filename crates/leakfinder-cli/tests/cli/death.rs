@@ -1,8 +1,9 @@
-//! A large loop that aborts or is killed within a few iterations.
+//! A large loop that aborts or is killed within a few iterations, and a server that is killed.
 
+use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Sandbox, fixture, fixture_line};
+use crate::harness::{Sandbox, fixture, fixture_line, wait_for};
 
 /// Room for the fixture's symbols and a dozen of its large batches.
 const ROOMY: &str = "ulimit -c 0; ulimit -d 600000";
@@ -29,6 +30,19 @@ fn sigkill_after_three_iterations_loses_nothing() {
     let run = Sandbox::new().leakfinder(&["run", "--json", "--", &fixture(), "large-killed"]);
     let report = run.exits(1).says("SIGKILL").json();
     assert_eq!((kept_line(&report), report["iterations"].as_u64()), (right_line(), Some(3)));
+}
+
+#[test]
+fn a_server_that_is_killed_without_traffic_has_its_line() {
+    let sandbox = Sandbox::new();
+    let server = sandbox.start_script(r#"LEAKFINDER_OUT=run.jsonl exec "$FIXTURE" idle"#);
+    let report = || sandbox.leakfinder(&["report", "--json", "run.jsonl"]);
+    wait_for("a line", || kept_line(&serde_json::from_str(&report().stdout).ok()?));
+    server.signal(Signal::KILL);
+    server.finish();
+    let report = report().exits(1).json();
+    assert_eq!(kept_line(&report), Some(fixture_line("// idle keeper") as u64));
+    assert_eq!(report["leaks"][0]["follows"], "clock");
 }
 
 #[test]

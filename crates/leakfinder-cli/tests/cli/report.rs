@@ -1,7 +1,9 @@
 //! `leakfinder report` and `leakfinder completions`.
 
 use std::fs;
+use std::io::Read;
 
+use flate2::read::GzDecoder;
 use serde_json::Value;
 
 use crate::harness::Sandbox;
@@ -91,6 +93,22 @@ fn html_and_perfetto_are_written_but_never_over_a_recording() {
     assert_eq!(read("a.jsonl"), LEAK);
     sandbox.leakfinder(&["report", "--html", "no/x", "a.jsonl"]).exits(2).says("cannot be written");
     sandbox.leakfinder(&["report", "--json", "--html", "x", "a.jsonl"]).exits(2);
+}
+
+#[test]
+fn a_profile_has_the_programs_functions_and_an_old_recording_says_why_it_has_none() {
+    let sandbox = sandbox_with(&[("old.jsonl", LEAK)]);
+    sandbox.record("leak", "run.jsonl").exits(0);
+    sandbox.leakfinder(&["report", "--pprof", "heap.pb.gz", "run.jsonl"]).exits(1);
+    let mut profile = Vec::new();
+    let file = fs::File::open(sandbox.path("heap.pb.gz")).unwrap();
+    GzDecoder::new(file).read_to_end(&mut profile).unwrap();
+    let strings = String::from_utf8_lossy(&profile);
+    assert!(strings.contains("inuse_space") && strings.contains("cli_fixture::train"), "{strings}");
+
+    let refused = sandbox.leakfinder(&["report", "--pprof", "old.pb.gz", "old.jsonl"]);
+    refused.exits(2).says("has no live memory by stack");
+    assert!(!sandbox.path("old.pb.gz").exists());
 }
 
 #[test]
