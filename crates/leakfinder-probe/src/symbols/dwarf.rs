@@ -15,6 +15,15 @@ type Entry<'a> = gimli::DebuggingInformationEntry<Bytes<'a>>;
 /// An inlined call refers to its function, and that to its declaration. More would be a cycle.
 const MOST_REFERENCES: usize = 8;
 
+/// How much of the binary has just been read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Read {
+    /// A header or a name.
+    Small,
+    /// A whole unit of compilation.
+    Large,
+}
+
 /// Which of the sorted `offsets` lie in `code`. What the linker has discarded begins at 0.
 pub(super) fn within(offsets: &[u64], code: Range<u64>) -> Range<usize> {
     let index = |end: u64| offsets.partition_point(|&offset| offset < end);
@@ -26,17 +35,17 @@ pub(super) fn function_name(mangled: &str) -> String {
 }
 
 /// The calls at each of the sorted `offsets`, innermost first, unless they are in other files.
-/// `drop_pages` is called whenever some have been read.
+/// `after_read` may drop the pages that have been read.
 pub(super) fn calls_at(
     dwarf: &Dwarf<'_>,
     offsets: &[u64],
-    drop_pages: &dyn Fn(),
+    after_read: &dyn Fn(Read),
 ) -> Option<Vec<Vec<Symbol>>> {
     let (mut starts, mut wanted) = (Vec::new(), BTreeMap::<usize, Vec<u64>>::new());
     let mut units = dwarf.units();
     while let Some(header) = units.next().ok()? {
         starts.push(header.offset().0);
-        drop_pages();
+        after_read(Read::Small);
     }
     let mut headers = dwarf.debug_aranges.headers();
     while let Some(header) = headers.next().ok()? {
@@ -52,12 +61,12 @@ pub(super) fn calls_at(
     for (start, mut here) in wanted {
         here.sort_unstable();
         let unit = dwarf.unit(dwarf.unit_header(DebugInfoOffset(start)).ok()?).ok()?;
-        let reader = Reader { dwarf, unit: &unit, starts: &starts, drop_pages };
+        let reader = Reader { dwarf, unit: &unit, starts: &starts, after_read };
         let found = unit.dwo_id.is_none().then(|| reader.calls_at(&here))?.ok()?;
         for (offset, found) in here.iter().zip(found) {
             calls[offsets.binary_search(offset).ok()?] = found;
         }
-        drop_pages();
+        after_read(Read::Large);
     }
     Some(calls)
 }
@@ -67,7 +76,7 @@ struct Reader<'a> {
     unit: &'a Unit<'a>,
     /// Where each unit begins.
     starts: &'a [usize],
-    drop_pages: &'a dyn Fn(),
+    after_read: &'a dyn Fn(Read),
 }
 
 impl<'a> Reader<'a> {
@@ -159,7 +168,7 @@ impl<'a> Reader<'a> {
             if let Some(name) = first([dw::DW_AT_linkage_name, dw::DW_AT_name]) {
                 let name =
                     function_name(&self.dwarf.attr_string(unit, name).ok()?.to_string_lossy());
-                (self.drop_pages)();
+                (self.after_read)(Read::Small);
                 return Some(name);
             }
             entry = match first([dw::DW_AT_abstract_origin, dw::DW_AT_specification])? {

@@ -3,6 +3,7 @@
 //! The usual symbolizers keep tables of all that they have read, and the pages that they read it
 //! from. That is about as much as the binary is large, in a process that is short of memory.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::path::Path;
 
@@ -11,7 +12,10 @@ use leakfinder_recording::Symbol;
 use memmap2::{Mmap, UncheckedAdvice};
 use object::{CompressionFormat, NativeFile, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::dwarf::{self, function_name};
+use super::dwarf::{self, Read, function_name};
+
+/// Dropping pages interrupts every core that the program runs on, so small reads share one drop.
+const SMALL_READS_PER_DROP: u32 = 16;
 
 /// The calls at each of the sorted `offsets` into a binary, innermost first.
 ///
@@ -22,6 +26,14 @@ pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>>
     let image = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
     // SAFETY: the mapping is of a file and read-only, so its pages come back as they were.
     let drop_pages = || _ = unsafe { image.unchecked_advise(UncheckedAdvice::DontNeed) };
+    let small_reads = Cell::new(0_u32);
+    let after_read = |read: Read| {
+        small_reads.set(small_reads.get() + 1);
+        if read == Read::Large || small_reads.get() == SMALL_READS_PER_DROP {
+            small_reads.set(0);
+            drop_pages();
+        }
+    };
     let file = NativeFile::parse(&*image).ok()?;
     let has = |section| file.section_by_name(section).is_some();
     if !has(".debug_aranges") && (has(".debug_info") || has(".gnu_debuglink")) {
@@ -37,7 +49,7 @@ pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>>
             _ => Err(()),
         }
     });
-    let mut calls = dwarf::calls_at(&sections.ok()?, offsets, &drop_pages)?;
+    let mut calls = dwarf::calls_at(&sections.ok()?, offsets, &after_read)?;
 
     // Line tables name only the functions that have others inlined.
     for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {
@@ -46,7 +58,7 @@ pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>>
             calls.extend(calls.is_empty().then(Symbol::default));
             if let Some(outermost) = calls.last_mut().filter(|call| call.function.is_none()) {
                 outermost.function = symbol.name().ok().map(function_name);
-                drop_pages();
+                after_read(Read::Small);
             }
         }
     }
