@@ -6,6 +6,7 @@
 use leakfinder_recording::{Holder, Recording};
 
 use crate::attribution::span;
+use crate::follows::grows_without_new_requests;
 use crate::growth::is_outside_steps;
 use crate::keeper::Keeper;
 use crate::remark::Doubt;
@@ -32,6 +33,7 @@ pub(crate) fn excuse(recording: &Recording, keepers: &mut Vec<Keeper>) -> Crowdi
     }
     let Some(in_flight) = requests::crowding(recording) else { return Crowding::default() };
     let is_excused = |keeper: &Keeper| match &keeper.holder {
+        _ if grows_in_pauses(recording, keeper) => false,
         Some(holder) => keeps_pace_with(recording, holder, &in_flight),
         None => keeper.rate() >= recording.run.tolerance as f64,
     };
@@ -39,6 +41,13 @@ pub(crate) fn excuse(recording: &Recording, keepers: &mut Vec<Keeper>) -> Crowdi
     let unmeasured = excused.iter().find(|keeper| keeper.holder.is_none());
     let doubt = unmeasured.map(|k| Doubt::Crowding { account: account(k), rate: k.rate() });
     Crowding { excused, doubt }
+}
+
+/// A timer may happen to fire about as often as requests stay open, but it goes on when none does.
+fn grows_in_pauses(recording: &Recording, keeper: &Keeper) -> bool {
+    let growth = keeper.main();
+    recording.is_by_the_clock()
+        && grows_without_new_requests(&recording.samples, growth.account, growth.trend.onset)
 }
 
 fn keeps_pace_with(recording: &Recording, holder: &Holder, in_flight: &Trend) -> bool {

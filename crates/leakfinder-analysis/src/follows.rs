@@ -39,14 +39,35 @@ impl Change {
 
 /// What an account's growth follows from the tick `onset` on, if the traffic has paused enough.
 pub(crate) fn follows(ticks: &[Sample], account: usize, onset: u64) -> Option<Follows> {
+    judge_pauses(ticks, account, onset, |earlier, later| ended(earlier) == ended(later))
+}
+
+/// True if an account grows even while no request ends and none begins.
+pub(crate) fn grows_without_new_requests(ticks: &[Sample], account: usize, onset: u64) -> bool {
+    let is_pause = |earlier: &Sample, later: &Sample| {
+        ended(earlier) == ended(later) && earlier.in_flight == later.in_flight
+    };
+    judge_pauses(ticks, account, onset, is_pause) == Some(Follows::Clock)
+}
+
+fn ended(tick: &Sample) -> Option<u64> {
+    tick.served.map(|served| served.requests)
+}
+
+/// Compares the pace in pauses with the mean pace. `is_pause` is given the ticks at its two ends.
+fn judge_pauses(
+    ticks: &[Sample],
+    account: usize,
+    onset: u64,
+    is_pause: fn(&Sample, &Sample) -> bool,
+) -> Option<Follows> {
     let level = |tick: &Sample| tick.level(account).map_or(0.0, |level| level.last as f64);
-    let requests = |tick: &Sample| tick.served.map(|served| served.requests);
     let (mut all, mut paused) = (Change::default(), Change::default());
     for window in ticks.windows(3).filter(|window| window[2].end() > onset) {
         let (count, bytes) = (window[2].count, level(&window[2]) - level(&window[1]));
         all.add(count, bytes);
         // The first tick of a pause is left out, since background work may lag behind its request.
-        if requests(&window[0]) == requests(&window[2]) {
+        if is_pause(&window[0], &window[2]) {
             paused.add(count, bytes);
         }
     }
