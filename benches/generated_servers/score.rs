@@ -30,6 +30,8 @@ struct Outcome {
 struct Found {
     is_rightly_cleared: bool,
     has_line: bool,
+    /// True if the line is where the collection was reserved, and not where it is filled.
+    is_reservation: bool,
     blames_nothing_else: bool,
     /// The reported rate over the true one.
     rate: Option<f64>,
@@ -50,6 +52,7 @@ pub(crate) fn run_here(seed: u64) -> Result {
         Found {
             is_rightly_cleared: verdict != "no_leak" || could_hide >= truth.per_request,
             has_line: leak.is_some(),
+            is_reservation: leak.is_some_and(|leak| leak.reserved),
             blames_nothing_else: report.leaks().iter().all(|leak| is_planted(leak, &truth)),
             rate: leak.map(|leak| match truth.per_second {
                 Some(rate) => leak.bytes_per_second.unwrap_or(0) as f64 / rate,
@@ -66,7 +69,9 @@ pub(crate) fn run_here(seed: u64) -> Result {
 }
 
 fn is_planted(leak: &Leak, truth: &Truth) -> bool {
-    leak.kept_at.as_ref().is_some_and(|at| at.file.ends_with(truth.file) && at.line == truth.line)
+    // A reserved holder is made on the line before its store, which allocates nothing.
+    let is_line = |line: u32| line + u32::from(leak.reserved) == truth.line;
+    leak.kept_at.as_ref().is_some_and(|at| at.file.ends_with(truth.file) && is_line(at.line))
 }
 
 fn run_apart(seed: u64) -> Result<(u64, Outcome)> {
@@ -127,6 +132,8 @@ pub(crate) fn score(seeds: Range<u64>) -> Result {
         judge(name, figure, format!("{}%", 100.0 * target), is_met);
         all_met &= is_met;
     }
+    let found = runs.iter().filter_map(|(_, run)| run.found.as_ref());
+    show("lines that only reserve", found.filter(|found| found.is_reservation).count());
     for (seed, run) in &runs {
         if let Some((name, ..)) = MEASURES.iter().find(|measure| measure.1(run) == Some(false)) {
             let rate = run.found.as_ref().and_then(|found| found.rate);
