@@ -194,6 +194,13 @@ impl Ledger {
         self.read_requests_in_flight(usize::MAX, each);
     }
 
+    /// Reads every open request afresh. The end of a request reads only a few of them.
+    pub fn update_open_requests(&mut self) {
+        if let Some(open_requests) = &mut self.open_requests {
+            open_requests.update(self.start + self.iterations, usize::MAX);
+        }
+    }
+
     /// Calls `each` with the memory in flight that counts, after bringing some `lanes` up to date.
     fn read_requests_in_flight(
         &mut self,

@@ -17,6 +17,7 @@ mod population;
 mod request;
 mod search;
 mod session;
+mod spare;
 mod step_table;
 mod ticker;
 mod traffic;

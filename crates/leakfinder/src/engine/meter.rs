@@ -8,7 +8,7 @@ mod requests;
 mod rooms;
 mod sampler;
 mod serving;
-mod spare;
+mod spare_changes;
 mod steps;
 mod ticks;
 
@@ -28,20 +28,21 @@ use self::devices::Devices;
 use self::requests::Requests;
 pub(crate) use self::rooms::Rooms;
 use self::sampler::{Context, Reading, Sampler};
-use self::spare::Spare;
 use self::steps::Steps;
 use self::ticks::Ticks;
 use crate::caller::Caller;
 use crate::engine::limits::MAX_FIELDS;
 use crate::engine::population;
+use crate::engine::spare::Spare;
 pub(crate) use crate::engine::step_table::Builtin;
 
 /// For this many iterations after a sharp rise to a new high, the process's gauges are read each time.
 const ALERT: u64 = 16;
 
 pub(crate) struct Meter {
-    /// The traffic has it while the iterations are requests.
+    /// The traffic has this and `spare` while the iterations are requests.
     ledger: Option<Ledger>,
+    spare: Spare,
     births: Births,
     requests: Option<Requests>,
     /// A reading of the process that waits for the next request to end.
@@ -52,7 +53,6 @@ pub(crate) struct Meter {
     pub(crate) peaks: Option<PeakWatch>,
     counters: Counters,
     devices: Devices,
-    spare: Spare,
     sampler: Sampler,
     ticks: Ticks,
     fields: Vec<String>,
@@ -226,12 +226,17 @@ impl Meter {
         }
         self.count_iteration();
         let Some(ledger) = &mut self.ledger else { return false };
+        self.spare.find_new();
         ledger.end_iteration(|origin, memory, reading| {
             if let step @ Some(_) = self.steps.of(origin) {
                 self.sampler.note(Reading::Ledger(Account { memory, step }, reading));
             }
         });
         let level = ledger.level();
+        if !self.spare.is_idle() {
+            let spare = self.spare.read(ledger.births(), 0);
+            self.note_spare(spare);
+        }
         let is_sharp = self.ledger_was_read(level);
         let context = self.read_process(recording, thorough);
         let has_taken_time = context.is_some() || !self.counters.fresh_levels().is_empty();
@@ -250,22 +255,20 @@ impl Meter {
             peaks.iteration_ended();
         }
         self.note_company();
-        self.spare.find_new();
+    }
+
+    fn note_spare(&mut self, spare: Vec<(Origin, i64)>) {
+        for (origin, bytes) in spare {
+            if let step @ Some(_) = self.steps.of(origin) {
+                self.sampler.note(Reading::Spare(Account { memory: Memory::Heap, step }, bytes));
+            }
+        }
     }
 
     /// Returns whether the ledger's `level` is a sharp rise.
     #[inline]
     fn ledger_was_read(&mut self, level: i64) -> bool {
         let iteration = self.iterations - 1;
-        if !self.spare.is_idle() {
-            let births = self.births();
-            let is_counted = |block: &_| {
-                births.of(block).is_none_or(|(_, birth)| birth < Some(births.iterations))
-            };
-            let step_of = |block: &_| self.steps.of(births.of(block)?.0);
-            let note = |account, change| self.sampler.note(Reading::Spare(account, change));
-            self.spare.read(iteration, is_counted, step_of, note);
-        }
         let is_sharp = level - std::mem::replace(&mut self.level, level) >= self.rooms.sharp_rise();
         if is_sharp && level > self.high {
             (self.high, self.alert_until) = (level, iteration + ALERT);
@@ -305,7 +308,10 @@ impl Meter {
 
     /// The bytes of each site's regrown buffers that have never been written.
     pub(crate) fn spare_by_site(&self) -> FxHashMap<SiteId, u64> {
-        self.spare.by_site()
+        match self.traffic().filter(|_| self.is_serving()) {
+            Some(traffic) => traffic.spare_by_site(),
+            None => self.spare.by_site(),
+        }
     }
 
     /// What is live right now, by the step of its birth.

@@ -16,8 +16,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, Reading, forks};
+use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, Reading, SiteId, forks};
 use leakfinder_recording::{Flow, Memory, Sample, Served, StepId};
+use rustc_hash::FxHashMap;
 
 use self::catalog::Catalog;
 pub(crate) use self::catalog::{Ending, NewNames, Sort};
@@ -25,6 +26,7 @@ pub(crate) use self::family::{Handoff, Parent};
 pub(crate) use self::queue::Ended;
 use self::queue::Queue;
 pub(crate) use self::work::Work;
+use crate::engine::spare::Spare;
 use crate::engine::step_table::SharedStepTable;
 use crate::lock::lock;
 
@@ -49,6 +51,7 @@ struct State {
     catalog: Catalog,
     /// Here while the iterations are requests.
     ledger: Option<Ledger>,
+    spare: Spare,
     peaks: Option<PeakWatch>,
     iterations: u64,
     /// The counts at the last tick.
@@ -68,6 +71,7 @@ pub(crate) struct News {
 /// The ledger at a tick of the clock.
 pub(crate) struct TickReading {
     pub(crate) readings: Vec<(Origin, Memory, Reading)>,
+    pub(crate) spare: Vec<(Origin, i64)>,
     pub(crate) served: Served,
     /// True if no request has ended since the last tick.
     pub(crate) is_idle: bool,
@@ -82,6 +86,7 @@ impl Traffic {
             lanes: 0,
             catalog: Catalog::new(steps),
             ledger: None,
+            spare: Spare::default(),
             peaks: None,
             iterations: 0,
             served: Served::default(),
@@ -111,9 +116,16 @@ impl Traffic {
     }
 
     /// From now on each request that ends is an iteration, after the `iterations` that have been.
-    pub(crate) fn keep_time(&self, ledger: Ledger, peaks: Option<PeakWatch>, iterations: u64) {
+    pub(crate) fn keep_time(
+        &self,
+        ledger: Ledger,
+        spare: Spare,
+        peaks: Option<PeakWatch>,
+        iterations: u64,
+    ) {
         self.with(|state| {
-            (state.ledger, state.peaks, state.iterations) = (Some(ledger), peaks, iterations)
+            (state.ledger, state.spare) = (Some(ledger), spare);
+            (state.peaks, state.iterations) = (peaks, iterations);
         });
         self.keeps_time.store(true, Relaxed);
     }
@@ -147,6 +159,7 @@ impl Traffic {
             let (ledger, mut readings) = (state.ledger.as_mut()?, Vec::new());
             let is_idle = state.served.requests == state.iterations;
             state.served.requests = state.iterations;
+            state.spare.find_new();
             if is_idle {
                 state.served.idle_ticks += 1;
                 ledger.end_iteration(|origin, memory, reading| {
@@ -156,8 +169,9 @@ impl Traffic {
                 });
             }
             ledger.read_levels(|origin, memory, reading| readings.push((origin, memory, reading)));
+            let spare = state.spare.read(ledger.births(), state.served.idle_ticks);
             let in_flight = self.in_flight.load(Relaxed);
-            Some(TickReading { readings, served: state.served, is_idle, in_flight })
+            Some(TickReading { readings, spare, served: state.served, is_idle, in_flight })
         })?
     }
 
@@ -169,6 +183,10 @@ impl Traffic {
     /// What is live right now, if the ledger is here.
     pub(crate) fn live(&self) -> Vec<(Origin, Memory, leakfinder_probe::Amount)> {
         self.with(|state| Some(state.ledger.as_ref()?.live())).flatten().unwrap_or_default()
+    }
+
+    pub(crate) fn spare_by_site(&self) -> FxHashMap<SiteId, u64> {
+        self.with(|state| state.spare.by_site()).unwrap_or_default()
     }
 
     /// Requests go on unwatched.
@@ -221,9 +239,16 @@ impl State {
         if let Some((ledger, (sort, in_flight))) = self.ledger.as_mut().zip(request) {
             (ended.sorts, ended.at, ended.in_flight) =
                 (vec![sort], Some(Instant::now()), in_flight);
+            // A buffer's new room must not count as spare before its new size counts as live.
+            if self.spare.find_new() {
+                ledger.update_open_requests();
+            }
             ledger.end_iteration(|origin, memory, reading| {
                 ended.readings.push((origin, memory, reading))
             });
+            if !self.spare.is_idle() {
+                ended.spare = self.spare.read(ledger.births(), self.served.idle_ticks);
+            }
             if let Some(peaks) = &mut self.peaks {
                 peaks.iteration_ended();
             }

@@ -158,3 +158,30 @@ fn open_streams_excuse_their_own_connections_and_no_leak_beside_them() {
         assert_near(report.leaks()[0].bytes_per_iteration, 16_000, 10);
     });
 }
+
+#[test]
+fn a_timer_is_not_excused_by_streams_that_opened_as_often() {
+    isolated(|| {
+        let (finder, mut streams, mut tables) = (LeakFinder::new(), Vec::new(), Vec::new());
+        for _ in 0..1000 {
+            streams.push(Box::pin(stream(&finder, || {})));
+            serve_clean_requests(&finder, 2);
+            thread::sleep(Duration::from_millis(2));
+        }
+        let report = pause_until(&finder, || tables.push(block(100_000)), has_a_line);
+        assert_blamed(&report, &["tables.push"]);
+    });
+}
+
+#[test]
+fn a_buffer_that_doubles_has_its_rate_however_fast_the_requests_come() {
+    isolated(|| {
+        let (finder, mut log) = (LeakFinder::new(), Vec::<u8>::new());
+        for _ in 0..20_000 {
+            finder.iteration(|| log.extend_from_slice(&[1; 3000]));
+        }
+        let report = finder.report();
+        assert_blamed(&report, &["log.extend_from_slice"]);
+        assert_near(report.leaks()[0].bytes_per_iteration, 3000, 5);
+    });
+}

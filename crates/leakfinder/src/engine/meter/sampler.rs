@@ -12,6 +12,8 @@ use leakfinder_recording::{
 };
 use rustc_hash::FxHashMap;
 
+use super::spare_changes::SpareChanges;
+
 /// The most readings that wait, not counting those of the latest checkpoint.
 const MAX_WAITING: usize = 512;
 
@@ -31,7 +33,7 @@ pub(super) enum Reading {
     Flow(Flow),
     Field(usize, f64),
     Ledger(Account, leakfinder_probe::Reading),
-    /// A change in what the account's buffers have to spare.
+    /// What some of the account's buffers have to spare.
     Spare(Account, i64),
     IterationEnded(Context),
     /// The time since the last step was the finder's own.
@@ -44,7 +46,7 @@ pub(super) struct Sampler {
     indices: FxHashMap<Account, usize>,
     /// The level of each age class of each account, and where it was last put in a sample.
     aged: FxHashMap<(usize, u32), (Amount, usize)>,
-    spare: FxHashMap<usize, i64>,
+    spare: SpareChanges,
     /// By account, the bytes at its last reading.
     last_levels: Vec<i64>,
     /// What has been sorted of the oldest iteration that waits.
@@ -64,7 +66,7 @@ impl Sampler {
             accounts: Vec::new(),
             indices: FxHashMap::default(),
             aged: FxHashMap::default(),
-            spare: FxHashMap::default(),
+            spare: SpareChanges::default(),
             last_levels: Vec::new(),
             sample: Sample { count: 1, ..Sample::default() },
             visit_positions: Vec::new(),
@@ -129,12 +131,9 @@ impl Sampler {
                     fields[index] = Some(value).filter(|value| value.is_finite());
                 }
                 Reading::Ledger(account, reading) => self.add_level(account, reading),
-                Reading::Spare(account, change) => {
+                Reading::Spare(account, bytes) => {
                     let account = self.index_of(account);
-                    let bytes = self.spare.entry(account).or_default();
-                    *bytes += change;
-                    self.sample.spare.retain(|old| old.0 != account);
-                    self.sample.spare.push((account, *bytes));
+                    self.spare.add(account, bytes);
                 }
                 Reading::Resumed(at) => self.step_start = at,
                 Reading::IterationEnded(context) => {
@@ -173,7 +172,7 @@ impl Sampler {
         }
     }
 
-    fn index_of(&mut self, account: Account) -> usize {
+    pub(super) fn index_of(&mut self, account: Account) -> usize {
         *self.indices.entry(account).or_insert_with(|| {
             self.accounts.push(account);
             self.accounts.len() - 1
@@ -218,6 +217,7 @@ impl Sampler {
                 (level.floor, level.high) = (level.floor.min(before), level.high.max(before));
             }
         }
+        sample.spare = self.spare.take();
         sample.nanos = (self.step_start - self.start).as_nanos() as u64;
         let next = Sample {
             first: sample.end(),

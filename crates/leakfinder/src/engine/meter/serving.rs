@@ -37,11 +37,8 @@ impl Meter {
     pub(crate) fn begin_serving(&mut self, traffic: &Traffic) {
         if let Some(ledger) = self.ledger.take() {
             self.births = ledger.births();
-            traffic.keep_time(
-                ledger,
-                self.peaks.as_ref().map(|peaks| peaks.share()),
-                self.iterations,
-            );
+            let peaks = self.peaks.as_ref().map(|peaks| peaks.share());
+            traffic.keep_time(ledger, std::mem::take(&mut self.spare), peaks, self.iterations);
         }
     }
 
@@ -111,6 +108,7 @@ impl Meter {
                 self.count_iteration();
             }
             let level = self.note_levels(&ended.readings);
+            self.note_spare(ended.spare);
             self.rose_sharply |= self.ledger_was_read(level);
             let (count, in_flight) = (ended.sorts.len() as u64, ended.in_flight);
             self.sampler.note(Reading::Requests { count, in_flight });

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use leakfinder_probe::Reading;
-use leakfinder_recording::{Account, Level, Sample, Served, TICK};
+use leakfinder_recording::{Account, Level, Memory, Sample, Served, TICK};
 
+use super::spare_changes::SpareChanges;
 use super::{Meter, sampler};
 
 #[derive(Default)]
@@ -14,6 +15,7 @@ pub(super) struct Ticks {
     pub(super) served: Served,
     /// The ledger's level at the last tick.
     level: i64,
+    spare: SpareChanges,
 }
 
 /// One reading by the clock.
@@ -66,6 +68,13 @@ impl Meter {
                 }
             }
         }
+        for (origin, bytes) in read.spare {
+            if let step @ Some(_) = self.steps.of(origin) {
+                let account = self.sampler.index_of(Account { memory: Memory::Heap, step });
+                self.ticks.spare.add(account, bytes);
+            }
+        }
+        sample.spare = self.ticks.spare.take();
         self.sampler.add_empty_accounts(&mut sample);
 
         let level = sample.levels.iter().flatten().map(|level: &Level| level.last).sum();

@@ -22,6 +22,8 @@ pub(crate) struct Ended {
     pub(crate) sorts: Vec<Sort>,
     /// The ledger after the last of those requests.
     pub(crate) readings: Vec<(Origin, Memory, Reading)>,
+    /// What regrown buffers had to spare then.
+    pub(crate) spare: Vec<(Origin, i64)>,
     pub(crate) at: Option<Instant>,
     pub(crate) in_flight: u32,
 }
@@ -75,7 +77,7 @@ impl Ended {
             return;
         }
         self.sorts.extend(later.sorts);
-        (self.at, self.in_flight) = (later.at, later.in_flight);
+        (self.spare, self.at, self.in_flight) = (later.spare, later.at, later.in_flight);
         // A level replaces the earlier one. An age class is read as a change, so those add up.
         self.readings.retain(|reading| matches!(reading.2, Reading::Aged { .. }));
         for (origin, memory, reading) in later.readings {
