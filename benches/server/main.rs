@@ -57,6 +57,7 @@ fn main() -> Result {
         &[
             ("clean", || clean(&EXAMPLE)),
             ("leaking", || leaking(&EXAMPLE)),
+            ("allocator", allocator_alone),
             #[cfg(feature = "pretrained")]
             ("minilm-clean", || clean(&MINILM)),
             #[cfg(feature = "pretrained")]
@@ -160,6 +161,20 @@ fn clean(model: &Model) -> Result {
     let [bare, watched] = servers;
     bare.report()?;
     count(&watched.report()?, TURNS * model.requests_per_turn);
+    Ok(())
+}
+
+/// The part of the cost that the records of blocks make: the allocator is installed, and no finder.
+fn allocator_alone() -> Result {
+    let servers = [
+        Server::start(&EXAMPLE, "bare", Choice::SYSTEM)?,
+        Server::start(&EXAMPLE, "bare", Choice::SYSTEM.watched())?,
+    ];
+    let mut servers = duel(servers, "/embed", EXAMPLE.requests_per_turn, None)?;
+    compare(&EXAMPLE, &mut servers);
+    for server in servers {
+        server.report()?;
+    }
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Excuses what a runtime keeps for requests in flight, while there are ever more of them.
 //!
 //! A connection's task and buffers are made outside its request, so they count for a thread. Their
-//! holder is known by taking memory in no more often than requests have stayed open.
+//! holder is known by gaining blocks only about as often as the number of open requests rises.
 
 use leakfinder_recording::{Holder, Recording};
 
@@ -35,6 +35,7 @@ pub(crate) fn excuse(recording: &Recording, keepers: &mut Vec<Keeper>) -> Crowdi
     let is_excused = |keeper: &Keeper| match &keeper.holder {
         _ if grows_in_pauses(recording, keeper) => false,
         Some(holder) => keeps_pace_with(recording, holder, &in_flight),
+        // Without a holder it may be either. Fast growth becomes a doubt, and slow growth stays minor.
         None => keeper.rate() >= recording.run.tolerance as f64,
     };
     let excused: Vec<_> = keepers.extract_if(.., |k| is_outside(k) && is_excused(k)).collect();

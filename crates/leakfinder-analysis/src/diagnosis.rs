@@ -112,7 +112,7 @@ pub fn diagnose(recording: &Recording) -> Diagnosis {
 
 /// Judges a server both by request and by tick, and gives the graver verdict.
 fn diagnose_with_pauses(recording: &Recording, ticks: Recording) -> Diagnosis {
-    let Diagnosis { leaks, mut minor, mut held, doubt, usage, .. } =
+    let Diagnosis { leaks, mut minor, mut held, doubt, usage, remarks, could_hide, .. } =
         diagnose_iterations(&ticks, &[]);
     let mut diagnosis = diagnose_iterations(recording, &leaks);
 
@@ -125,7 +125,7 @@ fn diagnose_with_pauses(recording: &Recording, ticks: Recording) -> Diagnosis {
         !told.any(|other| is_same_account(other, keeper))
     };
     minor.retain(is_new);
-    held.retain(|(keeper, _)| is_new(keeper) && growth::follows_the_clock(&ticks, keeper.main()));
+    held.retain(|(keeper, _)| is_new(keeper) && growth::is_judged_by_ticks(&ticks, keeper.main()));
 
     for (told, timed) in diagnosis.usage.iter_mut().zip(usage) {
         let is_sooner = |left: f64| told.seconds_left.is_none_or(|other| left < other);
@@ -133,6 +133,14 @@ fn diagnose_with_pauses(recording: &Recording, ticks: Recording) -> Diagnosis {
             let bytes_per_iteration = told.bytes_per_iteration;
             *told = Usage { bytes_per_iteration, iterations_left: None, ..timed };
         }
+    }
+    // Growth that was excused by the clock is in neither list, so the reader has to be told here.
+    if remarks.contains(&Remark::Crowding) && !diagnosis.remarks.contains(&Remark::Crowding) {
+        diagnosis.remarks.push(Remark::Crowding);
+        let ticks_per_request =
+            ticks.sampled_iterations() as f64 / recording.sampled_iterations().max(1) as f64;
+        let excused = could_hide.unwrap_or(0.0) * ticks_per_request;
+        diagnosis.could_hide = diagnosis.could_hide.map(|rate| rate + excused);
     }
     // Few ticks are no reason for doubt, since the requests have been judged in their own right.
     let doubt = doubt.filter(|doubt| {

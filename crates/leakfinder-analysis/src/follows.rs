@@ -3,12 +3,16 @@
 use leakfinder_recording::Sample;
 use serde::Serialize;
 
+use crate::trend::MIN_ITERATIONS;
+
 /// It takes this many rises to tell, whether they were seen in pauses or were missing from them.
 const FEWEST_RISES: f64 = 3.0;
 /// Growth follows the clock if it keeps this share of its mean pace during pauses.
 const GOES_ON: f64 = 0.5;
 /// It follows the requests if it keeps less than this share.
 const STOPS: f64 = 0.1;
+/// With requests in flight, a pause is a wait of more than this many times the mean.
+const TIMES_THE_MEAN_WAIT: f64 = 4.0;
 
 /// What drives a server's growth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -38,20 +42,59 @@ impl Change {
 }
 
 /// What an account's growth follows from the tick `onset` on, if the traffic has paused enough.
+///
+/// While a slow request runs, none ends. So with requests in flight, a pause begins only once the
+/// wait for the next end is far longer than usual.
 pub(crate) fn follows(ticks: &[Sample], account: usize, onset: u64) -> Option<Follows> {
-    judge_pauses(ticks, account, onset, |earlier, later| ended(earlier) == ended(later))
+    let unusual_wait = TIMES_THE_MEAN_WAIT * mean_wait(ticks, onset);
+    judge_pauses(ticks, account, onset, |earlier, later| {
+        let waited = later.end().saturating_sub(tick_of_last_end(ticks, later));
+        none_ended(earlier, later) && (later.in_flight == Some(0) || waited as f64 > unusual_wait)
+    })
+}
+
+/// True if an account's growth has to be judged by the ticks: it follows the clock, or it goes on
+/// between the ends of requests, and those are too few to judge it by.
+pub(crate) fn needs_the_ticks(ticks: &[Sample], account: usize, onset: u64) -> bool {
+    let verdict = if ended_since(ticks, onset) < MIN_ITERATIONS {
+        judge_pauses(ticks, account, onset, none_ended)
+    } else {
+        follows(ticks, account, onset)
+    };
+    verdict == Some(Follows::Clock)
 }
 
 /// True if an account grows even while no request ends and none begins.
 pub(crate) fn grows_without_new_requests(ticks: &[Sample], account: usize, onset: u64) -> bool {
     let is_pause = |earlier: &Sample, later: &Sample| {
-        ended(earlier) == ended(later) && earlier.in_flight == later.in_flight
+        none_ended(earlier, later) && earlier.in_flight == later.in_flight
     };
     judge_pauses(ticks, account, onset, is_pause) == Some(Follows::Clock)
 }
 
-fn ended(tick: &Sample) -> Option<u64> {
-    tick.served.map(|served| served.requests)
+/// How many requests had ended by this tick.
+fn ended(tick: &Sample) -> u64 {
+    tick.served.map_or(0, |served| served.requests)
+}
+
+fn none_ended(earlier: &Sample, later: &Sample) -> bool {
+    ended(earlier) == ended(later)
+}
+
+fn ended_since(ticks: &[Sample], onset: u64) -> u64 {
+    let before = ticks.iter().rfind(|tick| tick.end() <= onset).map_or(0, ended);
+    ticks.last().map_or(0, ended).saturating_sub(before)
+}
+
+/// The tick in which a request had last ended, as seen from the tick `now`.
+fn tick_of_last_end(ticks: &[Sample], now: &Sample) -> u64 {
+    ticks.get(ticks.partition_point(|tick| ended(tick) < ended(now))).map_or(0, Sample::end)
+}
+
+/// The mean number of ticks from one request's end to the next, from `onset` on.
+fn mean_wait(ticks: &[Sample], onset: u64) -> f64 {
+    let last_end = ticks.last().map_or(0, |last| tick_of_last_end(ticks, last));
+    last_end.saturating_sub(onset) as f64 / ended_since(ticks, onset).max(1) as f64
 }
 
 /// Compares the pace in pauses with the mean pace. `is_pause` is given the ticks at its two ends.
@@ -59,7 +102,7 @@ fn judge_pauses(
     ticks: &[Sample],
     account: usize,
     onset: u64,
-    is_pause: fn(&Sample, &Sample) -> bool,
+    is_pause: impl Fn(&Sample, &Sample) -> bool,
 ) -> Option<Follows> {
     let level = |tick: &Sample| tick.level(account).map_or(0.0, |level| level.last as f64);
     let (mut all, mut paused) = (Change::default(), Change::default());
@@ -91,22 +134,36 @@ mod tests {
 
     use super::*;
 
-    /// Judges 60 ticks. `level` is given the tick and the requests so far.
-    fn judge(is_busy: fn(u64) -> bool, level: fn(u64, u64) -> u64) -> Option<Follows> {
+    /// The ticks of a server that always has a request in flight. `ends` says how many end in a
+    /// tick, and `level` is given the tick and the requests so far.
+    fn ticks(count: u64, ends: impl Fn(u64) -> u64, level: fn(u64, u64) -> u64) -> Vec<Sample> {
         let mut served = Served::default();
         let mut ticks = Vec::new();
-        for first in 0..60 {
-            served.requests += if is_busy(first) { 100 } else { 0 };
-            let levels = vec![Some(Level::new(level(first, served.requests) as i64, 1))];
+        for first in 0..count {
+            served.requests += ends(first);
             ticks.push(Sample {
                 first,
                 count: 1,
-                levels,
+                levels: vec![Some(Level::new(level(first, served.requests) as i64, 1))],
                 served: Some(served),
+                in_flight: Some(1),
                 ..Sample::default()
             });
         }
-        follows(&ticks, 0, 0)
+        ticks
+    }
+
+    fn judge(is_busy: fn(u64) -> bool, level: fn(u64, u64) -> u64) -> Option<Follows> {
+        follows(&ticks(60, |tick| if is_busy(tick) { 100 } else { 0 }, level), 0, 0)
+    }
+
+    #[test]
+    fn a_slow_request_is_no_pause() {
+        let every_two_seconds = |tick| u64::from(tick % 20 == 19);
+        let many = ticks(600, every_two_seconds, |tick, _| 1000 * tick);
+        assert_eq!((follows(&many, 0, 0), needs_the_ticks(&many, 0, 0)), (None, false));
+        let few = &many[..100];
+        assert_eq!((follows(few, 0, 0), needs_the_ticks(few, 0, 0)), (None, true));
     }
 
     #[test]

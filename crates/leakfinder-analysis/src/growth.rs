@@ -5,7 +5,7 @@ mod turnover;
 use leakfinder_recording::{Account, Arrange, Memory, Recording, StepId, StepRole};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::follows::{Follows, follows};
+use crate::follows::needs_the_ticks;
 use crate::remark::{Doubt, Remark};
 use crate::trend::{self, Course, Series, Trend, last_third};
 use crate::{counters, requests, surge};
@@ -103,7 +103,7 @@ impl Assessment {
     /// ticks, and all other growth to the requests.
     fn keep_own_timeline(&mut self, recording: &Recording) {
         if recording.is_by_the_clock() {
-            return self.retain(|growth| follows_the_clock(recording, growth));
+            return self.retain(|growth| is_judged_by_ticks(recording, growth));
         }
         let growths = self.growing.iter().chain(self.doubtful.iter().map(|doubtful| &doubtful.0));
         let mut steps = growths.filter_map(|growth| growth.step);
@@ -173,9 +173,10 @@ impl Assessment {
     }
 }
 
-/// True if growth in a recording [by the clock](Recording::by_the_clock) goes on without traffic.
-pub(crate) fn follows_the_clock(by_the_clock: &Recording, growth: &Growth) -> bool {
-    follows(&by_the_clock.samples, growth.account, growth.trend.onset) == Some(Follows::Clock)
+/// True if growth in a recording [by the clock](Recording::by_the_clock) is judged there, and not
+/// by request.
+pub(crate) fn is_judged_by_ticks(by_the_clock: &Recording, growth: &Growth) -> bool {
+    needs_the_ticks(&by_the_clock.samples, growth.account, growth.trend.onset)
 }
 
 /// The growth of one memory that shows only in the sum of its other accounts.

@@ -223,7 +223,7 @@ impl Keeper {
         recording.requests_in_flight()?;
         let main = self.main();
         if recording.is_by_the_clock() {
-            return Some(Follows::Clock);
+            return follows(&recording.samples, main.account, main.trend.onset);
         }
         if recording.steps[main.step?].role.is_in_loop() {
             return Some(Follows::Requests);

@@ -108,7 +108,7 @@ impl Ledger {
 
     /// Answers for what requests leave in `hub` too.
     pub fn attach(&mut self, mut hub: Hub) {
-        hub.tick(self.start + self.iterations);
+        hub.set_time(self.start + self.iterations);
         self.hub = Some(hub);
         self.open_requests = Some(OpenRequests::new(hub));
     }
@@ -227,13 +227,13 @@ impl Ledger {
     fn advance(&mut self, mut each: impl FnMut(Origin, Memory, Amount, Option<&Ages>)) {
         let now = self.start + self.iterations;
         if let Some(steps) = &mut self.steps {
-            steps.tick(now);
+            steps.set_time(now);
         }
         if let Some(hub) = &mut self.hub {
-            hub.tick(now);
+            hub.set_time(now);
         }
         if let Some(threads) = &mut self.threads {
-            threads.tick(now);
+            threads.set_time(now);
         }
         for memory in self.sources() {
             let mut level = 0;

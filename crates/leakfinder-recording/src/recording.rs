@@ -85,9 +85,14 @@ impl Recording {
         self.samples.last().map_or(0, Sample::end)
     }
 
-    /// How many requests were in flight at the last sample, if the iterations are requests.
+    /// The last sample, or a server's last tick if that came later.
+    pub fn latest_reading(&self) -> Option<&Sample> {
+        self.ticks.last().into_iter().chain(self.samples.last()).max_by_key(|sample| sample.nanos)
+    }
+
+    /// How many requests were in flight at the last reading, if the iterations are requests.
     pub fn requests_in_flight(&self) -> Option<u32> {
-        self.samples.last()?.in_flight
+        self.latest_reading()?.in_flight
     }
 
     /// The kinds of memory that it has accounts of.

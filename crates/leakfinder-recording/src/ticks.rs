@@ -19,7 +19,7 @@ pub const TICK: Duration = Duration::from_millis(100);
 pub struct Served {
     /// The iterations that had ended.
     pub requests: u64,
-    /// The readings, this one included, before which no request had ended since the last.
+    /// How many ticks so far, this one included, saw no request end.
     pub idle_ticks: u64,
 }
 
@@ -95,7 +95,7 @@ impl Recording {
         earlier.last().map_or(0, |sample| sample.end())
     }
 
-    /// The index of the first sample of ticks that `is_later`.
+    /// The index of the first tick for which `is_later` is true.
     fn ticks_until(&self, is_later: impl Fn(Served) -> bool) -> usize {
         self.ticks.partition_point(|sample| !sample.served.is_some_and(&is_later))
     }

@@ -217,7 +217,8 @@ impl Builder {
     }
 
     /// Calls `callback` once, when memory is projected to run out within so many iterations. It
-    /// runs between two iterations of a loop, and beside requests on a thread of the finder's.
+    /// runs between two iterations of a loop, and beside requests on a thread of the finder's. For
+    /// a server's growth that goes on without traffic, an iteration is 100 ms.
     ///
     /// ```
     /// use std::sync::atomic::{AtomicBool, Ordering};

@@ -24,7 +24,6 @@ mod traffic;
 
 use std::sync::Arc;
 
-use leakfinder_analysis::Verdict;
 pub use leakfinder_probe::Allocator;
 use leakfinder_probe::os::SpareStack;
 use leakfinder_probe::{OwnMemory, scrub_stack, watch_forks};
@@ -169,10 +168,8 @@ impl Drop for Engine {
         let _own = OwnMemory::enter();
         let is_reported =
             self.0.as_ref().and_then(|binding| binding.handle.with(Session::is_reported));
-        let alarming = |report: &Report| {
-            is_reported != Some(true)
-                && (report.verdict() == Verdict::Leak || report.findings().out_of_memory.is_some())
-        };
+        let alarming =
+            |report: &Report| is_reported != Some(true) && session::is_alarming(report.findings());
         if let Some(report) = self.conclude(Session::abandon).filter(alarming) {
             notice::report_to_stderr(report.findings());
         }

@@ -149,7 +149,6 @@ impl LeakFinder {
     ///
     /// ```
     /// let finder = leakfinder::LeakFinder::new();
-    /// finder.iteration(|| {});
     /// let body: Vec<u8> = finder.pprof();
     /// assert!(body.starts_with(b"\x1f\x8b"));
     /// ```

@@ -46,6 +46,8 @@ fn holder(line: u32, rate: u64, gain: Gain) -> Holder {
         view: None,
         joined: 8,
         is_contested: false,
+        intakes: None,
+        tasks: None,
     }
 }
 

@@ -180,7 +180,7 @@ fn growth(group: &[&Leak]) -> String {
 }
 
 /// A leak's rate, and its unit.
-fn rate(leak: &Leak) -> (u64, &'static str) {
+pub(super) fn rate(leak: &Leak) -> (u64, &'static str) {
     match (leak.unit, leak.bytes_per_second) {
         (Unit::Tick, Some(bytes @ 1..)) => (bytes, "second"),
         (Unit::Request, _) => (leak.bytes_per_iteration, "request"),

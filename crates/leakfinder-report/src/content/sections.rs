@@ -7,7 +7,7 @@ use leakfinder_recording::{
 
 use super::dependency::{self, inside_clause};
 use super::places::{file_and_line, name_at, place_of};
-use super::status;
+use super::{problem, status};
 use super::table::Align::{Left, Right};
 use super::table::Table;
 use crate::findings::{BisectionFinding, Findings, Leak, OutOfMemoryFinding, RankVerdict, TreeFit};
@@ -57,17 +57,18 @@ pub(crate) fn minor(findings: &Findings) -> Option<Section> {
 fn growth_tables(leaks: &[&Leak], sources: &[SourceLine]) -> Vec<Table> {
     let columns = [
         ("memory", Left),
-        ("per iteration", Right),
+        ("growth", Right),
         ("step", Left),
         ("kept at", Left),
         ("kind", Left),
     ];
     let row = |leak: &&Leak| {
+        let (rate, unit) = problem::rate(leak);
         let function = || leak.call_path.first().and_then(place_of);
         let users_line = cell(leak.kept_at.as_ref().map(file_and_line).or_else(function));
         [
             leak.memory.to_string(),
-            bytes(leak.bytes_per_iteration),
+            format!("{} per {unit}", bytes(rate)),
             cell(leak.step.as_deref().map(shortened)),
             dependency::cell(users_line, &leak.inside),
             leak.kind.to_string(),

@@ -6,7 +6,7 @@ use std::mem::discriminant;
 use leakfinder_analysis::Verdict;
 
 use super::{Change, LeakChange, code_at};
-use crate::findings::{Findings, Leak};
+use crate::findings::{Findings, Leak, Unit};
 use crate::matching::{Agreement, compare_dependencies, is_same_call};
 
 /// Rates that differ by no more than this share are the same.
@@ -25,7 +25,7 @@ pub(super) fn changes(before: &Findings, after: &Findings) -> Vec<LeakChange> {
     let matches = match_leaks(before, after);
     let mut changes = Vec::new();
     for found in &matches {
-        let change = match rate(after, &found.after) / rate(before, &found.before) {
+        let change = match ratio_of_rates(before, after, found) {
             ratio if ratio > 1.0 + SAME_RATE => Change::Faster,
             ratio if ratio < 1.0 - SAME_RATE => Change::Slower,
             _ => Change::Same,
@@ -56,8 +56,16 @@ pub(super) fn changes(before: &Findings, after: &Findings) -> Vec<LeakChange> {
     changes
 }
 
-fn rate(run: &Findings, leaks: &[usize]) -> f64 {
-    leaks.iter().map(|&index| run.leaks[index].bytes_per_iteration as f64).sum()
+/// The new rate over the old. Rates per request and per tick can be compared only per second.
+fn ratio_of_rates(before: &Findings, after: &Findings, found: &Match) -> f64 {
+    let old: Vec<_> = found.before.iter().map(|&index| &before.leaks[index]).collect();
+    let new: Vec<_> = found.after.iter().map(|&index| &after.leaks[index]).collect();
+    let is_by_the_clock = old.iter().chain(&new).any(|leak| leak.unit == Unit::Tick);
+    let rate = |leak: &&Leak| match leak.bytes_per_second {
+        Some(bytes) if is_by_the_clock => bytes as f64,
+        _ => leak.bytes_per_iteration as f64,
+    };
+    new.iter().map(rate).sum::<f64>() / old.iter().map(rate).sum::<f64>()
 }
 
 /// Matches the likeliest pairs first.

@@ -133,8 +133,8 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
                 }
             }
         }
-        Remark::Crowding => "Ever more requests are in flight, and some memory outside their steps is \
-            taken in step with them. That is not counted as a leak. If the load is steady, some requests never end."
+        Remark::Crowding => "Ever more requests are in flight, and some memory outside their steps \
+            grows along with them. That is not counted as a leak. If the load is steady, some requests never end."
             .into(),
         Remark::DeviceTaken(memory, taken) => format!(
             "{memory} has lost {} that no hook saw: to another process, or to this one's streams, handles \

@@ -1,8 +1,11 @@
 //! The background thread of a server's finder. It reads the ledger at each tick, judges growth,
 //! takes snapshots and warns, so that no request has to.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::{self, Thread};
+
+use leakfinder_recording::TICK;
 
 use crate::engine::handle::Handle;
 use crate::engine::own_thread;
@@ -21,7 +24,10 @@ impl Attendant {
         let handle = Arc::downgrade(handle);
         let attend = move || {
             let tend = || handle.upgrade()?.with(Session::tend)?;
-            while let Some(until_next_tick) = tend() {
+            // A subscriber or a callback runs here. Its panic must not end the readings.
+            while let Some(until_next_tick) =
+                catch_unwind(AssertUnwindSafe(tend)).unwrap_or(Some(TICK))
+            {
                 thread::park_timeout(until_next_tick);
             }
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use leakfinder_analysis::Verdict;
 use leakfinder_recording::{Memory, Place, Recording};
-use leakfinder_report::Findings;
+use leakfinder_report::{Findings, Unit};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
 /// Later steps share one label. A step's number never changes, so no series is left behind.
@@ -17,13 +17,20 @@ pub(crate) struct Figures {
     iterations: u64,
     in_flight: Option<u32>,
     live: BTreeMap<(Memory, String), i64>,
-    growth: BTreeMap<Memory, u64>,
+    growth: BTreeMap<Memory, Rates>,
     seconds_left: Vec<(Place, Option<f64>)>,
+}
+
+/// The bytes that the leaks of one memory add.
+#[derive(Default)]
+struct Rates {
+    per_iteration: u64,
+    per_second: u64,
 }
 
 impl Figures {
     pub(crate) fn new(recording: &Recording, findings: &Findings) -> Self {
-        let (last, mut live) = (recording.samples.last(), BTreeMap::new());
+        let (last, mut live) = (recording.latest_reading(), BTreeMap::new());
         for (index, account) in recording.accounts.iter().enumerate() {
             let Some(step) = account.step else { continue };
             let name = if step < MAX_STEPS { &recording.steps[step].name } else { OTHER_STEPS };
@@ -31,11 +38,16 @@ impl Figures {
             *live.entry((account.memory, name.to_owned())).or_default() += level.last;
         }
         let mut growth: BTreeMap<_, _> =
-            recording.memories().into_iter().map(|memory| (memory, 0)).collect();
-        findings
-            .leaks
-            .iter()
-            .for_each(|leak| *growth.entry(leak.memory).or_default() += leak.bytes_per_iteration);
+            recording.memories().into_iter().map(|memory| (memory, Rates::default())).collect();
+        let counts_requests = recording.run.tick_seconds.is_none();
+        for leak in &findings.leaks {
+            let rates = growth.entry(leak.memory).or_default();
+            rates.per_second += leak.bytes_per_second.unwrap_or(0);
+            // What grows by the clock has no rate per request.
+            if !(counts_requests && leak.unit == Unit::Tick) {
+                rates.per_iteration += leak.bytes_per_iteration;
+            }
+        }
         Self {
             verdict: findings.verdict,
             iterations: findings.iterations,
@@ -75,8 +87,12 @@ impl Figures {
                 .set(bytes as f64);
         }
         describe_gauge!("leakfinder_leak_bytes", "What all leaks add in one iteration or request.");
-        for (memory, rate) in self.growth {
-            gauge!("leakfinder_leak_bytes", "memory" => memory.to_string()).set(rate as f64);
+        describe_gauge!("leakfinder_leak_bytes_per_second", "What all leaks add in one second.");
+        for (memory, rates) in self.growth {
+            gauge!("leakfinder_leak_bytes", "memory" => memory.to_string())
+                .set(rates.per_iteration as f64);
+            gauge!("leakfinder_leak_bytes_per_second", "memory" => memory.to_string())
+                .set(rates.per_second as f64);
         }
         describe_gauge!(
             "leakfinder_time_left_seconds",

@@ -14,7 +14,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
 
-use leakfinder_analysis::Verdict;
+use leakfinder_analysis::{Verdict, resolve};
 use leakfinder_probe::{Ledger, hook_native_libraries, once, own_memory_ran_short};
 use leakfinder_recording::{Census, Ending, Gap, Note, Recording, Run, Sample, StepId, file};
 use leakfinder_report::{Findings, findings};
@@ -24,7 +24,7 @@ use self::peaks::{Copied, Purpose};
 use crate::caller::Caller;
 use crate::engine::bisect::{Bisector, Exit, Remaining};
 use crate::engine::budget::Budget;
-use crate::engine::meter::{Builtin, Meter};
+use crate::engine::meter::{Builtin, Meter, Rooms};
 use crate::engine::monitor::Monitor;
 use crate::engine::notice::Notice;
 use crate::engine::search::Searcher;
@@ -60,7 +60,7 @@ pub(crate) struct Session {
     /// Whether an allocation has failed in a step that had never ended, and so has no name yet.
     has_unnamed_failure: bool,
     has_told_of_death: bool,
-    /// The requests that had begun when a server was last asked for its report.
+    /// The requests that had begun when a server last gave an alarming report.
     reported_at: Option<u64>,
     /// The moment of the latest profile.
     profiled_at: u64,
@@ -430,8 +430,18 @@ impl Session {
     /// Brings the peaks up to date, and reads the symbols that were put off, if there is room.
     fn resolve(&mut self) {
         self.copy_peaks(Purpose::Report);
-        let Some(meter) = &self.meter else { return };
-        if self.searcher.symbols.catch_up(&mut self.recording, &meter.rooms) {
+        if self.recording.unresolved().next().is_none() {
+            return;
+        }
+        // A profile may be asked for before the first request, and so before there is a meter.
+        let rooms = match &self.meter {
+            Some(meter) => &meter.rooms,
+            None => &Rooms::find(),
+        };
+        let symbols = &mut self.searcher.symbols;
+        if let Some(sites) = symbols.read_postponed(&self.recording, rooms) {
+            resolve(&mut self.recording, sites);
+            self.recording.copy_sources(|file| symbols.source_paths(file));
             self.notices.insert(0, Notice::Save);
         }
     }
@@ -443,7 +453,6 @@ impl Session {
         self.catch_up();
         if self.is_serving() {
             // A server has no end of an epoch, and seldom an end at all.
-            self.reported_at = Some(self.begun());
             self.tend();
             self.searcher.symbols.wait_for_reader();
             self.judge();
@@ -452,6 +461,7 @@ impl Session {
         }
         self.resolve();
         let findings = self.findings();
+        self.reported_at = (self.is_serving() && is_alarming(&findings)).then(|| self.begun());
         #[cfg(feature = "metrics")]
         self.publish(&findings);
         findings
@@ -527,4 +537,9 @@ impl Session {
         }
         findings
     }
+}
+
+/// True if the user must be told of these findings even without asking.
+pub(crate) fn is_alarming(findings: &Findings) -> bool {
+    findings.verdict == Verdict::Leak || findings.out_of_memory.is_some()
 }

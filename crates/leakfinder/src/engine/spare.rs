@@ -36,8 +36,8 @@ impl Schedule {
 }
 
 impl Spare {
-    /// Comes before the ledger is read, so that no buffer counts here and not there. Returns whether
-    /// any buffer has regrown since the last call.
+    /// Returns whether any buffer has regrown since the last call. It must come before the ledger is
+    /// read, or a buffer's spare bytes could be subtracted before its size is counted.
     #[inline]
     pub(crate) fn find_new(&mut self) -> bool {
         let known = self.new.len();
@@ -66,8 +66,8 @@ impl Spare {
             (birth < Some(births.iterations)).then_some(origin)
         };
         self.buffers.retain(|marked| marked.spare() > 0 && marked.block.is_live());
+        // Both schedules must advance, so the second is asked even if the first is due.
         if self.by_iterations.is_due(births.iterations) | self.by_idle_ticks.is_due(idle_ticks) {
-            self.buffers.arrange_by_key(|marked| std::cmp::Reverse(marked.block.size));
             self.buffers.iter_mut().for_each(Marked::look);
         }
         self.new.retain(|marked| marked.block.is_live() && births.of(&marked.block).is_some());
@@ -75,7 +75,10 @@ impl Spare {
             marked.look();
             self.buffers.push(marked);
         }
-        self.buffers.truncate(MAX_BUFFERS);
+        if self.buffers.len() > MAX_BUFFERS {
+            self.buffers.arrange_by_key(|marked| std::cmp::Reverse(marked.block.size));
+            self.buffers.truncate(MAX_BUFFERS);
+        }
 
         let mut sums = Vec::<(Origin, i64)>::new();
         for marked in &self.buffers {

@@ -1,7 +1,7 @@
 //! What requests have in common: their lanes, the names of their steps, and the ledger's clock.
 //!
-//! Its lock is held only for a moment, and no request waits for any other. What they measure is
-//! queued here until the session takes it.
+//! Its lock is never held while the user's code runs. What requests measure is queued here until
+//! the session takes it.
 
 mod catalog;
 mod family;
@@ -57,7 +57,17 @@ struct State {
     /// The counts at the last tick.
     served: Served,
     queue: Queue,
+    last_lengths: Lengths,
     lacks_lanes: bool,
+}
+
+/// How long a request's lists were. The next one reserves as much, because each regrowth would take
+/// the lock of the finder's heap.
+#[derive(Clone, Copy, Default)]
+struct Lengths {
+    visits: usize,
+    flows: usize,
+    readings: usize,
 }
 
 /// What has happened since the session last asked.
@@ -91,6 +101,7 @@ impl Traffic {
             iterations: 0,
             served: Served::default(),
             queue: Queue::default(),
+            last_lengths: Lengths::default(),
             lacks_lanes: false,
         };
         Arc::new(Self {
@@ -152,8 +163,8 @@ impl Traffic {
         self.with(take).unwrap_or_default()
     }
 
-    /// Reads the ledger, if it is here. Unless a request has moved its clock on, this does, so that
-    /// blocks get different ages in a pause too.
+    /// Reads the ledger, if requests are the iterations. If no request has ended since the last tick,
+    /// it also advances the ledger by one moment, so that blocks born in a pause get different ages.
     pub(crate) fn tick(&self) -> Option<TickReading> {
         self.with(|state| {
             let (ledger, mut readings) = (state.ledger.as_mut()?, Vec::new());
@@ -199,10 +210,11 @@ impl Traffic {
 
 impl State {
     fn take_lane(&mut self, route: u16) -> Option<Lane> {
-        let mut lane = self.idle.pop().or_else(|| {
-            self.lanes += usize::from(self.lanes < MAX_LANES);
-            (self.lanes < MAX_LANES).then(|| Lane::new(self.hub))?
-        });
+        let mut lane = self.idle.pop();
+        if lane.is_none() && self.lanes < MAX_LANES {
+            self.lanes += 1;
+            lane = Lane::new(self.hub);
+        }
         match &mut lane {
             Some(lane) => lane.begin_request(route),
             None => self.lacks_lanes = true,
@@ -243,9 +255,15 @@ impl State {
             if self.spare.find_new() {
                 ledger.update_open_requests();
             }
+            ended.readings.reserve(self.last_lengths.readings);
             ledger.end_iteration(|origin, memory, reading| {
                 ended.readings.push((origin, memory, reading))
             });
+            self.last_lengths = Lengths {
+                visits: ended.tally.visits.len(),
+                flows: ended.tally.flows.len(),
+                readings: ended.readings.len(),
+            };
             if !self.spare.is_idle() {
                 ended.spare = self.spare.read(ledger.births(), self.served.idle_ticks);
             }

@@ -2,11 +2,13 @@
 
 use std::pin::{Pin, pin};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::thread;
 use std::time::Duration;
 
-use leakfinder::{Follows, LeakFinder, Report, Verdict};
+use leakfinder::{Follows, LeakFinder, LowMemory, Report, Verdict};
 use leakfinder_recording::file;
 
 use crate::support::{assert_blamed, assert_near, assert_verdict, block, isolated, only_leak};
@@ -183,5 +185,33 @@ fn a_buffer_that_doubles_has_its_rate_however_fast_the_requests_come() {
         let report = finder.report();
         assert_blamed(&report, &["log.extend_from_slice"]);
         assert_near(report.leaks()[0].bytes_per_iteration, 3000, 5);
+    });
+}
+
+#[test]
+fn a_callback_that_panics_does_not_end_the_readings() {
+    isolated(|| {
+        static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
+        let panic = |_: &LowMemory| {
+            HAS_PANICKED.store(true, Relaxed);
+            panic!("a callback's own fault");
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("run.jsonl");
+        let finder = LeakFinder::builder().record_to(&path).on_low_memory(u64::MAX, panic).build();
+        serve_clean_requests(&finder, 100);
+        let (mut tables, mut ticks_at_the_panic) = (Vec::new(), None);
+        // A report would take readings itself, so the recording is read instead.
+        for _ in 0..3000 {
+            tables.push(block(20_000));
+            thread::sleep(Duration::from_millis(20));
+            if HAS_PANICKED.load(Relaxed) {
+                let ticks = file::read(&path).unwrap().ticks.last().map_or(0, |tick| tick.end());
+                if ticks > *ticks_at_the_panic.get_or_insert(ticks) + 20 {
+                    return;
+                }
+            }
+        }
+        panic!("no ticks came after {ticks_at_the_panic:?}");
     });
 }

@@ -139,7 +139,7 @@ impl Hub {
 }
 
 impl Scope for Hub {
-    fn tick(&mut self, now: u64) {
+    fn set_time(&mut self, now: u64) {
         self.0.set_tag(self.0.tag().born_at(now));
     }
 

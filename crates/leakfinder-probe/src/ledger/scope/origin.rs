@@ -9,7 +9,7 @@ use crate::ledger::slot::Slot;
 /// A set of accounts that a [`Ledger`](crate::Ledger) answers for.
 pub(crate) trait Scope {
     /// Gives new blocks this time of birth.
-    fn tick(&mut self, now: u64);
+    fn set_time(&mut self, now: u64);
 
     /// Calls `each` with what is live of `memory`, and with its ages if this scope keeps the time.
     fn read(&self, memory: Memory, each: impl FnMut(Origin, Amount, Option<&Ages>));

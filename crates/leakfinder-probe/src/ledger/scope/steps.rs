@@ -129,7 +129,7 @@ impl StepOrigins {
 
 impl Scope for Steps {
     #[inline]
-    fn tick(&mut self, now: u64) {
+    fn set_time(&mut self, now: u64) {
         if self.is_running_here() {
             self.slot.set_tag(self.slot.tag().born_at(now));
         } else {

@@ -63,7 +63,7 @@ impl Threads {
 
 impl Scope for Threads {
     #[inline]
-    fn tick(&mut self, now: u64) {
+    fn set_time(&mut self, now: u64) {
         self.take_note_of_new_slots();
         if self.keeps_time {
             CLOCK.store(now, Relaxed);

@@ -19,7 +19,7 @@ pub(crate) struct Rooms {
 }
 
 impl Rooms {
-    pub(super) fn find() -> Self {
+    pub(crate) fn find() -> Self {
         let mut rooms = Self { limits: Limits::find(), sharp_rise: 0, may_reserve: true };
         rooms.read(None, &[]);
         rooms

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use leakfinder_analysis::{Sites, resolve};
+use leakfinder_analysis::Sites;
 use leakfinder_probe::os::{self, Binary};
 use leakfinder_probe::{OwnMemory, SiteId, once, reserve, rust_uses_malloc, symbols};
 use leakfinder_recording::scan::{Site, Stack};
@@ -180,16 +180,14 @@ impl Symbols {
         Build { binary: id, user_code: self.sites.user_code.clone() }
     }
 
-    /// Reads the addresses that were put off, if there is room by now. Returns whether it read any.
-    pub(crate) fn catch_up(&mut self, recording: &mut Recording, rooms: &Rooms) -> bool {
-        let is_wanted = recording.unresolved().next().is_some();
-        let is_read =
-            is_wanted && recording.unresolved().all(|(_, stacks)| self.learn(&stacks, rooms));
-        if is_read {
-            resolve(recording, &mut self.sites);
-            recording.copy_sources(|file| self.source_paths(file));
-        }
-        is_read
+    /// Reads the addresses that were put off, and returns all sites unless there is still no room.
+    pub(crate) fn read_postponed(
+        &mut self,
+        recording: &Recording,
+        rooms: &Rooms,
+    ) -> Option<&mut Sites> {
+        let is_read = recording.unresolved().all(|(_, stacks)| self.learn(&stacks, rooms));
+        is_read.then_some(&mut self.sites)
     }
 
     /// Where a source file may lie: where it was compiled, or in the current folder.

@@ -1,4 +1,4 @@
-//! What a server's session does about growth while no request ends.
+//! What a server's session does about growth that goes on while no request ends.
 
 use std::time::{Duration, Instant};
 
@@ -28,22 +28,31 @@ impl ClockMonitor {
 }
 
 impl Session {
-    /// Records a tick if one has passed. In a pause of the traffic, it also looks for growth.
+    /// Records a tick if one has passed, and looks for growth that follows the clock. Once a pause
+    /// has shown such growth, it is followed under traffic too, since nothing else warns of it.
     pub(super) fn tick(&mut self) {
         let Some(tick) = self.meter.as_mut().and_then(Meter::tick_if_due) else { return };
         self.catch_up();
         self.recording.push_tick(tick.sample);
-        let Some(meter) = self.meter.as_mut().filter(|_| tick.is_idle) else { return };
-        self.searcher.count_if_due(meter);
+        if let Some(meter) = self.meter.as_mut().filter(|_| tick.is_idle) {
+            self.searcher.count_if_due(meter);
+        }
 
         let start = Instant::now();
-        if tick.is_sharp || self.clock.budget.allows(start) {
-            self.judge_by_the_clock();
-            self.clock.budget.charge(start);
-            if !self.awaits_symbols() {
+        let is_urgent = tick.is_idle && tick.is_sharp;
+        if !is_urgent && !self.clock.budget.allows(start) {
+            return;
+        }
+        self.judge_by_the_clock();
+        self.clock.budget.charge(start);
+        if !self.awaits_symbols() {
+            // Snapshots have a schedule of their own, so they are not charged.
+            if tick.is_idle {
                 self.take_due_snapshots(false);
-                self.warn_by_the_clock();
             }
+            let start = Instant::now();
+            self.warn_by_the_clock();
+            self.clock.budget.charge(start);
         }
     }
 

@@ -22,7 +22,7 @@ impl Session {
             + self.meter.as_ref().and_then(Meter::traffic).map_or(0, |traffic| traffic.begun())
     }
 
-    /// Whether a server's user has had the report, and no request has come since.
+    /// Whether a server's user has had an alarming report, and no request has come since.
     pub(crate) fn is_reported(&mut self) -> bool {
         self.reported_at == Some(self.begun())
     }
@@ -59,7 +59,7 @@ impl Session {
     /// Ties work on another thread to the loop's running step.
     pub(crate) fn hand_off(&mut self) -> Option<Arc<Handoff>> {
         let traffic = self.open_traffic().filter(|traffic| !traffic.keeps_time())?;
-        Some(self.parent.hand_off(&traffic))
+        Some(self.parent.hand_off(&traffic, 0))
     }
 
     #[cold]

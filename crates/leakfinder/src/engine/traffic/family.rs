@@ -21,6 +21,7 @@ struct Family {
 /// The work that one run of a step has handed off.
 pub(crate) struct Handoff {
     pub(super) traffic: Arc<Traffic>,
+    route: u16,
     step: OnceLock<StepId>,
     family: Arc<Family>,
 }
@@ -29,7 +30,7 @@ impl Handoff {
     /// A lane that waits has nothing unnamed but from the running step, so that step can go on in it.
     pub(super) fn take_lane(&self, state: &mut State) -> Option<Lane> {
         let waiting = self.step.get().is_none().then(|| lock(&self.family.waiting).pop());
-        waiting.flatten().or_else(|| state.take_lane(0))
+        waiting.flatten().or_else(|| state.take_lane(self.route))
     }
 
     pub(super) fn work_ended(&self, state: &mut State, mut lane: Lane, tally: &mut Sample) {
@@ -51,11 +52,11 @@ pub(crate) struct Parent {
 }
 
 impl Parent {
-    pub(crate) fn hand_off(&mut self, traffic: &Arc<Traffic>) -> Arc<Handoff> {
+    pub(crate) fn hand_off(&mut self, traffic: &Arc<Traffic>, route: u16) -> Arc<Handoff> {
         let _own = OwnMemory::enter();
         let family = Arc::clone(self.family.get_or_insert_default());
         let new =
-            || Arc::new(Handoff { traffic: Arc::clone(traffic), step: OnceLock::new(), family });
+            || Arc::new(Handoff { traffic: Arc::clone(traffic), route, step: OnceLock::new(), family });
         Arc::clone(self.latest.get_or_insert_with(new))
     }
 

@@ -94,6 +94,10 @@ impl Work {
             };
             let forecast = self.counts.then(|| state.catalog.forecast(self.route, None));
             lane.begin_step(0, forecast.flatten());
+            if self.counts {
+                self.tally.visits.reserve(state.last_lengths.visits);
+                self.tally.flows.reserve(state.last_lengths.flows);
+            }
             Some(lane)
         };
         self.lane = self.traffic.with(take).flatten();
@@ -106,7 +110,7 @@ impl Work {
     pub(crate) fn hand_off(&mut self) -> Arc<Handoff> {
         match &self.role {
             Role::HandedOff(handoff) => Arc::clone(handoff),
-            _ => self.parent.hand_off(&self.traffic),
+            _ => self.parent.hand_off(&self.traffic, self.route),
         }
     }
 
