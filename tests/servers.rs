@@ -249,8 +249,9 @@ fn tasks_that_never_end_are_told_as_such_at_their_spawn() {
 fn go_tool_pprof_reads_the_live_bytes_of_a_line() {
     isolated(|| {
         let (finder, folder) = (LeakFinder::new(), tempfile::tempdir().unwrap());
+        // No request has come yet.
         for _ in 0..10 {
-            finder.iteration(|| keep(1 << 20));
+            keep(1 << 20);
         }
         let path = folder.path().join("heap.pb.gz");
         std::fs::write(&path, finder.pprof()).unwrap();

@@ -1,8 +1,8 @@
 //! Divides an account's rise among the holders that a snapshot has measured.
 //!
 //! The ledger says how much lasts, and the snapshot who has gained what. A bounded neighbour may
-//! have gained by chance, so holders are taken in the order of their evidence, for as long as the
-//! ledger's figure has room for their gains. That figure is then divided in proportion to the gains.
+//! have gained by chance, so holders are taken in the order of their evidence, until their gains
+//! add up to about the ledger's figure. That figure is then divided in proportion to the gains.
 //! Leaks and build-ups are both divided here.
 
 #[cfg(test)]
@@ -85,14 +85,16 @@ pub(crate) fn of_growth<'a>(
         let rate_then = trend.rate_in(from.midpoint(measured.end));
         let expected = rate_then * (measured.end - from) as f64;
         // Few rare events may have fallen into that time.
-        let least =
-            if growth.is_spread { expected } else { expected.min(rise(&levels, &measured)) };
+        // If the account did not rise at all, a neighbour has shrunk, which tells nothing of them.
+        let risen = rise(&levels, &measured);
+        let least = if growth.is_spread || risen <= 0.0 { expected } else { expected.min(risen) };
         let mut division = divide(snapshot, &is_relevant, expected, least);
         // If growth has quickened since, any one of several holders may be the cause of that.
         if division.portions.len() > 1 && rate_then < trend.rate {
             for portion in &mut division.portions {
                 portion.share *= rate_then / trend.rate;
             }
+            division.is_whole &= rate_then >= EXPLAINED * trend.rate;
         }
         if division.is_whole && division.portions.iter().all(|portion| is_certain(portion.holder)) {
             // A snapshot of a huge heap may not find the holder again. But if it shows other memory,

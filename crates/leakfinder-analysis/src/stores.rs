@@ -18,7 +18,7 @@ const STORING: [&str; 9] = [
 ];
 
 fn stores_of<'a>(recording: &'a Recording, holder: &Holder) -> Option<&'a Stores> {
-    recording.evidence.stores.iter().rfind(|stores| stores.holder == holder.path)
+    recording.evidence.stores.iter().rfind(|stores| stores.are_into(holder))
 }
 
 /// What the watch of a collection has shown of its stores.

@@ -295,7 +295,8 @@ pub struct Births {
     /// `None` unless it answers for other threads.
     threads_are_timed: Option<bool>,
     start: u64,
-    /// How many iterations have ended. Later blocks count as those of the running one.
+    /// How many moments have passed, which in a loop are its iterations. Later blocks count as
+    /// those of the running one.
     pub iterations: u64,
 }
 

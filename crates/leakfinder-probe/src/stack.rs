@@ -1,8 +1,8 @@
 //! Gives each allocation its site, which is its whole call stack, without unwinding.
 //!
 //! A program repeats its allocations, so the last two sites predict the next. A prediction is a
-//! [`path`], which is confirmed by reading the return addresses where that path has them. Only
-//! after a wrong prediction is the stack [walked](walk), by the [rules](frame_rule) of its frames.
+//! [`path`], which is confirmed by reading the return addresses where that path has them. The
+//! stack is [walked](walk), by the [rules](frame_rule) of its frames, only if no prediction holds.
 
 #[cfg(has_stacks)]
 mod fold;

@@ -121,6 +121,16 @@ fn deep_recursion(depth: u32) -> Box<u32> {
     Box::new(below + 1)
 }
 
+/// Allocates on the way down, so that each stack is a little deeper than the last.
+#[inline(never)]
+fn deepening(depth: u32) {
+    let block = black_box(Box::new(depth));
+    if depth > 0 {
+        deepening(depth - 1);
+    }
+    drop(block);
+}
+
 /// A frame that is aligned at run time, so that its size depends on where its caller's ends.
 #[inline(never)]
 fn realigned() {
@@ -166,9 +176,10 @@ fn work(seed: u64, blocks: u64) {
 
     let mut rng = SmallRng::seed_from_u64(seed);
     IS_CHECKING.set(true);
+    deepening(900);
     while CHECKED.load(Relaxed) < blocks {
         match rng.random_range(0..2000) {
-            0 => drop(black_box(deep_recursion(700))),
+            0 => drop(black_box(deep_recursion(900))),
             1 => drop(black_box(deep_recursion(600))),
             2..500 => collections(&mut rng),
             500..800 => drop(recursion(rng.random_range(0..30), &mut rng)),

@@ -2,17 +2,27 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Frame, Location, Memory, StepId};
+use crate::{DependencyCall, Frame, Holder, Location, Memory, StepId};
 
 /// The steps that were seen to write to a collection which was made ahead of its items.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stores {
-    /// The [`Holder::path`](crate::Holder::path) of the collection.
+    /// The [`Holder::path`] of the collection.
     pub holder: Vec<Frame>,
+    /// The last of its [`Holder::inside`], which tells two collections under one call apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inside: Option<DependencyCall>,
     /// The step of each write.
     pub steps: Vec<StepId>,
     /// The nearest lines that ran before and after the latest.
     pub between: Option<[Location; 2]>,
+}
+
+impl Stores {
+    /// True if these went into `holder`.
+    pub fn are_into(&self, holder: &Holder) -> bool {
+        self.holder == holder.path && self.inside.as_ref() == holder.inside.last()
+    }
 }
 
 /// Bytes of the iterations that were scanned at each checkpoint, by the step in which they became

@@ -109,6 +109,14 @@ fn a_small_holder_is_not_blamed_for_the_rest() {
 }
 
 #[test]
+fn nor_is_it_when_a_neighbour_has_shrunk_meanwhile() {
+    let mut recording = run(&[&[lasting(1, 4)]]);
+    recording.samples[39].levels[0] = Some(Level::new(50_000, 40));
+    let rates = keepers(&recording, &[GROWTH]).into_iter().map(|keeper| keeper.rate().round());
+    assert_eq!(Vec::from_iter(rates), [96.0, 4.0]);
+}
+
+#[test]
 fn what_a_neighbour_has_gained_is_put_down_to_nobody() {
     assert_eq!(blamed(&[&[lasting(1, 60), holder(2, 40, Gain::Uneven)]]), [(1, 60)]);
 }

@@ -5,15 +5,16 @@ use leakfinder_recording::{Container, Gain};
 use rustc_hash::FxHashMap;
 
 /// A site that keeps fewer than one in this many of its new blocks for good is only fluctuating.
-const CHURN: u64 = 32;
+const MAX_NEW_PER_KEPT: u64 = 32;
 /// The witnesses are the oldest third of a site's new blocks. Younger ones may still be on their way
 /// to their holder, and a stale slot of a queue points at young ones.
-const WITNESSED: u64 = 3;
+const WITNESSES_ONE_IN: u64 = 3;
 /// A gain is lasting if a block of the first quarter of the time is still there.
-const EARLY: u64 = 4;
+const EARLY_ONE_IN: u64 = 4;
 /// A gain is steady if the first and the second half of the time have these shares of its mean
 /// rate. What is nearing a limit slows down, so more is asked of the second.
-const STEADY: [f64; 2] = [0.3, 0.7];
+const MIN_FIRST_HALF: f64 = 0.3;
+const MIN_SECOND_HALF: f64 = 0.7;
 
 /// A site that has gained blocks.
 pub(super) struct Pile {
@@ -35,7 +36,7 @@ pub fn piles_up(history: &History) -> bool {
     let their_bytes = more_blocks as f64 * new.bytes as f64 / new.blocks.max(1) as f64;
     has_several_births
         && more_blocks > 0
-        && more_blocks >= new.blocks / CHURN
+        && more_blocks >= new.blocks / MAX_NEW_PER_KEPT
         && 2.0 * their_bytes >= now.bytes.saturating_sub(then.bytes) as f64
 }
 
@@ -84,14 +85,15 @@ pub(super) fn piles(scan: &Scan, histories: &[History]) -> Vec<Pile> {
     for (stack, blocks) in by_stack.into_iter().enumerate() {
         let history = &histories[stack];
         let Some(first) = history.first_birth.filter(|_| piles_up(history)) else { continue };
-        let width = scan.iteration.saturating_sub(first).div_ceil(WITNESSED);
+        let width = scan.iteration.saturating_sub(first).div_ceil(WITNESSES_ONE_IN);
         let births = first..first + width.min(scan.sample_width.unwrap_or(width));
         let mut witnesses = blocks.clone();
         witnesses.retain(|&block| scan.blocks[block].birth.is_some_and(|b| births.contains(&b)));
         if witnesses.is_empty() {
             continue;
         }
-        let is_early = first.saturating_sub(scan.since) <= (scan.iteration - scan.since) / EARLY;
+        let is_early =
+            first.saturating_sub(scan.since) <= (scan.iteration - scan.since) / EARLY_ONE_IN;
         let counts = [history.then, history.midway, history.now].map(|tally| tally.blocks);
         let never_fell = scan.midway.is_none() || counts.is_sorted();
         piles.push(Pile {
@@ -135,7 +137,7 @@ fn steadiness(scan: &Scan, history: &History) -> Gain {
     let first_half = rate((scan.since, midway), (then, middle));
     let second_half = rate((midway, scan.iteration), (middle, now));
     let mean = rate((scan.since, scan.iteration), (then, now));
-    if first_half >= STEADY[0] * mean && second_half >= STEADY[1] * mean {
+    if first_half >= MIN_FIRST_HALF * mean && second_half >= MIN_SECOND_HALF * mean {
         Gain::Steady
     } else {
         Gain::Uneven

@@ -148,8 +148,11 @@ impl<'a> Graph<'a> {
 
     /// Drops the edges into a tensor beyond what its `Arc`'s count allows, and interior pointers to a
     /// block that also has an exact one.
+    ///
+    /// A tensor has `strong` owners. Pointers from the user's collections count first. One from
+    /// another tensor is kept only if a reference is left over for it, and is otherwise stale padding.
     fn owning_edges(&self) -> Vec<Edge> {
-        let stored = self.stored_tensors();
+        let stored = self.references_from_collections();
         let owners = (0..self.blocks.len()).filter(|&block| stored[block] > 0);
         let explained = self.reach(owners, |edge| !self.crosses(edge));
         let mut kept = Vec::new();
@@ -165,7 +168,7 @@ impl<'a> Graph<'a> {
                 edges.iter().filter(from_graph).filter(|edge| stored[edge.from] == 0).count();
             let may_be_operand =
                 |of: usize| stored[block] + if stored[of] > 0 { of_graphs } else { 0 } < strong;
-            // If a collection explains why a tensor lives, a link to it needs a reference to spare.
+            // If a collection explains why a tensor lives, a link from another iteration comes last.
             let may_be_linked =
                 !explained.contains(block) || stored[block] + within_iteration < strong;
             let is_owner = |edge: &&Edge| match self.roles[edge.from] {
@@ -181,7 +184,7 @@ impl<'a> Graph<'a> {
     }
 
     /// By block: how many references to it lie in the user's collections, if it is a tensor.
-    fn stored_tensors(&self) -> Vec<usize> {
+    fn references_from_collections(&self) -> Vec<usize> {
         let is_store = |edge: &&Edge| {
             let (from, to) = (self.roles[edge.from], self.roles[edge.to]);
             (from, to) == (Role::Other, Role::Tensor)

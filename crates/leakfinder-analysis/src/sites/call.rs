@@ -10,7 +10,7 @@ use super::owner::{Owner, owner};
 const CONTAINERS: [(&str, Container); 10] = [
     ("/mpmc/", Container::Channel),
     ("/mpsc/", Container::Channel),
-    ("channel", Container::Channel),
+    ("-channel", Container::Channel),
     ("hashbrown", Container::Map),
     ("/btree/", Container::Map),
     ("/vec_deque/", Container::Queue),
@@ -73,7 +73,7 @@ impl Call {
         let container = if SPAWNING.iter().any(spawns) {
             Some((0, Container::Tasks))
         } else {
-            let rank = CONTAINERS.iter().position(|(part, _)| path.contains(part));
+            let rank = CONTAINERS.iter().position(|(part, _)| from_package(&path).contains(part));
             rank.map(|rank| (rank + 1, CONTAINERS[rank].1))
         };
         Self {
@@ -112,6 +112,12 @@ impl Call {
         let Owner::Dependency(package) = &self.owner else { return None };
         Some(DependencyCall::new(package.name.clone(), package.version.clone(), self.frame.clone()))
     }
+}
+
+/// A file's path from its package's folder on. The folders above that may have any name.
+fn from_package(path: &str) -> &str {
+    let folder = path.rfind("/src/").map_or("", |end| &path[..end]);
+    &path[folder.rfind('/').unwrap_or(0)..]
 }
 
 /// The last name in a path, without generic arguments: `add` of `<Tensor as Add<B>>::add<f32>`.

@@ -1,8 +1,8 @@
 //! The records of the heap's small blocks: 20 bytes each, and a trailer of 4 behind the block.
 //!
 //! The trailer is the index of the record. A record belongs to no thread: whoever frees a block
-//! keeps its record in a free list of its own. Threads exchange whole lists through a pool, so a
-//! thread takes a lock once in [`LIST_LEN`] blocks at most, and not while its live blocks vary by less.
+//! keeps its record in a free list of its own. Threads exchange whole lists through a pool, which
+//! a thread locks only when its list runs out or overflows: usually once in [`LIST_LEN`] blocks.
 
 use std::cell::Cell;
 use std::ptr;

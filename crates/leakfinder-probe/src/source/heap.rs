@@ -25,8 +25,8 @@ use crate::{fork, os, stack};
 
 /// Wraps an allocator, and records the call stack, the step and the iteration of every block.
 ///
-/// A live block costs 24 bytes: 4 behind it, and 20 in a table. The common path takes no lock, and
-/// does not unwind. Every call reaches the wrapped allocator.
+/// A live block under 64 KiB costs 24 bytes: 4 behind it, and 20 in a table. The common path takes
+/// no lock, and does not unwind. Every call reaches the wrapped allocator.
 ///
 /// ```
 /// # use leakfinder_probe as leakfinder;

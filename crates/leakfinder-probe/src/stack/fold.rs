@@ -75,7 +75,9 @@ impl Folded {
             return;
         }
         outer.len = 0;
+        let mut walked = 0;
         for call in walk.take(MAX_DEPTH) {
+            walked += 1;
             if self.add(call.return_address) {
                 push_keeping_ends(
                     &mut outer.calls,
@@ -83,6 +85,10 @@ impl Folded {
                     (call.stored_at, call.return_address),
                 );
             }
+        }
+        // A short rest may lack the calls that led into the recursion, which deeper stacks will need.
+        if walked < MAX_ADDRESSES {
+            outer.len = 0;
         }
     }
 

@@ -4,6 +4,8 @@
 //! return address. If all of a path's addresses are in their places, the running stack is therefore
 //! that path. Where a frame's size may vary, its frame pointer is compared too. The places count
 //! from the stack pointer, so that a path holds on any thread.
+//!
+//! Only the low 32 bits of an address are compared, so code exactly 4 GiB apart would be confused.
 
 use super::fold::DEEP;
 use super::registers::{Registers, WORD, indexed_word};
@@ -72,7 +74,7 @@ impl Path {
         self.saved_frame_pointers.iter().all(|saved| word(saved.place) == points_at(saved.distance))
     }
 
-    /// Where its memory begins: the groups were allocated just before the rest.
+    /// The address to prefetch. The groups were allocated just before the path, so the two are adjacent.
     pub(super) fn memory(&self) -> *const u8 {
         self.groups.as_ptr().cast()
     }

@@ -124,7 +124,7 @@ pub(crate) fn current_site() -> SiteId {
     let (registers, history, (start, end)) = (Registers::here(), HISTORY.get(), STACK.get());
     let depth = end.wrapping_sub(registers.stack_pointer);
     let is_on_own_stack = depth < end - start;
-    // The depth goes to bits that two numbers of sites leave free.
+    // The depth's low bits go where neither site's number reaches. A collision only costs a walk.
     let key = history ^ (depth as u64).rotate_right(14);
     let mut situation = Situation::find(key);
     situation.prefetch_next();

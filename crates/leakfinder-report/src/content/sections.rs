@@ -7,9 +7,9 @@ use leakfinder_recording::{
 
 use super::dependency::{self, inside_clause};
 use super::places::{file_and_line, name_at, place_of};
-use super::{problem, status};
 use super::table::Align::{Left, Right};
 use super::table::Table;
+use super::{problem, status};
 use crate::findings::{BisectionFinding, Findings, Leak, OutOfMemoryFinding, RankVerdict, TreeFit};
 use crate::text::{quoted, shortened};
 use crate::units::{UNKNOWN, bytes, count, counted, ranges, statistic};
@@ -55,13 +55,8 @@ pub(crate) fn minor(findings: &Findings) -> Option<Section> {
 
 /// A row for each keeper, and the legend of those that are inside dependencies.
 fn growth_tables(leaks: &[&Leak], sources: &[SourceLine]) -> Vec<Table> {
-    let columns = [
-        ("memory", Left),
-        ("growth", Right),
-        ("step", Left),
-        ("kept at", Left),
-        ("kind", Left),
-    ];
+    let columns =
+        [("memory", Left), ("growth", Right), ("step", Left), ("kept at", Left), ("kind", Left)];
     let row = |leak: &&Leak| {
         let (rate, unit) = problem::rate(leak);
         let function = || leak.call_path.first().and_then(place_of);

@@ -39,8 +39,9 @@ pub(crate) struct Searcher {
     /// `None` once steps end on other threads too, where they cannot be watched.
     watches: Option<Watches>,
     reservations: Reservations,
-    /// As last judged: the ledger's growth, and the unexplained build-up with the fewest snapshots.
+    /// The ledger's growth, as last judged.
     growing: Vec<Growth>,
+    /// The unexplained build-up that has had the fewest snapshots.
     build_up: Option<BuildUp>,
     /// A server's growth without traffic, as last judged. Its iterations are ticks.
     by_the_clock: Vec<Growth>,
@@ -97,7 +98,7 @@ impl Searcher {
         self.watches.as_ref().is_some_and(Watches::are_running)
     }
 
-    /// While it is, a keeper's line and step may still change.
+    /// True while a watch of stores runs. Until it ends, a keeper's line and step may change.
     pub(crate) fn is_watching_stores(&self) -> bool {
         self.watches.as_ref().is_some_and(Watches::is_watching_stores)
     }
@@ -176,7 +177,7 @@ impl Searcher {
         next_snapshot(Situation { now, is_last_chance, growing: &growing, build_up, latest })
     }
 
-    /// The count of iterations at which it next has something to do.
+    /// The moment at which the next count or snapshot is due.
     pub(crate) fn due(&self, recording: &Recording) -> u64 {
         let snapshot = self.next_snapshot(recording, false).map_or(u64::MAX, |next| next.0);
         if self.has_given_up { u64::MAX } else { snapshot.min(self.tallies.due()) }

@@ -53,7 +53,7 @@ pub(crate) struct Session {
     published: publishing::Published,
     /// How many iterations have begun, bisection's and requests aside.
     begun: u64,
-    /// The count of iterations from which their samples can wait no longer.
+    /// Queued samples must be recorded once this many iterations have ended.
     samples_due: u64,
     /// Whether a search or a bisection has to see each step as it ends.
     is_attentive: bool,
@@ -328,7 +328,7 @@ impl Session {
             self.notices.insert(0, Notice::Save);
         }
         self.is_attentive = self.bisector.is_some() || self.searcher.is_attentive();
-        // Without a ledger, only samples that come one by one can be told from the loop's memory.
+        // Without a ledger, the counters would take a growing queue of samples for the loop's memory.
         if self.recording.evidence.coverage.ledger && !saves {
             let look = self.monitor.next_due(meter.iterations);
             self.samples_due = look.min(self.searcher.due(&self.recording));

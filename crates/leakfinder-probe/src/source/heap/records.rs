@@ -21,8 +21,8 @@ fn padded_size(size: usize) -> usize {
 
 #[inline(always)]
 pub(super) fn padded(layout: Layout) -> Layout {
-    // SAFETY: the alignment is a layout's. Only small sizes grow, and those round up to at most half
-    // of `isize`'s range: no layout that is not empty has a greater alignment.
+    // SAFETY: only sizes under 64 KiB are padded. A layout that is not empty has an alignment of at
+    // most half of `isize`'s range, so the padded size still fits in `isize` when rounded up to that.
     unsafe { Layout::from_size_align_unchecked(padded_size(layout.size()), layout.align()) }
 }
 

@@ -9,15 +9,15 @@ use leakfinder_probe::{LiveBlock, scan};
 use leakfinder_recording::{Join, StepId, StepRole};
 use rustc_hash::FxHashMap;
 
-use super::tallies::{Histories, own_blocks};
+use super::tallies::{Histories, watched_blocks};
 use crate::engine::meter::Meter;
 
 /// How many blocks may be read in all, each of which takes about half a microsecond.
-const CREDIT: usize = 120_000;
+const MAX_BLOCKS_READ: usize = 120_000;
 /// Passing over this many records costs as much as reading one block.
 const RECORDS_PER_BLOCK: usize = 200;
 /// The most older blocks that are read: of collections, and of the last iterations.
-const OLDER: usize = 1500;
+const MAX_OLDER_BLOCKS: usize = 1500;
 /// Chains link to the blocks of this many iterations ago, as a rule.
 const RECENT: u64 = 3;
 const SCAN_TIME: Duration = Duration::from_millis(100);
@@ -52,7 +52,7 @@ impl JoinWatch {
         }
         let mut watch = Self {
             until: meter.iterations + iterations,
-            credit: CREDIT,
+            credit: MAX_BLOCKS_READ,
             is_numerous,
             looks: 0,
             fingerprints: FxHashMap::default(),
@@ -83,7 +83,7 @@ impl JoinWatch {
         let now = meter.iterations;
         let (mut new, mut collections, mut recent, mut records) =
             (Vec::new(), Vec::new(), Vec::new(), 0);
-        own_blocks(meter.births(), |block, birth| {
+        watched_blocks(meter.births(), |block, birth| {
             records += 1;
             let list = match birth {
                 Some(birth) if birth == now => &mut new,
@@ -92,18 +92,18 @@ impl JoinWatch {
                 Some(birth) if birth + RECENT >= now => &mut recent,
                 _ => return,
             };
-            if list.len() < CREDIT && list.try_reserve(1).is_ok() {
+            if list.len() < MAX_BLOCKS_READ && list.try_reserve(1).is_ok() {
                 list.push((*block, birth));
             }
         });
         let count = new.len();
         for mut older in [collections, recent] {
-            if older.len() > OLDER {
-                older.select_nth_unstable_by_key(OLDER, |&(block, birth)| {
+            if older.len() > MAX_OLDER_BLOCKS {
+                older.select_nth_unstable_by_key(MAX_OLDER_BLOCKS, |&(block, birth)| {
                     Reverse((birth, block.size))
                 });
             }
-            new.extend(older.into_iter().take(OLDER));
+            new.extend(older.into_iter().take(MAX_OLDER_BLOCKS));
         }
         self.credit = self.credit.saturating_sub(new.len() + records / RECORDS_PER_BLOCK);
         (new.into_iter().map(|(block, _)| block).collect(), count)

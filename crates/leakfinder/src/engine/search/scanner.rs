@@ -8,7 +8,7 @@ use leakfinder_recording::scan::{Block, Scan, Stack};
 
 use super::selection::select;
 use super::symbols::offsets_of;
-use super::tallies::{Histories, own_blocks};
+use super::tallies::{Histories, watched_blocks};
 use crate::engine::meter::Meter;
 
 /// With the work around them, a scan and its sweeps pause the loop for under a second.
@@ -60,7 +60,7 @@ impl Scanner {
 
         let (mut selected, mut large_data, mut complete) = (Vec::new(), Vec::new(), true);
         let births = meter.births();
-        own_blocks(births, |block, birth| {
+        watched_blocks(births, |block, birth| {
             if block.size >= LARGE_DATA
                 && !block.may_hold_pointers
                 && large_data.try_reserve(1).is_ok()

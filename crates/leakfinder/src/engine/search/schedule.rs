@@ -50,7 +50,7 @@ pub(super) struct Situation<'a> {
     pub(super) now: u64,
     /// Whether the loop is ending. What holds its memory may not outlive it.
     pub(super) is_last_chance: bool,
-    /// Fastest first.
+    /// The first sets the snapshot's baseline: growth by the clock if there is any, or the fastest.
     pub(super) growing: &'a [Growing],
     pub(super) build_up: Option<OpenBuildUp>,
     pub(super) latest: Option<&'a Latest>,
@@ -59,25 +59,28 @@ pub(super) struct Situation<'a> {
 /// The next snapshot, if any is wanted: after how many iterations, and what for.
 pub(super) fn next_snapshot(situation: Situation<'_>) -> Option<(u64, Purpose)> {
     let Situation { now, is_last_chance, growing, build_up, latest } = situation;
-    let for_growth = growing.first().map(|fastest| {
+    let for_growth = growing.first().map(|leading| {
         let due = latest.map_or(now, |latest| {
             let is_new =
                 |g: &Growing| !latest.accounts.contains(&g.account) || g.onset > latest.iteration;
-            let lasted = latest.iteration.saturating_sub(fastest.onset);
-            // The wait is in proportion to the growth's age, so that bounded neighbours can fill up.
-            let wait = if growing.iter().any(is_new) {
-                if is_last_chance { 0 } else { lasted / 32 }
-            } else if latest.is_sure {
-                if is_last_chance { lasted / 4 } else { 2 * lasted }
-            } else if is_last_chance {
-                lasted / 32
-            } else {
-                lasted / 2
+            let lasted = latest.iteration.saturating_sub(leading.onset);
+            // The wait is in proportion to the growth's age, so that a cache beside the leak has
+            // time to reach its limit.
+            let wait = match (growing.iter().any(is_new), latest.is_sure, is_last_chance) {
+                // New growth has no answer yet.
+                (true, _, true) => 0,
+                (true, _, false) => lasted / 32,
+                // An unsure answer may get better.
+                (false, false, true) => lasted / 32,
+                (false, false, false) => lasted / 2,
+                // A sure one is only checked.
+                (false, true, true) => lasted / 4,
+                (false, true, false) => 2 * lasted,
             };
             let is_urgent = is_last_chance || growing.iter().any(|growth| growth.is_large);
             latest.iteration + wait.max(if is_urgent { 1 } else { SHORTEST_WAIT })
         });
-        (due, Purpose::Growth { onset: fastest.onset })
+        (due, Purpose::Growth { onset: leading.onset })
     });
     if for_growth.is_some_and(|(due, _)| due <= now) {
         return for_growth;
@@ -140,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn a_cycle_is_waited_for_until_it_is_in_place_but_not_for_ever() {
+    fn a_cycle_is_waited_for_until_it_is_in_place_and_gets_few_snapshots() {
         let next = |build_up| {
             next_snapshot(Situation { now: 90, build_up: Some(build_up), ..Situation::default() })
         };

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 
 use leakfinder_analysis::lines_between;
 use leakfinder_probe::{Address, LiveBlock, SiteId, Tripwire};
-use leakfinder_recording::{Frame, StepId, Stores};
+use leakfinder_recording::{DependencyCall, Frame, Holder, StepId, Stores};
 use rustc_hash::FxHashMap;
 
 use super::symbols::Symbols;
-use super::tallies::own_blocks;
+use super::tallies::watched_blocks;
 use crate::engine::meter::Meter;
 
 /// The watch ends after this many iterations with stores, as it slows each allocation down.
@@ -20,14 +20,15 @@ const ENOUGH_ITERATIONS: u32 = 2;
 const PATIENCE: u64 = 16;
 
 pub(super) struct StoreWatch {
-    holder: Vec<Frame>,
+    path: Vec<Frame>,
+    inside: Option<DependencyCall>,
     /// The sites of the items that pile up in the collection.
     items: Vec<SiteId>,
     /// `None` once the watch has ended.
     tripwire: Option<Tripwire>,
     previous_step: Option<StepId>,
     /// The latest store of each address, and its iteration.
-    stores: FxHashMap<Address, (Moment, u64)>,
+    stores: FxHashMap<Address, (Position, u64)>,
     has_new_stores: bool,
     iterations_with_stores: u32,
     iterations_left: u64,
@@ -35,7 +36,7 @@ pub(super) struct StoreWatch {
 
 /// When in an iteration a store was made.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Moment {
+struct Position {
     step: StepId,
     previous_step: Option<StepId>,
     between: [Option<SiteId>; 2],
@@ -44,14 +45,15 @@ struct Moment {
 impl StoreWatch {
     /// Watches `block` around the offset `newest`. `gap` is the most iterations between two stores.
     pub(super) fn new(
-        holder: Vec<Frame>,
+        holder: &Holder,
         items: Vec<SiteId>,
         block: &LiveBlock,
         newest: usize,
         gap: u64,
     ) -> Self {
         Self {
-            holder,
+            path: holder.path.clone(),
+            inside: holder.inside.last().cloned(),
             items,
             tripwire: Tripwire::new(block, newest),
             previous_step: None,
@@ -62,8 +64,8 @@ impl StoreWatch {
         }
     }
 
-    pub(super) fn holder(&self) -> &[Frame] {
-        &self.holder
+    pub(super) fn is_of(&self, holder: &Holder) -> bool {
+        self.path == holder.path && self.inside.as_ref() == holder.inside.last()
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -74,8 +76,8 @@ impl StoreWatch {
         let Some(tripwire) = &self.tripwire else { return };
         let previous_step = self.previous_step.replace(step);
         for store in tripwire.step_ended() {
-            let moment = Moment { step, previous_step, between: store.between };
-            self.stores.insert(store.target, (moment, iteration));
+            let position = Position { step, previous_step, between: store.between };
+            self.stores.insert(store.target, (position, iteration));
             self.has_new_stores = true;
         }
     }
@@ -97,15 +99,15 @@ impl StoreWatch {
             return None;
         }
         let latest = self.stores.values().map(|store| store.1).max();
-        let mut counts = BTreeMap::<Moment, usize>::new();
-        own_blocks(meter.births(), |block, birth| {
+        let mut counts = BTreeMap::<Position, usize>::new();
+        watched_blocks(meter.births(), |block, birth| {
             // A block that is younger than the store has only been given a dead one's address.
             if birth <= latest
-                && let Some(&(moment, iteration)) = self.stores.get(&block.address)
+                && let Some(&(position, iteration)) = self.stores.get(&block.address)
                 && birth <= Some(iteration)
                 && self.items.contains(&block.site)
             {
-                *counts.entry(moment).or_default() += 1;
+                *counts.entry(position).or_default() += 1;
             }
         });
         let (usual, _) = counts.iter().max_by_key(|&(_, count)| count)?;
@@ -118,9 +120,10 @@ impl StoreWatch {
             }
         });
         let steps =
-            counts.iter().flat_map(|(moment, &count)| std::iter::repeat_n(moment.step, count));
+            counts.iter().flat_map(|(position, &count)| std::iter::repeat_n(position.step, count));
         Some(Stores {
-            holder: self.holder.clone(),
+            holder: self.path.clone(),
+            inside: self.inside.clone(),
             steps: steps.collect(),
             between: lines_between(&before, &after),
         })

@@ -14,15 +14,15 @@ const SPACING: f64 = 1.4;
 /// A gain is measured from about this far into the growth, by when caches beside it have filled.
 const BASELINE: f64 = 0.45;
 /// No count from the first eighth of the run is needed any more.
-const FORGOTTEN: u64 = 8;
+const FORGOTTEN_ONE_IN: u64 = 8;
 
 pub(crate) type Key = (SiteId, Memory);
 
 /// The counts of earlier moments, oldest first.
 #[derive(Default)]
-pub(super) struct Tallies(Vec<Moment>);
+pub(super) struct Tallies(Vec<Baseline>);
 
-struct Moment {
+struct Baseline {
     iteration: u64,
     by_site: FxHashMap<Key, Tally>,
 }
@@ -78,7 +78,7 @@ impl<T: Default> BySite<T> {
 
 /// Calls `each` with the live blocks that this finder answers for, and the iteration of their birth.
 #[inline]
-pub(super) fn own_blocks(births: Births, mut each: impl FnMut(&LiveBlock, Option<u64>)) {
+pub(super) fn watched_blocks(births: Births, mut each: impl FnMut(&LiveBlock, Option<u64>)) {
     // Neighbouring records are mostly of one step, so its birth is looked up once.
     let mut previous: Option<(LiveBlock, Option<Option<u64>>)> = None;
     live_blocks(
@@ -135,10 +135,11 @@ impl Count {
         }
     }
 
-    /// The running iteration's blocks are left out, unless the site would then have fewer than before.
-    /// Those have replaced older ones, as when each request replaces a shared buffer.
+    /// Blocks of the unfinished iteration are ignored, except as many as bring the count back to
+    /// `then`. Those have replaced older blocks, as when each request replaces a shared buffer.
     ///
-    /// Without a count from `then`, the blocks of that time that are still live have to do.
+    /// With no count from `then`, it is estimated from the live blocks that were born before it.
+    /// `spare` is the capacity of the site's buffers that has never been written.
     fn finish(mut self, then: Option<Tally>, midway: Tally, spare: u64) -> History {
         let History { now, new, .. } = self.history;
         let then =
@@ -174,8 +175,8 @@ impl Tallies {
     pub(super) fn remember(&mut self, iteration: u64, histories: &Histories) {
         if histories.since > 0 && self.0.last().is_none_or(|last| last.iteration < iteration) {
             let by_site = histories.sites.entries.iter().map(|(key, history)| (*key, history.now));
-            self.0.retain(|moment| moment.iteration >= iteration / FORGOTTEN);
-            self.0.push(Moment { iteration, by_site: by_site.collect() });
+            self.0.retain(|moment| moment.iteration >= iteration / FORGOTTEN_ONE_IN);
+            self.0.push(Baseline { iteration, by_site: by_site.collect() });
         }
     }
 
@@ -188,7 +189,7 @@ impl Tallies {
 
     fn measure(&self, meter: &Meter, since: u64, midway: Option<u64>) -> Histories {
         let (births, mut counts) = (meter.births(), BySite::<Count>::new());
-        own_blocks(births, |block, birth| {
+        watched_blocks(births, |block, birth| {
             counts.entry((block.site, block.memory)).add(
                 block.size as u64,
                 birth,
@@ -233,9 +234,10 @@ fn choose_moments(moments: &[u64], now: u64, purpose: Purpose) -> (u64, Option<u
             let usual = moments.iter().copied().rfind(|&moment| moment <= latest);
             // A busy finder may skip counts. A late baseline is then better than an early one, which
             // makes the program's warm-up look like growth.
-            let is_fit = |moment: &u64| (now / FORGOTTEN..=now - now / 4).contains(moment);
+            let is_fit = |moment: &u64| (now / FORGOTTEN_ONE_IN..=now - now / 4).contains(moment);
             let late = || moments.iter().copied().find(is_fit);
-            let since = usual.filter(|&moment| moment >= now / FORGOTTEN).or_else(late).or(usual);
+            let since =
+                usual.filter(|&moment| moment >= now / FORGOTTEN_ONE_IN).or_else(late).or(usual);
             let since = since.unwrap_or(now.min(1));
             (since, since.max(onset).midpoint(now))
         }

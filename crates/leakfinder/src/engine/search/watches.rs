@@ -24,7 +24,7 @@ pub(super) struct Watches {
     stores: Vec<StoreWatch>,
     joins: Option<JoinWatch>,
     join_watches: u32,
-    was_watching_joins: bool,
+    is_watching_joins: bool,
 }
 
 /// What the watches have shown. An empty part leaves the earlier figures standing, since the loop
@@ -49,7 +49,7 @@ impl Watches {
 
     /// Whether they have to see each step as it ends.
     pub(super) fn are_running(&self) -> bool {
-        self.is_watching_stores() || self.was_watching_joins
+        self.is_watching_stores() || self.is_watching_joins
     }
 
     /// Watches the collections that a snapshot has found to keep growing memory.
@@ -64,17 +64,18 @@ impl Watches {
         let gap = growing.iter().filter_map(|growth| growth.trend.pace.gap()).max().unwrap_or(1);
         for storage in &condensed.storages {
             let holder = &condensed.snapshot.holders[storage.holder];
-            let is_known =
-                recording.evidence.stores.iter().any(|known| known.holder == holder.path)
-                    || self
-                        .stores
-                        .iter()
-                        .any(|watch| watch.is_running() && watch.holder() == holder.path);
+            let is_known = recording.evidence.stores.iter().any(|known| known.are_into(holder))
+                || self.stores.iter().any(|watch| watch.is_running() && watch.is_of(holder));
             // What another thread stores is stored in none of the loop's steps.
             let is_the_loops =
                 holder.step.is_none_or(|step| meter.steps.table()[step].role.is_in_loop());
             let matters = holder.holds.iter().any(|holding| grows(growing, holding));
-            if is_known || !is_the_loops || !matters || self.stores.len() == MAX_STORE_WATCHES {
+            if is_known || !is_the_loops || !matters {
+                continue;
+            }
+            // An earlier watch of it has seen nothing, and must not use up another holder's turn.
+            self.stores.retain(|watch| !watch.is_of(holder));
+            if self.stores.len() == MAX_STORE_WATCHES {
                 continue;
             }
             let items =
@@ -85,13 +86,7 @@ impl Watches {
             sites.sort_unstable();
             sites.dedup();
             let block = scanner.block(storage.block);
-            self.stores.push(StoreWatch::new(
-                holder.path.clone(),
-                sites,
-                block,
-                storage.newest,
-                gap,
-            ));
+            self.stores.push(StoreWatch::new(holder, sites, block, storage.newest, gap));
         }
     }
 
@@ -105,14 +100,14 @@ impl Watches {
     ) {
         let is_its =
             |join: &Join| growth.memory == join.memory && growth.step == Some(join.born_in);
-        let is_needed = !recording.evidence.joins.iter().any(is_its) && !self.was_watching_joins;
+        let is_needed = !recording.evidence.joins.iter().any(is_its) && !self.is_watching_joins;
         if is_needed
             && self.join_watches < MAX_JOIN_WATCHES
             && meter.rooms.left_on_host() > ROOM_FOR_JOINS
         {
             let iterations = JOINED_ITERATIONS.max(2 * growth.trend.pace.gap().unwrap_or(1) + 1);
             self.joins = Some(JoinWatch::new(meter, histories, iterations));
-            (self.join_watches, self.was_watching_joins) = (self.join_watches + 1, true);
+            (self.join_watches, self.is_watching_joins) = (self.join_watches + 1, true);
         }
     }
 
@@ -135,10 +130,10 @@ impl Watches {
             }
         }
         if let Some(watch) = &mut self.joins
-            && self.was_watching_joins
+            && self.is_watching_joins
             && watch.is_over(meter)
         {
-            (watched.joins, self.was_watching_joins) = (watch.joins(meter), false);
+            (watched.joins, self.is_watching_joins) = (watch.joins(meter), false);
         }
         watched
     }

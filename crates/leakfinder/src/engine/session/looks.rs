@@ -104,7 +104,9 @@ impl Session {
         if !joins.is_empty() {
             evidence.joins = joins;
         }
-        evidence.stores.retain(|known| stores.iter().all(|new| new.holder != known.holder));
+        evidence.stores.retain(|known| {
+            stores.iter().all(|new| (&new.holder, &new.inside) != (&known.holder, &known.inside))
+        });
         evidence.stores.extend(stores);
         self.evidence_changed();
     }

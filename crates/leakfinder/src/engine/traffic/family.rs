@@ -55,8 +55,9 @@ impl Parent {
     pub(crate) fn hand_off(&mut self, traffic: &Arc<Traffic>, route: u16) -> Arc<Handoff> {
         let _own = OwnMemory::enter();
         let family = Arc::clone(self.family.get_or_insert_default());
-        let new =
-            || Arc::new(Handoff { traffic: Arc::clone(traffic), route, step: OnceLock::new(), family });
+        let new = || {
+            Arc::new(Handoff { traffic: Arc::clone(traffic), route, step: OnceLock::new(), family })
+        };
         Arc::clone(self.latest.get_or_insert_with(new))
     }
 
