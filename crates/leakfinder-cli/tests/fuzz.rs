@@ -3,8 +3,10 @@
 //! `FUZZ_CASES=100000 cargo test -p leakfinder-cli --test fuzz` runs it for longer.
 
 use std::path::Path;
+use std::sync::LazyLock;
 use std::{env, fs, io, panic};
 
+use flate2::read::GzDecoder;
 use leakfinder_recording::file;
 use leakfinder_report::{Colour, findings, merge_ranks};
 use rand::rngs::StdRng;
@@ -12,9 +14,15 @@ use rand::seq::{IndexedMutRandom, IndexedRandom};
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
-const SAMPLES: [&str; 2] =
-    [include_str!("samples/v1-leak.jsonl"), include_str!("samples/v1-bisection.jsonl")];
-const QUICK_CASES: u64 = 200;
+static SAMPLES: LazyLock<[String; 3]> = LazyLock::new(|| {
+    let server = GzDecoder::new(&include_bytes!("samples/v4/idle_server.jsonl.gz")[..]);
+    [
+        include_str!("samples/v1-leak.jsonl").to_owned(),
+        include_str!("samples/v1-bisection.jsonl").to_owned(),
+        io::read_to_string(server).unwrap(),
+    ]
+});
+const QUICK_CASES: u64 = 300;
 
 #[test]
 fn no_file_makes_a_report_panic() {
@@ -49,6 +57,7 @@ fn report(path: &Path) -> bool {
         serde_json::from_str::<Value>(&leakfinder_report::json(&findings)).unwrap();
         assert!(!leakfinder_report::html(&findings).contains("<img onerror"));
     }
+    leakfinder_report::pprof(recording.profile.as_deref(), io::sink()).unwrap();
     leakfinder_report::perfetto(&[recording], io::sink()).unwrap();
     true
 }
@@ -70,8 +79,8 @@ fn mutant(rng: &mut StdRng) -> Vec<u8> {
 
 fn mutate_lines(lines: &mut Vec<String>, rng: &mut StdRng) {
     // Samples far outnumber the other lines, which hold more kinds of value.
-    let prefix = [r#"{"sample""#, r#"{"evidence""#, r#"{"evidence""#, r#"{"step""#, "{"];
-    let prefix = prefix.choose(rng).unwrap();
+    let keys = ["sample", "tick", "evidence", "evidence", "snapshot", "profile", "step", ""];
+    let prefix = &format!("{{\"{}", keys.choose(rng).unwrap());
     let kind: Vec<_> = (0..lines.len()).filter(|&at| lines[at].starts_with(prefix)).collect();
     let Some(&at) = kind.choose(rng) else { return };
     match rng.random_range(0..10) {
