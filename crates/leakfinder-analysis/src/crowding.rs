@@ -6,7 +6,7 @@
 use leakfinder_recording::{Holder, Recording};
 
 use crate::attribution::span;
-use crate::follows::grows_without_new_requests;
+use crate::follows::goes_on_without_new_requests;
 use crate::growth::is_outside_steps;
 use crate::keeper::Keeper;
 use crate::remark::Doubt;
@@ -48,7 +48,7 @@ pub(crate) fn excuse(recording: &Recording, keepers: &mut Vec<Keeper>) -> Crowdi
 fn grows_in_pauses(recording: &Recording, keeper: &Keeper) -> bool {
     let growth = keeper.main();
     recording.is_by_the_clock()
-        && grows_without_new_requests(&recording.samples, growth.account, growth.trend.onset)
+        && goes_on_without_new_requests(&recording.samples, growth.account, &growth.trend)
 }
 
 fn keeps_pace_with(recording: &Recording, holder: &Holder, in_flight: &Trend) -> bool {

@@ -3,7 +3,7 @@
 use leakfinder_recording::Sample;
 use serde::Serialize;
 
-use crate::trend::MIN_ITERATIONS;
+use crate::trend::{MIN_ITERATIONS, Trend};
 
 /// It takes this many rises to tell, whether they were seen in pauses or were missing from them.
 const FEWEST_RISES: f64 = 3.0;
@@ -11,6 +11,8 @@ const FEWEST_RISES: f64 = 3.0;
 const GOES_ON: f64 = 0.5;
 /// It follows the requests if it keeps less than this share.
 const STOPS: f64 = 0.1;
+/// Growth at this many times a trend's rate is not that trend's.
+const FAR_FASTER: f64 = 10.0;
 /// With requests in flight, a pause is a wait of more than this many times the mean.
 const TIMES_THE_MEAN_WAIT: f64 = 4.0;
 
@@ -47,29 +49,37 @@ impl Change {
 /// wait for the next end is far longer than usual.
 pub(crate) fn follows(ticks: &[Sample], account: usize, onset: u64) -> Option<Follows> {
     let unusual_wait = TIMES_THE_MEAN_WAIT * mean_wait(ticks, onset);
-    judge_pauses(ticks, account, onset, |earlier, later| {
+    let is_pause = |earlier: &Sample, later: &Sample| {
         let waited = later.end().saturating_sub(tick_of_last_end(ticks, later));
         none_ended(earlier, later) && (later.in_flight == Some(0) || waited as f64 > unusual_wait)
-    })
+    };
+    Changes::of(ticks, account, onset, is_pause).follows()
 }
 
 /// True if an account's growth has to be judged by the ticks: it follows the clock, or it goes on
 /// between the ends of requests, and those are too few to judge it by.
 pub(crate) fn needs_the_ticks(ticks: &[Sample], account: usize, onset: u64) -> bool {
     let verdict = if ended_since(ticks, onset) < MIN_ITERATIONS {
-        judge_pauses(ticks, account, onset, none_ended)
+        Changes::of(ticks, account, onset, none_ended).follows()
     } else {
         follows(ticks, account, onset)
     };
     verdict == Some(Follows::Clock)
 }
 
-/// True if an account grows even while no request ends and none begins.
-pub(crate) fn grows_without_new_requests(ticks: &[Sample], account: usize, onset: u64) -> bool {
+/// True if a trend goes on even while no request ends and none begins. Far faster growth in those
+/// pauses is a newer one, which says nothing of this trend.
+pub(crate) fn goes_on_without_new_requests(
+    ticks: &[Sample],
+    account: usize,
+    trend: &Trend,
+) -> bool {
     let is_pause = |earlier: &Sample, later: &Sample| {
         none_ended(earlier, later) && earlier.in_flight == later.in_flight
     };
-    judge_pauses(ticks, account, onset, is_pause) == Some(Follows::Clock)
+    let changes = Changes::of(ticks, account, trend.onset, is_pause);
+    changes.follows() == Some(Follows::Clock)
+        && changes.paused.bytes <= FAR_FASTER * trend.rate * changes.paused.ticks
 }
 
 /// How many requests had ended by this tick.
@@ -97,34 +107,48 @@ fn mean_wait(ticks: &[Sample], onset: u64) -> f64 {
     last_end.saturating_sub(onset) as f64 / ended_since(ticks, onset).max(1) as f64
 }
 
-/// Compares the pace in pauses with the mean pace. `is_pause` is given the ticks at its two ends.
-fn judge_pauses(
-    ticks: &[Sample],
-    account: usize,
-    onset: u64,
-    is_pause: impl Fn(&Sample, &Sample) -> bool,
-) -> Option<Follows> {
-    let level = |tick: &Sample| tick.level(account).map_or(0.0, |level| level.last as f64);
-    let (mut all, mut paused) = (Change::default(), Change::default());
-    for window in ticks.windows(3).filter(|window| window[2].end() > onset) {
-        let (count, bytes) = (window[2].count, level(&window[2]) - level(&window[1]));
-        all.add(count, bytes);
-        // The first tick of a pause is left out, since background work may lag behind its request.
-        if is_pause(&window[0], &window[2]) {
-            paused.add(count, bytes);
+/// What an account did since the onset of its growth: in all, and in the pauses.
+struct Changes {
+    all: Change,
+    paused: Change,
+}
+
+impl Changes {
+    /// `is_pause` is given the ticks at the two ends of a stretch.
+    fn of(
+        ticks: &[Sample],
+        account: usize,
+        onset: u64,
+        is_pause: impl Fn(&Sample, &Sample) -> bool,
+    ) -> Self {
+        let level = |tick: &Sample| tick.level(account).map_or(0.0, |level| level.last as f64);
+        let (mut all, mut paused) = (Change::default(), Change::default());
+        for window in ticks.windows(3).filter(|window| window[2].end() > onset) {
+            let (count, bytes) = (window[2].count, level(&window[2]) - level(&window[1]));
+            all.add(count, bytes);
+            // The first tick of a pause is left out, since background work may lag behind its request.
+            if is_pause(&window[0], &window[2]) {
+                paused.add(count, bytes);
+            }
         }
+        Self { all, paused }
     }
-    if paused.ticks == 0.0 || all.bytes <= 0.0 {
-        return None;
-    }
-    let share_of_time = paused.ticks / all.ticks;
-    let pace = paused.bytes / (all.bytes * share_of_time);
-    if pace >= GOES_ON && paused.rises >= FEWEST_RISES {
-        Some(Follows::Clock)
-    } else if pace < STOPS && all.rises * share_of_time >= FEWEST_RISES {
-        Some(Follows::Requests)
-    } else {
-        None
+
+    /// Compares the pace in pauses with the mean pace.
+    fn follows(&self) -> Option<Follows> {
+        let Self { all, paused } = self;
+        if paused.ticks == 0.0 || all.bytes <= 0.0 {
+            return None;
+        }
+        let share_of_time = paused.ticks / all.ticks;
+        let pace = paused.bytes / (all.bytes * share_of_time);
+        if pace >= GOES_ON && paused.rises >= FEWEST_RISES {
+            Some(Follows::Clock)
+        } else if pace < STOPS && all.rises * share_of_time >= FEWEST_RISES {
+            Some(Follows::Requests)
+        } else {
+            None
+        }
     }
 }
 

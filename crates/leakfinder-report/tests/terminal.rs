@@ -46,7 +46,7 @@ fn without_lines() {
 fn no_leak() {
     let mut findings =
         Findings { verdict: Verdict::NoLeak, leaks: Vec::new(), minor: full().minor, ..typical() };
-    findings.usage[0].iterations_left = None;
+    (findings.usage[0].iterations_left, findings.usage[0].seconds_left) = (None, None);
     assert_snapshot!(plain(&findings));
 }
 

@@ -104,7 +104,7 @@ fn a_profile_has_the_programs_functions_and_an_old_recording_says_why_it_has_non
     let file = fs::File::open(sandbox.path("heap.pb.gz")).unwrap();
     GzDecoder::new(file).read_to_end(&mut profile).unwrap();
     let strings = String::from_utf8_lossy(&profile);
-    assert!(strings.contains("inuse_space") && strings.contains("cli_fixture::train"), "{strings}");
+    assert!(strings.contains("inuse_space") && strings.contains("cli_fixture::main"), "{strings}");
 
     let refused = sandbox.leakfinder(&["report", "--pprof", "old.pb.gz", "old.jsonl"]);
     refused.exits(2).says("has no live memory by stack");
