@@ -33,7 +33,7 @@ pub(crate) enum Course {
     Rising(Trend),
     /// It has risen as a leak does, but too seldom or for too short a time to tell.
     Unclear(Trend),
-    /// It rose into the last third of the run, up to this iteration.
+    /// It rose until near the end of the run: up to this iteration.
     Stopped(Trend, u64),
 }
 
@@ -100,8 +100,9 @@ fn allows(younger: &Class, older: &Class, found: &Lasting, gap: u64) -> bool {
 }
 
 fn stopped(floor: &Floor) -> Option<Course> {
-    let last_rise =
-        floor.rises.last().map(|rise| rise.at).filter(|&at| at > last_third(floor.end))?;
+    // What has followed the stop must be long enough to be judged, before the stop is forgotten.
+    let lately = last_third(floor.end).min(floor.end.saturating_sub(MIN_ITERATIONS));
+    let last_rise = floor.rises.last().map(|rise| rise.at).filter(|&at| at > lately)?;
     let found = lasting(floor, last_rise + 1).filter(|found| found.is_shown && found.is_dense)?;
     Some(Course::Stopped(found.trend, last_rise))
 }
