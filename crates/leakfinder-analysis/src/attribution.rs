@@ -36,6 +36,7 @@ pub(crate) struct Portion<'a> {
     pub(crate) holder: &'a Holder,
     /// From 0 to 1. The portions of one rise add up to 1 at most.
     pub(crate) share: f64,
+    gain: Gain,
     /// Whether the holder has only gained unevenly, or another would explain the rise too.
     pub(crate) is_doubtful: bool,
 }
@@ -53,6 +54,19 @@ impl<'a> Division<'a> {
     fn main_site(&self) -> Option<&'a Frame> {
         let main = self.portions.iter().max_by(|a, b| a.share.total_cmp(&b.share))?;
         Some(&main.holder.sites.first()?.frame)
+    }
+
+    /// Leaves out the holders that were gaining from the start, unless they explain the rise.
+    fn drop_early_holders(&mut self) {
+        let (early, late): (Vec<_>, Vec<_>) =
+            self.portions.iter().partition(|portion| portion.gain == Gain::Lasting);
+        let explains = |portions: &[Portion<'_>]| {
+            portions.iter().map(|portion| portion.share).sum::<f64>() >= EXPLAINED
+        };
+        if !early.is_empty() && !explains(&early) {
+            self.is_whole &= explains(&late);
+            self.portions = late;
+        }
     }
 }
 
@@ -89,6 +103,10 @@ pub(crate) fn of_growth<'a>(
         let risen = rise(&levels, &measured);
         let least = if growth.is_spread || risen <= 0.0 { expected } else { expected.min(risen) };
         let mut division = divide(snapshot, &is_relevant, expected, least);
+        // In a snapshot that is mostly older than the growth, early gains may have ended before it.
+        if from > measured.start.midpoint(measured.end) {
+            division.drop_early_holders();
+        }
         // If growth has quickened since, any one of several holders may be the cause of that.
         if division.portions.len() > 1 && rate_then < trend.rate {
             for portion in &mut division.portions {
@@ -204,7 +222,8 @@ fn divide<'a>(
     });
 
     let (mut taken, mut sum) = (Vec::new(), 0.0);
-    for &Claim { holder, gain, bytes } in &claims {
+    for &claim in &claims {
+        let Claim { holder, gain, bytes } = claim;
         let (room, is_closer) = (1.0 - sum / expected, distance(sum + bytes) < distance(sum));
         let is_taken = match gain {
             Gain::Lasting => sum + bytes <= TOO_MUCH * expected,
@@ -220,7 +239,7 @@ fn divide<'a>(
             let has_rival = gain != Gain::Lasting
                 && claims.iter().any(is_rival)
                 && bytes > EXPLAINED * expected;
-            taken.push((holder, bytes, gain == Gain::Uneven || has_rival));
+            taken.push((claim, gain == Gain::Uneven || has_rival));
             sum += bytes;
         }
     }
@@ -228,8 +247,12 @@ fn divide<'a>(
     // The ledger's rate is the more exact, but what the others have gained is not put down to these.
     let claimed: f64 = claims.iter().map(|claim| claim.bytes).sum();
     let denominator = if is_whole { expected.min(claimed).max(sum) } else { expected };
-    let portion =
-        |(holder, bytes, is_doubtful)| Portion { holder, share: bytes / denominator, is_doubtful };
+    let portion = |(Claim { holder, gain, bytes }, is_doubtful)| Portion {
+        holder,
+        share: bytes / denominator,
+        gain,
+        is_doubtful,
+    };
     Division { portions: taken.into_iter().map(portion).collect(), is_whole }
 }
 

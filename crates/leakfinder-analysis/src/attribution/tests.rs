@@ -122,6 +122,17 @@ fn what_a_neighbour_has_gained_is_put_down_to_nobody() {
 }
 
 #[test]
+fn what_was_gained_before_the_growth_began_has_no_part_in_it() {
+    let late = Growth { trend: Trend::steady(100.0, 88, 1200), ..GROWTH };
+    let blamed = |holders: &[Holder]| -> Vec<_> {
+        let keepers = keepers(&run(&[holders]), &[late]);
+        keepers.into_iter().map(|keeper| keeper.holder.map(|holder| holder.path)).collect()
+    };
+    assert_eq!(blamed(&[lasting(1, 2), holder(2, 20, Gain::Uneven)]), [Some(vec![frame(2)])]);
+    assert_eq!(blamed(&[lasting(1, 2)]), [None]);
+}
+
+#[test]
 fn one_line_is_one_keeper() {
     assert_eq!(blamed(&[&[lasting(1, 50), lasting(1, 50)]]), [(1, 100)]);
 }
