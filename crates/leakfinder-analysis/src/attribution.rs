@@ -34,8 +34,10 @@ const OF_A_BUILD_UP: f64 = 0.25;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Portion<'a> {
     pub(crate) holder: &'a Holder,
-    /// From 0 to 1. The portions of one rise add up to 1 at most.
+    /// The portions of one rise add up to 1 at most, unless neighbours have blurred the ledger's rate.
     pub(crate) share: f64,
+    /// The bytes that the holder has gained, and how.
+    bytes: f64,
     gain: Gain,
     /// Whether the holder has only gained unevenly, or another would explain the rise too.
     pub(crate) is_doubtful: bool,
@@ -54,6 +56,16 @@ impl<'a> Division<'a> {
     fn main_site(&self) -> Option<&'a Frame> {
         let main = self.portions.iter().max_by(|a, b| a.share.total_cmp(&b.share))?;
         Some(&main.holder.sites.first()?.frame)
+    }
+
+    /// Gives each holder that has gained in most of the `iterations` just what it has gained.
+    fn trust_constant_gains(&mut self, expected: f64, iterations: u64) {
+        for portion in &mut self.portions {
+            let is_constant = portion.holder.intakes.is_some_and(|n| 2 * n > iterations);
+            if portion.gain == Gain::Lasting && is_constant {
+                portion.share = portion.bytes / expected;
+            }
+        }
     }
 
     /// Leaves out the holders that were gaining from the start, unless they explain the rise.
@@ -103,6 +115,10 @@ pub(crate) fn of_growth<'a>(
         let risen = rise(&levels, &measured);
         let least = if growth.is_spread || risen <= 0.0 { expected } else { expected.min(risen) };
         let mut division = divide(snapshot, &is_relevant, expected, least);
+        // Where neighbours come and go in the account, its rate is rougher than a holder's own count.
+        if trend.noise > 0 && from == measured.start {
+            division.trust_constant_gains(expected, measured.end - from);
+        }
         // In a snapshot that is mostly older than the growth, early gains may have ended before it.
         if from > measured.start.midpoint(measured.end) {
             division.drop_early_holders();
@@ -250,6 +266,7 @@ fn divide<'a>(
     let portion = |(Claim { holder, gain, bytes }, is_doubtful)| Portion {
         holder,
         share: bytes / denominator,
+        bytes,
         gain,
         is_doubtful,
     };

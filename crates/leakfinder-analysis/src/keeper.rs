@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use leakfinder_recording::{Arrange, Holder, Kind, Location, Memory, Recording, StepId};
+use leakfinder_recording::{Arrange, Holder, Kind, Location, Memory, Recording, StepId, StepRole};
 use serde::Serialize;
 
 use crate::attribution::{self, Division, Portion, is_same_holder};
@@ -252,7 +252,14 @@ impl Keeper {
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
         let storing = stores::of(recording, holder);
         (self.stored_at, self.stored_between) = (storing.at, storing.between);
-        let Some(step) = storing.step.or(holder.step) else { return };
+        // A server's `main` reserves what its requests fill, and is not the step to change.
+        let is_set_up = |step: &StepId| {
+            holder.reserved
+                && recording.steps[*step].role == StepRole::Thread
+                && !self.born_in.contains(step)
+        };
+        let made_in = holder.step.filter(|step| !is_set_up(step));
+        let Some(step) = storing.step.or(made_in) else { return };
         let (joined, is_contested) = (holder.joined, holder.is_contested);
         self.step = Some(step);
         self.basis = match holder.kind {

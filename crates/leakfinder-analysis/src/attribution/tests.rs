@@ -133,6 +133,25 @@ fn what_was_gained_before_the_growth_began_has_no_part_in_it() {
 }
 
 #[test]
+fn in_a_noisy_account_a_holder_that_gains_all_the_time_has_its_own_rate() {
+    let noisy = Growth { trend: Trend { noise: 5000, ..GROWTH.trend }, ..GROWTH };
+    let rate = |growth, gained, intakes| {
+        let holder = Holder { intakes: Some(intakes), ..lasting(1, gained) };
+        keepers(&run(&[&[holder]]), &[growth])[0].rate().round()
+    };
+    assert_eq!([rate(noisy, 80, 60), rate(noisy, 120, 60)], [80.0, 120.0]);
+    assert_eq!([rate(noisy, 80, 6), rate(GROWTH, 80, 60)], [100.0, 100.0]);
+}
+
+#[test]
+fn a_collection_that_a_thread_has_reserved_is_not_put_down_to_that_thread() {
+    let mut recording = run(&[&[Holder { reserved: true, step: Some(1), ..lasting(1, 100) }]]);
+    let name = "thread:main".into();
+    recording.steps.push(Step { name, role: StepRole::Thread, at: None, after: None });
+    assert_eq!(keepers(&recording, &[GROWTH])[0].step, Some(0));
+}
+
+#[test]
 fn one_line_is_one_keeper() {
     assert_eq!(blamed(&[&[lasting(1, 50), lasting(1, 50)]]), [(1, 100)]);
 }
