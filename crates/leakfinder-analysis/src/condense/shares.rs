@@ -46,9 +46,11 @@ pub(super) fn divide(graph: &Graph<'_>, piles: &[Pile], groups: &[Group]) -> Vec
     for pile in piles {
         let mut older = pile.blocks.clone();
         older.retain(|&block| graph.blocks[block].birth < Some(graph.scan.since));
+        let lost = mostly_lost(graph, pile, groups, &fates);
+        let witnesses = lost.as_ref().unwrap_or(&pile.witnesses);
         let mut claims = Vec::new();
         for (index, group) in groups.iter().enumerate() {
-            let witnesses = group.held.count_of(&pile.witnesses);
+            let witnesses = group.held.count_of(witnesses);
             if witnesses > 0 {
                 let older_blocks = group.held.count_of(&older);
                 claims
@@ -60,7 +62,7 @@ pub(super) fn divide(graph: &Graph<'_>, piles: &[Pile], groups: &[Group]) -> Vec
         drop_false_claims(graph, &fates, &mut claims);
 
         let holder_of = |block: usize| claims.iter().position(|c| groups[c.0].held.contains(block));
-        let held = || pile.witnesses.iter().filter_map(|&block| Some((block, holder_of(block)?)));
+        let held = || witnesses.iter().filter_map(|&block| Some((block, holder_of(block)?)));
         let size = |block: usize| graph.blocks[block].size as f64;
         let scale = pile.gained as f64 / held().map(|(block, _)| size(block)).sum::<f64>().max(1.0);
         for (block, rank) in held() {
@@ -80,13 +82,34 @@ pub(super) fn divide(graph: &Graph<'_>, piles: &[Pile], groups: &[Group]) -> Vec
     shares
 }
 
+/// A pile's unreachable blocks, if they are most of it. They are then its witnesses, since after a
+/// short time the stale slots of a queue may point at all of its new blocks.
+fn mostly_lost(
+    graph: &Graph<'_>,
+    pile: &Pile,
+    groups: &[Group],
+    fates: &[Option<Swept>],
+) -> Option<Vec<usize>> {
+    let is_most = |group: &Group| 2 * group.held.count_of(&pile.blocks) > pile.blocks.len();
+    // Where every block was read, orphans count until a sweep finds their holder.
+    let may_be_lost = |fate: Option<Swept>| match fate {
+        Some(Swept::Unreachable) => true,
+        Some(Swept::Unknown) => !is_partial(graph),
+        Some(Swept::Held) | None => false,
+    };
+    let (group, _) =
+        groups.iter().zip(fates).find(|(g, fate)| may_be_lost(**fate) && is_most(g))?;
+    let is_lost =
+        |&block: &usize| group.held.contains(block) && graph.blocks[block].birth.is_some();
+    Some(pile.blocks.iter().copied().filter(is_lost).collect())
+}
+
 /// Settles a pile of which only some blocks are orphans. The pointers to the others may be stale,
 /// or the orphans may hang from blocks that were not read.
 ///
 /// `fates` is by group, and has what the sweep has shown of the orphans.
 fn drop_false_claims(graph: &Graph<'_>, fates: &[Option<Swept>], claims: &mut Vec<(usize, Claim)>) {
     let Some(&(best, _)) = claims.first() else { return };
-    let is_partial = graph.scan.sample_width.is_some() || !graph.scan.complete;
     let is_unread = |index: usize| match fates[index] {
         Some(Swept::Held) => true,
         // Where most are orphans, a sweep has yet to tell.
@@ -96,10 +119,14 @@ fn drop_false_claims(graph: &Graph<'_>, fates: &[Option<Swept>], claims: &mut Ve
     if fates[best] == Some(Swept::Unreachable) {
         // Most of them have no owner, so the words that point at the others are stale.
         claims.retain(|claim| fates[claim.0].is_some());
-    } else if is_partial && claims.iter().any(|claim| fates[claim.0].is_none()) {
+    } else if is_partial(graph) && claims.iter().any(|claim| fates[claim.0].is_none()) {
         // The rest hang from a part of the same holder that was not read.
         claims.retain(|claim| !is_unread(claim.0));
     }
+}
+
+fn is_partial(graph: &Graph<'_>) -> bool {
+    graph.scan.sample_width.is_some() || !graph.scan.complete
 }
 
 fn has_grown(graph: &Graph<'_>, group: &Group) -> bool {

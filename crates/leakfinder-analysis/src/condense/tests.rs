@@ -213,6 +213,16 @@ fn two_holders_of_one_site_are_blamed_for_what_each_holds() {
 }
 
 #[test]
+fn stale_slots_that_point_at_every_witness_do_not_outweigh_the_blocks_that_are_lost() {
+    let mut heap = Heap::default();
+    let items = heap.items(1);
+    heap.collection(2, &items[SINCE as usize..][..8]);
+    assert!(heap.condense().has_orphans(|_| true));
+    heap.0.swept = true;
+    assert_eq!(heap.holders(), [(1, Kind::Unreachable, 1000)]);
+}
+
+#[test]
 fn blocks_are_unreachable_only_after_a_sweep_has_found_no_pointer() {
     let mut heap = Heap::default();
     let items = heap.items(1);
