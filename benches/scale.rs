@@ -17,10 +17,19 @@ const MIB: u64 = 1 << 20;
 const LEAKING_RANK: &str = "137";
 
 fn main() -> Result {
-    match std::env::var("BENCH_RANK") {
-        Ok(rank) => run_rank(rank == LEAKING_RANK),
-        Err(_) => run_parts(&[("pause", pause), ("long", long), ("ranks", ranks)], &[]),
+    if let Ok(rank) = std::env::var("BENCH_RANK") {
+        return run_rank(rank == LEAKING_RANK);
     }
+    if std::env::var_os("BENCH_LONG").is_some() {
+        return long();
+    }
+    run_parts(&[("pause", pause), ("long", long_apart), ("ranks", ranks)], &[])
+}
+
+/// The memory of records is not given back, so an earlier part's would count as the long run's.
+fn long_apart() -> Result {
+    let status = Command::new(std::env::current_exe()?).env("BENCH_LONG", "1").status()?;
+    if status.success() { Ok(()) } else { Err(format!("the long run ended with {status}").into()) }
 }
 
 /// An iteration that costs next to nothing, so that the finder's own work shows.

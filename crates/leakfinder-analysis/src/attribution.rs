@@ -30,17 +30,38 @@ const STRAY: f64 = 0.02;
 /// A snapshot shows a build-up's holders if it was taken with this share of it in place.
 const OF_A_BUILD_UP: f64 = 0.25;
 
+/// What one holder has gained of the rise that is being divided.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Claim<'a> {
+    pub(crate) holder: &'a Holder,
+    gain: Gain,
+    bytes: f64,
+}
+
 /// A holder's part in one account's rise.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Portion<'a> {
-    pub(crate) holder: &'a Holder,
+    pub(crate) claim: Claim<'a>,
     /// The portions of one rise add up to 1 at most, unless neighbours have blurred the ledger's rate.
     pub(crate) share: f64,
-    /// The bytes that the holder has gained, and how.
-    bytes: f64,
-    gain: Gain,
     /// Whether the holder has only gained unevenly, or another would explain the rise too.
     pub(crate) is_doubtful: bool,
+}
+
+/// What the ledger says of a rise, in the time that one snapshot has measured.
+#[derive(Clone, Copy)]
+struct Rise {
+    /// The bytes that the holders should have gained together.
+    expected: f64,
+    /// A cautious figure for the same. Holders with less than a good share of it leave the rest unexplained.
+    least: f64,
+    /// The number of iterations, if neighbours come and go in the account. Its rate is then rougher than
+    /// the count of a holder that has gained in most of them.
+    noisy_iterations: Option<u64>,
+    /// True if most of the time lies before the rise, so that early gains may have ended before it.
+    is_late: bool,
+    /// The rate in that time, as a share of the rate now. It is under 1 if growth has quickened since.
+    pace: f64,
 }
 
 /// One account's rise, divided.
@@ -55,30 +76,7 @@ impl<'a> Division<'a> {
     /// The line that allocates most of what the largest portion has.
     fn main_site(&self) -> Option<&'a Frame> {
         let main = self.portions.iter().max_by(|a, b| a.share.total_cmp(&b.share))?;
-        Some(&main.holder.sites.first()?.frame)
-    }
-
-    /// Gives each holder that has gained in most of the `iterations` just what it has gained.
-    fn trust_constant_gains(&mut self, expected: f64, iterations: u64) {
-        for portion in &mut self.portions {
-            let is_constant = portion.holder.intakes.is_some_and(|n| 2 * n > iterations);
-            if portion.gain == Gain::Lasting && is_constant {
-                portion.share = portion.bytes / expected;
-            }
-        }
-    }
-
-    /// Leaves out the holders that were gaining from the start, unless they explain the rise.
-    fn drop_early_holders(&mut self) {
-        let (early, late): (Vec<_>, Vec<_>) =
-            self.portions.iter().partition(|portion| portion.gain == Gain::Lasting);
-        let explains = |portions: &[Portion<'_>]| {
-            portions.iter().map(|portion| portion.share).sum::<f64>() >= EXPLAINED
-        };
-        if !early.is_empty() && !explains(&early) {
-            self.is_whole &= explains(&late);
-            self.portions = late;
-        }
+        Some(&main.claim.holder.sites.first()?.frame)
     }
 }
 
@@ -112,25 +110,18 @@ pub(crate) fn of_growth<'a>(
         let expected = rate_then * (measured.end - from) as f64;
         // Few rare events may have fallen into that time.
         // If the account did not rise at all, a neighbour has shrunk, which tells nothing of them.
-        let risen = rise(&levels, &measured);
+        let risen = risen(&levels, &measured);
         let least = if growth.is_spread || risen <= 0.0 { expected } else { expected.min(risen) };
-        let mut division = divide(snapshot, &is_relevant, expected, least);
-        // Where neighbours come and go in the account, its rate is rougher than a holder's own count.
-        if trend.noise > 0 && from == measured.start {
-            division.trust_constant_gains(expected, measured.end - from);
-        }
-        // In a snapshot that is mostly older than the growth, early gains may have ended before it.
-        if from > measured.start.midpoint(measured.end) {
-            division.drop_early_holders();
-        }
-        // If growth has quickened since, any one of several holders may be the cause of that.
-        if division.portions.len() > 1 && rate_then < trend.rate {
-            for portion in &mut division.portions {
-                portion.share *= rate_then / trend.rate;
-            }
-            division.is_whole &= rate_then >= EXPLAINED * trend.rate;
-        }
-        if division.is_whole && division.portions.iter().all(|portion| is_certain(portion.holder)) {
+        let is_noisy = trend.noise > 0 && from == measured.start;
+        let rise = Rise {
+            expected,
+            least,
+            noisy_iterations: is_noisy.then_some(measured.end - from),
+            is_late: from > measured.start.midpoint(measured.end),
+            pace: (rate_then / trend.rate).min(1.0),
+        };
+        let division = divide(snapshot, &is_relevant, rise);
+        if division.is_whole && division.portions.iter().all(|p| is_certain(p.claim.holder)) {
             // A snapshot of a huge heap may not find the holder again. But if it shows other memory,
             // the earlier holder was only a neighbour.
             let is_other = |later: &Division<'_>| {
@@ -167,11 +158,18 @@ pub(crate) fn of_build_up<'a>(
         (Levels::of(recording, growth.account).in_use(), Division::default(), 0.0);
     for snapshot in &recording.snapshots {
         let measured = span(recording, snapshot);
-        let rise = rise(&levels, &measured) - leak_rate * (measured.end - measured.start) as f64;
+        let rise = risen(&levels, &measured) - leak_rate * (measured.end - measured.start) as f64;
         if rise >= (OF_A_BUILD_UP * growth.trend.total as f64).max(best_rise) {
             // The account may also have gained what is built once.
             let expected = rise.min(growth.trend.total as f64);
-            let division = divide(snapshot, &is_relevant, expected, expected);
+            let plain = Rise {
+                expected,
+                least: expected,
+                noisy_iterations: None,
+                is_late: false,
+                pace: 1.0,
+            };
+            let division = divide(snapshot, &is_relevant, plain);
             if division.is_whole {
                 (best, best_rise) = (division, rise);
             }
@@ -187,20 +185,12 @@ pub(crate) fn span(recording: &Recording, snapshot: &Snapshot) -> Range<u64> {
 }
 
 /// By how much an account rose during some iterations. `levels` are by iteration.
-fn rise(levels: &[(u64, Level)], during: &Range<u64>) -> f64 {
+fn risen(levels: &[(u64, Level)], during: &Range<u64>) -> f64 {
     let after = |ended: u64| {
         let readings = &levels[..levels.partition_point(|reading| reading.0 < ended)];
         readings.last().map_or(0.0, |reading| reading.1.last as f64)
     };
     after(during.end) - after(during.start)
-}
-
-/// What one holder has gained of the rise that is being divided.
-#[derive(Clone, Copy)]
-struct Claim<'a> {
-    holder: &'a Holder,
-    gain: Gain,
-    bytes: f64,
 }
 
 fn claims<'a>(
@@ -222,17 +212,42 @@ fn claims<'a>(
     claims
 }
 
-/// Takes holders until they have gained about the `expected` bytes. `least` is a cautious figure for
-/// the same rise. If they have less than a good share of that, the rest is left unexplained.
+/// Gives each holder that explains a part of `rise` its share of it.
 fn divide<'a>(
     snapshot: &'a Snapshot,
     is_relevant: &dyn Fn(&Holder, &Holding) -> bool,
-    expected: f64,
-    least: f64,
+    rise: Rise,
 ) -> Division<'a> {
+    let claims = claims(snapshot, is_relevant, rise.expected);
+    let claimed: f64 = claims.iter().map(|claim| claim.bytes).sum();
+    let mut portions = choose(claims, rise);
+    let sum: f64 = portions.iter().map(|portion| portion.claim.bytes).sum();
+    let mut is_whole = sum > 0.0 && sum >= EXPLAINED * rise.least;
+    // The ledger's rate is the more exact, but what the others have gained is not put down to these.
+    let whole = if is_whole { rise.expected.min(claimed).max(sum) } else { rise.expected };
+
+    let is_early = |portion: &Portion<'_>| portion.claim.gain == Gain::Lasting;
+    let early: f64 = portions.iter().filter(|p| is_early(p)).map(|p| p.claim.bytes).sum();
+    if rise.is_late && early > 0.0 && early < EXPLAINED * whole {
+        portions.retain(|portion| !is_early(portion));
+        is_whole &= sum - early >= EXPLAINED * whole;
+    }
+
+    // If growth has quickened since, any one of several holders may be the cause of that.
+    let pace = if portions.len() > 1 { rise.pace } else { 1.0 };
+    for portion in &mut portions {
+        let Claim { holder, gain, bytes } = portion.claim;
+        let counts = holder.intakes.zip(rise.noisy_iterations);
+        let is_constant = gain == Gain::Lasting && counts.is_some_and(|(n, all)| 2 * n > all);
+        portion.share = pace * bytes / if is_constant { rise.expected } else { whole };
+    }
+    Division { portions, is_whole: is_whole && pace >= EXPLAINED }
+}
+
+/// Takes holders until they have gained about the expected bytes. Their shares are still 0.
+fn choose(mut claims: Vec<Claim<'_>>, Rise { expected, least, .. }: Rise) -> Vec<Portion<'_>> {
     // Half of the expected bytes is as far off as twice as many.
     let distance = |bytes: f64| (bytes / expected).ln().abs();
-    let mut claims = claims(snapshot, is_relevant, expected);
     claims.arrange_by(|a, b| {
         a.gain.cmp(&b.gain).then(distance(a.bytes).total_cmp(&distance(b.bytes)))
     });
@@ -255,22 +270,15 @@ fn divide<'a>(
             let has_rival = gain != Gain::Lasting
                 && claims.iter().any(is_rival)
                 && bytes > EXPLAINED * expected;
-            taken.push((claim, gain == Gain::Uneven || has_rival));
+            taken.push(Portion {
+                claim,
+                share: 0.0,
+                is_doubtful: gain == Gain::Uneven || has_rival,
+            });
             sum += bytes;
         }
     }
-    let is_whole = sum > 0.0 && sum >= EXPLAINED * least;
-    // The ledger's rate is the more exact, but what the others have gained is not put down to these.
-    let claimed: f64 = claims.iter().map(|claim| claim.bytes).sum();
-    let denominator = if is_whole { expected.min(claimed).max(sum) } else { expected };
-    let portion = |(Claim { holder, gain, bytes }, is_doubtful)| Portion {
-        holder,
-        share: bytes / denominator,
-        bytes,
-        gain,
-        is_doubtful,
-    };
-    Division { portions: taken.into_iter().map(portion).collect(), is_whole }
+    taken
 }
 
 fn is_located(holder: &Holder) -> bool {
@@ -304,8 +312,9 @@ pub(crate) fn is_same_holder(a: &Holder, b: &Holder) -> bool {
 pub fn unexplained(recording: &Recording, growing: &[Growth]) -> Vec<Growth> {
     let is_explained = |growth: &Growth| {
         let Division { portions, is_whole } = of_growth(recording, growth, growing);
-        let is_sure =
-            |p: &Portion<'_>| is_certain(p.holder) && !p.is_doubtful && !p.holder.is_contested;
+        let is_sure = |p: &Portion<'_>| {
+            is_certain(p.claim.holder) && !p.is_doubtful && !p.claim.holder.is_contested
+        };
         is_whole && portions.iter().all(is_sure)
     };
     growing

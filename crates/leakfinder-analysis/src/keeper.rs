@@ -131,7 +131,7 @@ pub(crate) fn of_divisions(
             let is_same = |(known, keeper): &&mut (Option<Portion<'_>>, Keeper)| {
                 keeper.memory == growth.memory
                     && match (known, portion) {
-                        (Some(a), Some(b)) => is_same_holder(a.holder, b.holder),
+                        (Some(a), Some(b)) => is_same_holder(a.claim.holder, b.claim.holder),
                         (a, b) => a.is_none() && b.is_none(),
                     }
             };
@@ -248,7 +248,8 @@ impl Keeper {
         order::predecessor(recording, self.step?)
     }
 
-    fn adopt(&mut self, recording: &Recording, Portion { holder, is_doubtful, .. }: Portion<'_>) {
+    fn adopt(&mut self, recording: &Recording, portion: Portion<'_>) {
+        let (holder, is_doubtful) = (portion.claim.holder, portion.is_doubtful);
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
         let storing = stores::of(recording, holder);
         (self.stored_at, self.stored_between) = (storing.at, storing.between);

@@ -44,22 +44,14 @@ pub(super) fn divide(graph: &Graph<'_>, piles: &[Pile], groups: &[Group]) -> Vec
         .collect();
     let mut shares = vec![Share::default(); groups.len()];
     for pile in piles {
-        let mut older = pile.blocks.clone();
-        older.retain(|&block| graph.blocks[block].birth < Some(graph.scan.since));
-        let lost = mostly_lost(graph, pile, groups, &fates);
-        let witnesses = lost.as_ref().unwrap_or(&pile.witnesses);
-        let mut claims = Vec::new();
-        for (index, group) in groups.iter().enumerate() {
-            let witnesses = group.held.count_of(witnesses);
-            if witnesses > 0 {
-                let older_blocks = group.held.count_of(&older);
-                claims
-                    .push((index, Claim { witnesses, older_blocks, has_grown: has_grown[index] }));
-            }
+        let mut witnesses = pile.witnesses.clone();
+        let mut claims = rank_claims(graph, pile, &witnesses, groups, &has_grown);
+        if let Some(lost) = lost_blocks(graph, pile, groups, &fates, claims.first()) {
+            // After a short time the stale slots of a queue may point at all of the new blocks.
+            witnesses = lost;
+            claims = rank_claims(graph, pile, &witnesses, groups, &has_grown);
         }
-        // Of equal claims the innermost wins: a sum over a chain's outputs reaches that chain too.
-        claims.arrange_by_key(|&(index, claim)| (Reverse(claim), groups[index].held.members.len()));
-        drop_false_claims(graph, &fates, &mut claims);
+        drop_unread_orphans(graph, &fates, &mut claims);
 
         let holder_of = |block: usize| claims.iter().position(|c| groups[c.0].held.contains(block));
         let held = || witnesses.iter().filter_map(|&block| Some((block, holder_of(block)?)));
@@ -82,33 +74,64 @@ pub(super) fn divide(graph: &Graph<'_>, piles: &[Pile], groups: &[Group]) -> Vec
     shares
 }
 
-/// A pile's unreachable blocks, if they are most of it. They are then its witnesses, since after a
-/// short time the stale slots of a queue may point at all of its new blocks.
-fn mostly_lost(
+/// The groups that hold any of the `witnesses`, as indices, with the best claim first.
+fn rank_claims(
+    graph: &Graph<'_>,
+    pile: &Pile,
+    witnesses: &[usize],
+    groups: &[Group],
+    has_grown: &[bool],
+) -> Vec<(usize, Claim)> {
+    let mut older = pile.blocks.clone();
+    older.retain(|&block| graph.blocks[block].birth < Some(graph.scan.since));
+    let mut claims = Vec::new();
+    for (index, group) in groups.iter().enumerate() {
+        let held = group.held.count_of(witnesses);
+        if held > 0 {
+            let older_blocks = group.held.count_of(&older);
+            claims.push((
+                index,
+                Claim { witnesses: held, older_blocks, has_grown: has_grown[index] },
+            ));
+        }
+    }
+    // Of equal claims the innermost wins: a sum over a chain's outputs reaches that chain too.
+    claims.arrange_by_key(|&(index, claim)| (Reverse(claim), groups[index].held.members.len()));
+    claims
+}
+
+/// A pile's blocks that have no owner, if most of it has none. The words that point at its other
+/// blocks are then stale.
+///
+/// `fates` is by group, and has what the sweep has shown of the orphans.
+fn lost_blocks(
     graph: &Graph<'_>,
     pile: &Pile,
     groups: &[Group],
     fates: &[Option<Swept>],
+    best_claim: Option<&(usize, Claim)>,
 ) -> Option<Vec<usize>> {
-    let is_most = |group: &Group| 2 * group.held.count_of(&pile.blocks) > pile.blocks.len();
-    // Where every block was read, orphans count until a sweep finds their holder.
-    let may_be_lost = |fate: Option<Swept>| match fate {
-        Some(Swept::Unreachable) => true,
-        Some(Swept::Unknown) => !is_partial(graph),
+    let has_most = |index: usize| 2 * groups[index].held.count_of(&pile.blocks) > pile.blocks.len();
+    let is_lost = |&index: &usize| match fates[index] {
+        Some(Swept::Unreachable) => {
+            has_most(index) || best_claim.is_some_and(|best| best.0 == index)
+        }
+        // Where every block was read, orphans count until a sweep finds their holder.
+        Some(Swept::Unknown) => has_most(index) && !is_partial(graph),
         Some(Swept::Held) | None => false,
     };
-    let (group, _) =
-        groups.iter().zip(fates).find(|(g, fate)| may_be_lost(**fate) && is_most(g))?;
-    let is_lost =
-        |&block: &usize| group.held.contains(block) && graph.blocks[block].birth.is_some();
-    Some(pile.blocks.iter().copied().filter(is_lost).collect())
+    let orphans = &groups[(0..groups.len()).find(is_lost)?].held;
+    let is_witness =
+        |&block: &usize| orphans.contains(block) && graph.blocks[block].birth.is_some();
+    Some(pile.blocks.iter().copied().filter(is_witness).collect())
 }
 
-/// Settles a pile of which only some blocks are orphans. The pointers to the others may be stale,
-/// or the orphans may hang from blocks that were not read.
-///
-/// `fates` is by group, and has what the sweep has shown of the orphans.
-fn drop_false_claims(graph: &Graph<'_>, fates: &[Option<Swept>], claims: &mut Vec<(usize, Claim)>) {
+/// In a partial scan, orphans beside a holder hang from a part of that holder which was not read.
+fn drop_unread_orphans(
+    graph: &Graph<'_>,
+    fates: &[Option<Swept>],
+    claims: &mut Vec<(usize, Claim)>,
+) {
     let Some(&(best, _)) = claims.first() else { return };
     let is_unread = |index: usize| match fates[index] {
         Some(Swept::Held) => true,
@@ -116,11 +139,7 @@ fn drop_false_claims(graph: &Graph<'_>, fates: &[Option<Swept>], claims: &mut Ve
         Some(Swept::Unknown) => fates[best].is_none() || !graph.scan.complete,
         _ => false,
     };
-    if fates[best] == Some(Swept::Unreachable) {
-        // Most of them have no owner, so the words that point at the others are stale.
-        claims.retain(|claim| fates[claim.0].is_some());
-    } else if is_partial(graph) && claims.iter().any(|claim| fates[claim.0].is_none()) {
-        // The rest hang from a part of the same holder that was not read.
+    if is_partial(graph) && claims.iter().any(|claim| fates[claim.0].is_none()) {
         claims.retain(|claim| !is_unread(claim.0));
     }
 }

@@ -74,8 +74,8 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         self.leave();
-        let Some(mut work) = self.work.take() else { return };
-        let ended = work.end(self.outcome.unwrap_or(Outcome::Cancelled));
+        let Some(work) = self.work.take() else { return };
+        let ended = work.finish(self.outcome.unwrap_or(Outcome::Cancelled));
         if let Some((binding, iterations)) = self.binding.as_ref().zip(ended) {
             binding.request_ended(iterations);
         }

@@ -1,7 +1,8 @@
 //! What requests have in common: their lanes, the names of their steps, and the ledger's clock.
 //!
-//! Its lock is never held while the user's code runs. What requests measure is queued here until
-//! the session takes it.
+//! Its lock is never held while the user's code runs. A request that has ended is only put in a
+//! channel. It is *settled* later, as a rule by the finder's own thread: its lane is closed, and the
+//! ledger is read. What was measured is then queued until the session takes it.
 
 mod catalog;
 mod family;
@@ -13,8 +14,8 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use leakfinder_probe::{Hub, Lane, Ledger, Origin, OwnMemory, PeakWatch, Reading, SiteId, forks};
 use leakfinder_recording::{Flow, Memory, Sample, Served, StepId};
@@ -25,6 +26,7 @@ pub(crate) use self::catalog::{Ending, NewNames, Sort};
 pub(crate) use self::family::{Handoff, Parent};
 pub(crate) use self::queue::Ended;
 use self::queue::Queue;
+use self::work::End;
 pub(crate) use self::work::Work;
 use crate::engine::spare::Spare;
 use crate::engine::step_table::SharedStepTable;
@@ -32,6 +34,13 @@ use crate::lock::lock;
 
 /// Each takes some 10 KiB, and a thread's slot. Further requests count as their threads' work.
 const MAX_LANES: usize = 8192;
+/// A request that starts settles those that have ended if more than one in this many of all requests
+/// are waiting. A young server's readings are thus never late, however busy the finder's thread is.
+const UNSETTLED_ONE_IN: u64 = 64;
+/// It also does if more than this many are waiting, since each keeps its lane.
+const MAX_UNSETTLED: u64 = 64;
+/// The most requests that can end while none starts, before their ends have to take the lock.
+const CHANNEL_LEN: usize = 1024;
 
 pub(crate) struct Traffic {
     /// `None` once the finder has stopped.
@@ -42,6 +51,9 @@ pub(crate) struct Traffic {
     /// The requests that count as iterations.
     begun: AtomicU64,
     in_flight: AtomicU32,
+    /// The iterations that have ended, settled or not.
+    ended: AtomicU64,
+    to_settle: SyncSender<(Box<Work>, End)>,
 }
 
 struct State {
@@ -53,7 +65,9 @@ struct State {
     ledger: Option<Ledger>,
     spare: Spare,
     peaks: Option<PeakWatch>,
+    /// The iterations that have been settled.
     iterations: u64,
+    unsettled: Receiver<(Box<Work>, End)>,
     /// The counts at the last tick.
     served: Served,
     queue: Queue,
@@ -90,6 +104,7 @@ pub(crate) struct TickReading {
 
 impl Traffic {
     pub(crate) fn new(hub: Hub, steps: SharedStepTable) -> Arc<Self> {
+        let (to_settle, unsettled) = mpsc::sync_channel(CHANNEL_LEN);
         let state = State {
             hub,
             idle: Vec::new(),
@@ -99,6 +114,7 @@ impl Traffic {
             spare: Spare::default(),
             peaks: None,
             iterations: 0,
+            unsettled,
             served: Served::default(),
             queue: Queue::default(),
             last_lengths: Lengths::default(),
@@ -111,6 +127,8 @@ impl Traffic {
             has_panicked: AtomicBool::new(false),
             begun: AtomicU64::new(0),
             in_flight: AtomicU32::new(0),
+            ended: AtomicU64::new(0),
+            to_settle,
         })
     }
 
@@ -126,6 +144,24 @@ impl Traffic {
         result.inspect_err(|_| self.has_panicked.store(true, Relaxed)).ok()?
     }
 
+    /// The same, once all requests that have ended are settled.
+    fn when_settled<T>(&self, action: impl FnOnce(&mut State) -> T) -> Option<T> {
+        self.with(|state| {
+            state.settle();
+            action(state)
+        })
+    }
+
+    /// Leaves a request that has ended to be settled. That takes no lock unless the channel is full.
+    fn settle_later(&self, work: Box<Work>, end: End) {
+        if self.is_inherited() {
+            return;
+        }
+        if let Err(TrySendError::Full((mut work, end))) = self.to_settle.try_send((work, end)) {
+            self.when_settled(|state| work.settle(state, end));
+        }
+    }
+
     /// From now on each request that ends is an iteration, after the `iterations` that have been.
     pub(crate) fn keep_time(
         &self,
@@ -138,6 +174,7 @@ impl Traffic {
             (state.ledger, state.spare) = (Some(ledger), spare);
             (state.peaks, state.iterations) = (peaks, iterations);
         });
+        self.ended.store(iterations, Relaxed);
         self.keeps_time.store(true, Relaxed);
     }
 
@@ -160,13 +197,13 @@ impl Traffic {
             ended: state.queue.take(),
             lacks_lanes: state.lacks_lanes,
         };
-        self.with(take).unwrap_or_default()
+        self.when_settled(take).unwrap_or_default()
     }
 
     /// Reads the ledger, if requests are the iterations. If no request has ended since the last tick,
     /// it also advances the ledger by one moment, so that blocks born in a pause get different ages.
     pub(crate) fn tick(&self) -> Option<TickReading> {
-        self.with(|state| {
+        self.when_settled(|state| {
             let (ledger, mut readings) = (state.ledger.as_mut()?, Vec::new());
             let is_idle = state.served.requests == state.iterations;
             state.served.requests = state.iterations;
@@ -193,7 +230,7 @@ impl Traffic {
 
     /// What is live right now, if the ledger is here.
     pub(crate) fn live(&self) -> Vec<(Origin, Memory, leakfinder_probe::Amount)> {
-        self.with(|state| Some(state.ledger.as_ref()?.live())).flatten().unwrap_or_default()
+        self.when_settled(|state| Some(state.ledger.as_ref()?.live())).flatten().unwrap_or_default()
     }
 
     pub(crate) fn spare_by_site(&self) -> FxHashMap<SiteId, u64> {
@@ -209,6 +246,21 @@ impl Traffic {
 }
 
 impl State {
+    fn settle(&mut self) {
+        // Requests go on ending meanwhile, and must not keep this thread here for good.
+        for _ in 0..CHANNEL_LEN {
+            let Ok((mut work, end)) = self.unsettled.try_recv() else { return };
+            work.settle(self, end);
+        }
+    }
+
+    /// Settles the requests that have ended, if too many of the `ended` iterations are waiting.
+    fn settle_if_overdue(&mut self, ended: u64) {
+        if ended.saturating_sub(self.iterations) > MAX_UNSETTLED.min(ended / UNSETTLED_ONE_IN) {
+            self.settle();
+        }
+    }
+
     fn take_lane(&mut self, route: u16) -> Option<Lane> {
         let mut lane = self.idle.pop();
         if lane.is_none() && self.lanes < MAX_LANES {
@@ -245,12 +297,13 @@ impl State {
         self.idle.push(lane);
     }
 
-    /// Queues what was measured. With the sort of a request, that ends an iteration.
-    fn queue(&mut self, tally: Sample, request: Option<(Sort, u32)>) {
+    /// Queues what was measured. With the end of a request, that ends an iteration.
+    fn queue(&mut self, tally: Sample, end: Option<End>) {
         let mut ended = Ended { tally, ..Ended::default() };
-        if let Some((ledger, (sort, in_flight))) = self.ledger.as_mut().zip(request) {
-            (ended.sorts, ended.at, ended.in_flight) =
-                (vec![sort], Some(Instant::now()), in_flight);
+        if let Some(ledger) = &mut self.ledger
+            && let Some(End { sort, at, others_in_flight: Some(in_flight) }) = end
+        {
+            (ended.sorts, ended.at, ended.in_flight) = (vec![sort], Some(at), in_flight);
             // A buffer's new room must not count as spare before its new size counts as live.
             if self.spare.find_new() {
                 ledger.update_open_requests();

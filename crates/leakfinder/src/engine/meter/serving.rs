@@ -136,10 +136,15 @@ impl Meter {
         level
     }
 
+    /// How many iterations have ended since the process was last read.
+    pub(crate) fn iterations_unread(&self) -> u64 {
+        self.iterations - self.read_at
+    }
+
     /// Reads the process for the next request's sample, if any has ended since this was last done.
     /// Then it returns whether live memory has risen sharply meanwhile.
     pub(crate) fn read_beside_requests(&mut self, recording: &Recording) -> Option<bool> {
-        (self.iterations > self.read_at).then(|| {
+        (self.iterations_unread() > 0).then(|| {
             self.now = Instant::now();
             self.context = self.read_process(recording, false);
             std::mem::take(&mut self.rose_sharply)

@@ -37,10 +37,14 @@ impl Meter {
         TICK - Duration::from_nanos((self.sampler.elapsed().as_nanos() % TICK.as_nanos()) as u64)
     }
 
+    pub(crate) fn is_tick_due(&self) -> bool {
+        ticks_in(self.sampler.elapsed()) > self.ticks.sampled
+    }
+
     /// Reads the ledger if a tick has passed. Ticks that were missed get no reading of their own.
     pub(crate) fn tick_if_due(&mut self) -> Option<Tick> {
         let elapsed = self.sampler.elapsed();
-        let passed = (elapsed.as_nanos() / TICK.as_nanos()) as u64;
+        let passed = ticks_in(elapsed);
         // Without the allocator, the finder's own samples would pass for the program's growth.
         if passed == self.ticks.sampled || !self.coverage.ledger {
             return None;
@@ -84,4 +88,8 @@ impl Meter {
         }
         Some(Tick { sample, is_idle: read.is_idle, is_sharp: rise >= self.rooms.sharp_rise() })
     }
+}
+
+fn ticks_in(time: Duration) -> u64 {
+    (time.as_nanos() / TICK.as_nanos()) as u64
 }

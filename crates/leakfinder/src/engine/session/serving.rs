@@ -11,6 +11,9 @@ use crate::caller::Caller;
 use crate::engine::meter::{Builtin, Meter};
 use crate::engine::traffic::{Ending, Handoff, Traffic};
 
+/// Past this many requests, growth is looked for only after each such number, and at each tick.
+const REQUESTS_PER_LOOK: u64 = 512;
+
 impl Session {
     pub(super) fn is_serving(&self) -> bool {
         self.meter.as_ref().is_some_and(Meter::is_serving)
@@ -88,27 +91,36 @@ impl Session {
         }
     }
 
-    /// The little that is done on a request's path, so that ended requests do not queue up.
-    pub(crate) fn keep_up(&mut self) {
+    /// Takes in the requests that have ended, and [tends](Self::tend) if that is due. Returns how long
+    /// the finder's thread may sleep, or `None` once the session has stopped.
+    pub(crate) fn tend_when_woken(&mut self) -> Option<Duration> {
         self.catch_up();
-    }
-
-    /// All the rest, which a thread of the finder's does. Returns how long that thread may sleep,
-    /// or `None` once the session has stopped.
-    pub(crate) fn tend(&mut self) -> Option<Duration> {
-        if self.is_serving() {
-            self.give_way_if_short();
-            self.catch_up();
-            self.tick();
-            let meter = self.meter.as_mut();
-            let is_sharp = meter.and_then(|meter| meter.read_beside_requests(&self.recording));
-            // A snapshot that has waited for symbols is still due, even with no new request.
-            if is_sharp.is_some() || self.due_snapshot(false).is_some() {
-                self.look(is_sharp == Some(true));
-            }
-            #[cfg(feature = "metrics")]
-            self.publish_if_due();
+        let meter = self.meter.as_ref()?;
+        let unread = meter.iterations_unread();
+        if meter.is_tick_due()
+            || meter.iterations < REQUESTS_PER_LOOK
+            || unread >= REQUESTS_PER_LOOK
+        {
+            self.tend();
         }
         self.meter.as_ref().map(Meter::until_next_tick)
+    }
+
+    /// Does all that is due in a server: reads the ledger and the process, judges, and warns.
+    pub(super) fn tend(&mut self) {
+        if !self.is_serving() {
+            return;
+        }
+        self.give_way_if_short();
+        self.catch_up();
+        self.tick();
+        let meter = self.meter.as_mut();
+        let is_sharp = meter.and_then(|meter| meter.read_beside_requests(&self.recording));
+        // A snapshot that has waited for symbols is still due, even with no new request.
+        if is_sharp.is_some() || self.due_snapshot(false).is_some() {
+            self.look(is_sharp == Some(true));
+        }
+        #[cfg(feature = "metrics")]
+        self.publish_if_due();
     }
 }

@@ -29,6 +29,15 @@ enum Role {
     Guest,
 }
 
+/// How and when some work ended.
+#[derive(Clone, Copy)]
+pub(super) struct End {
+    pub(super) sort: Sort,
+    pub(super) at: Instant,
+    /// How many other iterations were running. `None` if the work was no iteration.
+    pub(super) others_in_flight: Option<u32>,
+}
+
 impl Work {
     fn new(traffic: &Arc<Traffic>, role: Role) -> Box<Self> {
         let _own = OwnMemory::enter();
@@ -88,6 +97,7 @@ impl Work {
     pub(crate) fn start(&mut self) {
         self.step_began = Instant::now();
         let take = |state: &mut State| {
+            state.settle_if_overdue(self.traffic.ended.load(Relaxed));
             let mut lane = match &self.role {
                 Role::HandedOff(handoff) => handoff.take_lane(state)?,
                 _ => state.take_lane(self.route)?,
@@ -123,7 +133,7 @@ impl Work {
                     fields[index] = Some(value);
                 }
             }
-            let step = self.end_step(state, ending);
+            let step = self.end_step(state, ending, Instant::now());
             let forecast = self.counts.then(|| state.catalog.forecast(self.route, Some(step)));
             if let Some(lane) = &mut self.lane {
                 lane.begin_step(step + 1, forecast.flatten());
@@ -131,8 +141,8 @@ impl Work {
         });
     }
 
-    fn end_step(&mut self, state: &mut State, ending: Ending<'_>) -> StepId {
-        let (step, now) = (state.catalog.step(ending, self.route, self.previous), Instant::now());
+    fn end_step(&mut self, state: &mut State, ending: Ending<'_>, now: Instant) -> StepId {
+        let step = state.catalog.step(ending, self.route, self.previous);
         let nanos = (now - std::mem::replace(&mut self.step_began, now)).as_nanos() as u64;
         // A loop's own session counts the steps that no checkpoint ends.
         if self.counts || matches!(ending, Ending::Checkpoint(..)) {
@@ -145,33 +155,52 @@ impl Work {
         *self.previous.insert(step)
     }
 
-    /// Ends it, or for a guest its iteration. Returns how many iterations have ended, if it was one.
+    /// Ends it for good. Returns how many iterations have ended, if it was one.
+    pub(crate) fn finish(mut self: Box<Self>, outcome: Outcome) -> Option<u64> {
+        // A loop's next sample has to have the work that was done for it.
+        if !self.counts {
+            return self.end(outcome);
+        }
+        let (end, ended) = self.count_end(outcome);
+        Arc::clone(&self.traffic).settle_later(self, end);
+        ended
+    }
+
+    /// Ends it, or for a guest its iteration, and settles that at once. Returns as [`Self::finish`] does.
     pub(crate) fn end(&mut self, outcome: Outcome) -> Option<u64> {
-        let (traffic, sort) = (Arc::clone(&self.traffic), Sort { route: self.route, outcome });
-        let counts = std::mem::take(&mut self.counts);
-        let ended = traffic.with(|state| {
-            if let Role::HandedOff(handoff) = &self.role {
-                if let Some(lane) = self.lane.take() {
-                    handoff.work_ended(state, lane, &mut self.tally);
-                }
-            } else {
-                self.counts = counts;
-                self.end_step(state, Ending::End);
-                (self.counts, self.previous) = (false, None);
-                self.parent.iteration_ended(state, sort);
-                match self.lane.take() {
-                    Some(mut lane) if self.is_guest() => {
-                        state.close(&mut lane, sort);
-                        self.lane.insert(lane).begin_step(0, None);
-                    }
-                    Some(lane) => state.give_back(lane, sort),
-                    None => {}
-                }
+        let (end, ended) = self.count_end(outcome);
+        Arc::clone(&self.traffic).with(|state| self.settle(state, end));
+        ended
+    }
+
+    fn count_end(&self, outcome: Outcome) -> (End, Option<u64>) {
+        let end = End {
+            sort: Sort { route: self.route, outcome },
+            at: Instant::now(),
+            others_in_flight: self.counts.then(|| self.traffic.in_flight.fetch_sub(1, Relaxed) - 1),
+        };
+        (end, self.counts.then(|| self.traffic.ended.fetch_add(1, Relaxed) + 1))
+    }
+
+    /// Names the last step, moves what is left to the hub, and queues what was measured.
+    pub(super) fn settle(&mut self, state: &mut State, end: End) {
+        if let Role::HandedOff(handoff) = &self.role {
+            if let Some(lane) = self.lane.take() {
+                handoff.work_ended(state, lane, &mut self.tally);
             }
-            let in_flight = counts.then(|| traffic.in_flight.fetch_sub(1, Relaxed) - 1);
-            state.queue(std::mem::take(&mut self.tally), in_flight.map(|others| (sort, others)));
-            state.iterations
-        });
-        ended.filter(|_| counts)
+        } else {
+            self.end_step(state, Ending::End, end.at);
+            (self.counts, self.previous) = (false, None);
+            self.parent.iteration_ended(state, end.sort);
+            match self.lane.take() {
+                Some(mut lane) if self.is_guest() => {
+                    state.close(&mut lane, end.sort);
+                    self.lane.insert(lane).begin_step(0, None);
+                }
+                Some(lane) => state.give_back(lane, end.sort),
+                None => {}
+            }
+        }
+        state.queue(std::mem::take(&mut self.tally), Some(end));
     }
 }
