@@ -35,6 +35,7 @@ done
 export STAND_IN_POOLS=1
 STAND_IN_MEMORY=$((64 << 20)) part $limit "high reserve" "$check" high-reserve
 STAND_IN_DEVICES=2 part $limit "graph capture" "$check" capture
+part $limit "shapes" "$check" shapes
 check_calls $limit "$examples"
 STAND_IN_CONTAINER=1 part $limit "streams, in a container" "$check" streams
 for model in mlp lstm transformer; do

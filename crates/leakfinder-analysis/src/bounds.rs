@@ -1,33 +1,107 @@
-//! Excuses the growth of a step for which the user has declared a bound.
+//! Excuses the growth for which the user has declared a bound: that of a step, or of a place in the source.
 
-use leakfinder_recording::Recording;
+use std::path::Path;
+
+use leakfinder_recording::{Location, Recording};
 
 use crate::keeper::Keeper;
 use crate::remark::{BoundState, Remark};
 
-/// Removes and returns the keepers that are within their step's bound, and says how each bound stands.
+/// A declared bound of either sort.
+struct Declared<'a> {
+    /// The step's name or the place, as the user wrote it.
+    name: &'a str,
+    bytes: u64,
+    is_step: bool,
+}
+
+fn declared(recording: &Recording) -> impl Iterator<Item = Declared<'_>> {
+    let of_steps = recording.run.bounds.iter().map(|b| Declared {
+        name: &b.step,
+        bytes: b.bytes,
+        is_step: true,
+    });
+    let of_places = recording.run.bounds_at.iter().map(|b| Declared {
+        name: &b.place,
+        bytes: b.bytes,
+        is_step: false,
+    });
+    of_steps.chain(of_places)
+}
+
+impl Declared<'_> {
+    fn applies_to(&self, recording: &Recording, keeper: &Keeper) -> bool {
+        if self.is_step {
+            return keeper.step.is_some_and(|step| recording.steps[step].name == self.name);
+        }
+        let Some(holder) = &keeper.holder else { return false };
+        let users = holder.path.first().and_then(|frame| frame.at.clone());
+        let inside = holder
+            .inside
+            .iter()
+            .filter_map(|call| Some(Location { file: call.source_file()?, ..call.at.clone()? }));
+        users
+            .into_iter()
+            .chain(keeper.stored_at.clone())
+            .chain(inside)
+            .any(|at| is_at(self.name, &at))
+    }
+}
+
+/// Whether `place` is the end of the location's path, in whole names, and has its line if it has any.
+fn is_at(place: &str, at: &Location) -> bool {
+    let with_line =
+        place.rsplit_once(':').and_then(|(path, line)| Some((path, line.parse::<u32>().ok()?)));
+    let (path, line) = with_line.unwrap_or((place, at.line));
+    !path.is_empty() && line == at.line && Path::new(&at.file).ends_with(path)
+}
+
+/// Removes and returns the keepers that are within a bound, and says how each bound stands.
 pub(crate) fn apply(
     recording: &Recording,
     keepers: &mut Vec<Keeper>,
 ) -> (Vec<Keeper>, Vec<Remark>) {
-    let mut bounded = Vec::new();
-    let states = recording.run.bounds.iter().filter_map(|bound| {
-        let Some(step) = recording.step_named(&bound.step) else {
-            return Some(Remark::Bound(bound.clone(), BoundState::NoSuchStep));
+    let (mut bounded, mut remarks) = (Vec::new(), Vec::new());
+    for bound in declared(recording) {
+        let covered = keepers.iter().filter(|keeper| bound.applies_to(recording, keeper));
+        let state = match covered.map(Keeper::total).reduce(u64::saturating_add) {
+            Some(total) if total > bound.bytes => BoundState::Outgrown,
+            Some(total) => {
+                bounded
+                    .extend(keepers.extract_if(.., |keeper| bound.applies_to(recording, keeper)));
+                BoundState::Filling(total)
+            }
+            None if bound.is_step && recording.step_named(bound.name).is_none() => {
+                BoundState::NoSuchStep
+            }
+            None => continue,
         };
-        let covered = keepers.iter().filter(|keeper| keeper.step == Some(step));
-        let total = covered.map(Keeper::total).reduce(u64::saturating_add)?;
-        if total > bound.bytes {
-            return Some(Remark::Bound(bound.clone(), BoundState::Outgrown));
-        }
-        bounded.extend(keepers.extract_if(.., |keeper| keeper.step == Some(step)));
-        Some(Remark::Bound(bound.clone(), BoundState::Filling(total)))
-    });
-    let remarks = states.collect();
+        remarks.push(Remark::Bound { name: bound.name.to_owned(), bytes: bound.bytes, state });
+    }
     (bounded, remarks)
 }
 
 pub(crate) fn covers(recording: &Recording, keeper: &Keeper) -> bool {
-    let mut bounds = recording.run.bounds.iter().filter(|bound| keeper.total() <= bound.bytes);
-    keeper.step.is_some() && bounds.any(|bound| recording.step_named(&bound.step) == keeper.step)
+    declared(recording)
+        .any(|bound| keeper.total() <= bound.bytes && bound.applies_to(recording, keeper))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_is_the_end_of_a_path_with_or_without_a_line() {
+        let at = Location {
+            file: "tokenizers-0.23.2/src/models/bpe/model.rs".into(),
+            line: 583,
+            column: None,
+        };
+        for place in ["bpe/model.rs:583", "bpe/model.rs", "src/models/bpe/model.rs:583"] {
+            assert!(is_at(place, &at), "{place}");
+        }
+        for place in ["bpe/model.rs:576", "pe/model.rs", "", ":583", "bpe"] {
+            assert!(!is_at(place, &at), "{place}");
+        }
+    }
 }

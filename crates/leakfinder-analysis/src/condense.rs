@@ -13,9 +13,11 @@ mod describe;
 mod gains;
 mod graph;
 mod holders;
+mod items;
 mod orphans;
 mod roles;
 mod shares;
+mod tensors;
 #[cfg(test)]
 mod tests;
 mod turnover;
@@ -95,7 +97,12 @@ pub fn condense(scan: &Scan, before_loop: Option<StepId>) -> Condensed {
         let newest = graph.from(block).iter().max_by_key(|edge| graph.blocks[edge.to].birth);
         match (group.shape, newest) {
             (Shape::Collection, Some(edge)) => {
-                storages.push(Storage { holder: holders.len(), block, newest: edge.offset });
+                // A sample has only the oldest items of a large array.
+                let slots = holder.slots.filter(|_| scan.sample_width.is_some());
+                let end =
+                    slots.map(|slots| graph.blocks[block].size / slots.capacity * slots.filled);
+                let newest = end.map_or(edge.offset, |end| end as usize);
+                storages.push(Storage { holder: holders.len(), block, newest });
             }
             (Shape::Orphans, _) => of_orphans.push(holders.len()),
             _ => {}

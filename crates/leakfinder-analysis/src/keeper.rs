@@ -2,12 +2,15 @@
 
 use std::fmt;
 
-use leakfinder_recording::{Arrange, Holder, Kind, Location, Memory, Recording, StepId, StepRole};
+use leakfinder_recording::{
+    Arrange, Holder, Kind, Location, Memory, Recording, Slots, StepId, StepRole,
+};
 use serde::Serialize;
 
 use crate::attribution::{self, Division, Portion, is_same_holder};
 use crate::follows::{Follows, follows};
 use crate::growth::Growth;
+use crate::kv_cache::{self, Buffer, KvCache};
 use crate::models::{self, Condition};
 use crate::requests::Routes;
 use crate::{order, stores};
@@ -50,6 +53,8 @@ pub struct Keeper {
     pub when: Option<Condition>,
     /// Which requests leak.
     pub routes: Routes,
+    /// The KV cache that it is a half of.
+    pub kv_cache: Option<KvCache>,
     /// Equal for the kinds of memory that one holder keeps.
     pub problem: usize,
 }
@@ -146,8 +151,23 @@ pub(crate) fn of_divisions(
     let mut keepers: Vec<_> =
         keepers.into_iter().map(|(portion, keeper)| keeper.located(recording, portion)).collect();
     keepers.arrange_by(|a, b| b.rate().total_cmp(&a.rate()));
+    mark_kv_caches(recording, &mut keepers);
     number_problems(keepers.iter_mut().collect());
     keepers
+}
+
+fn mark_kv_caches(recording: &Recording, keepers: &mut [Keeper]) {
+    let buffers: Vec<_> = keepers
+        .iter()
+        .map(|keeper| Buffer::new(keeper.holder.as_ref()?, keeper.memory, keeper.rate()))
+        .collect();
+    let caches = kv_cache::recognise(recording, &buffers);
+    for (keeper, cache) in keepers.iter_mut().zip(caches) {
+        keeper.kv_cache = cache;
+        if cache.is_some_and(|cache| cache.is_one_generation) {
+            keeper.confidence = keeper.confidence.min(Confidence::Medium);
+        }
+    }
 }
 
 pub(crate) fn number_problems(mut keepers: Vec<&mut Keeper>) {
@@ -179,6 +199,7 @@ impl Keeper {
             may_be_accumulation: false,
             when: None,
             routes: Routes::default(),
+            kv_cache: None,
             problem: 0,
         }
     }
@@ -238,6 +259,17 @@ impl Keeper {
         (parts.sum::<f64>() as u64).saturating_add(self.earlier)
     }
 
+    /// What it will hold when its reservation is full, if it is plain data in a collection that was
+    /// reserved ahead. A ring buffer stops there, and nothing tells one from a leak before.
+    pub fn bytes_when_full(&self) -> Option<u64> {
+        let holder =
+            self.holder.as_ref().filter(|holder| holder.kind == Kind::GrowingCollection)?;
+        let Slots { capacity, gained, .. } = holder.slots?;
+        let holdings = holder.holds.iter().filter(|holding| holding.memory == self.memory);
+        let bytes: f64 = holdings.map(|holding| holding.gained as f64).sum();
+        Some((bytes / gained as f64 * capacity as f64) as u64)
+    }
+
     /// The account with the largest part.
     pub fn main(&self) -> &Growth {
         &self.parts[0].0
@@ -274,7 +306,12 @@ impl Keeper {
             && joined < CONVINCING;
         self.confidence = if self.basis == Basis::NoHolderFound {
             Confidence::Low
-        } else if is_thin || is_contested || is_doubtful || self.may_be_accumulation {
+        } else if is_thin
+            || self.bytes_when_full().is_some()
+            || is_contested
+            || is_doubtful
+            || self.may_be_accumulation
+        {
             Confidence::Medium
         } else {
             Confidence::High

@@ -1,6 +1,6 @@
 //! What a reader should know beside the leaks, as facts.
 
-use leakfinder_recording::{Account, Bound, Gap, Memory};
+use leakfinder_recording::{Account, Gap, Memory};
 
 /// Why the verdict is inconclusive.
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +72,14 @@ pub enum Remark {
     /// New memory replaces older memory at the same rate.
     Turnover(Memory),
     /// How a declared bound stands.
-    Bound(Bound, BoundState),
+    Bound {
+        /// Its step or its place.
+        name: String,
+        /// The most that may be kept there.
+        bytes: u64,
+        /// How it stands.
+        state: BoundState,
+    },
     /// Ever more requests are in flight, and the memory outside their steps grows with them.
     Crowding,
     /// A device has lost so many bytes to something that no hook saw, in this process or another.

@@ -73,11 +73,7 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
         let key = (&site.path, &site.inside, &site.op, share.step, part);
         let index = *indices.entry(key).or_insert(shares.len());
         match shares.get_mut(index) {
-            Some(known) => {
-                (known.bytes, known.blocks) =
-                    (known.bytes + share.bytes, known.blocks + share.blocks);
-                known.largest = known.largest.max(share.largest);
-            }
+            Some(known) => known.absorb(share),
             None => shares.push(PeakShare {
                 addresses: Vec::new(),
                 beside: Vec::new(),
@@ -85,6 +81,7 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
                 inside: site.inside.clone(),
                 op: site.op.clone(),
                 part,
+                tensors: share.tensors.clone(),
                 ..*share
             }),
         }
@@ -93,6 +90,7 @@ fn with_lines(peak: &Peak, sites: &mut Sites) -> Peak {
     shares.truncate(MAX_SHARES);
     Peak {
         shares,
+        fields: peak.fields.clone(),
         unresolved: None,
         course: peak.course.clone(),
         step_ends: peak.step_ends.clone(),

@@ -130,11 +130,11 @@ fn site(calls: &[&Call]) -> Site {
     let containers = callees.iter().enumerate().filter_map(|(depth, call)| {
         call.container.filter(|&(_, kind)| kind != Container::Links || depth + 1 == callees.len())
     });
-    let mut ops = callees.iter().rev().filter(|call| call.owner == Owner::Candle);
+
     Site {
         path: users().take(MAX_PATH).map(|call| call.frame.clone()).collect(),
         inside: inside(callees),
-        op: ops.find_map(|call| call.short_name.clone()),
+        op: op(callees),
         c_function: c_function(calls),
         pass: calls.iter().filter_map(|call| call.pass).min(),
         is_delegated: users().next().is_none() && calls.iter().any(|call| call.computes()),
@@ -145,6 +145,20 @@ fn site(calls: &[&Call]) -> Site {
         regrown,
         reserved: !regrown && below_candle().any(|call| call.reserves),
         container: containers.min_by_key(|&(rank, _)| rank).map(|(_, kind)| kind),
+    }
+}
+
+/// The op that the model called. `callees` are innermost first.
+fn op(callees: &[&Call]) -> Option<String> {
+    let outermost = callees.iter().rposition(|call| call.is_op())?;
+    let name = callees[outermost].short_name.clone()?;
+    // A custom op, such as softmax, enters the core through a general function. Its caller has the name.
+    let caller = callees[outermost + 1..].iter().find(|call| call.owner != Owner::Std);
+    match caller.filter(|_| name.starts_with("apply_op")) {
+        // The only custom op that the core itself offers as a module is the product with quantized weights.
+        Some(caller) if caller.owner == Owner::Candle => Some("matmul".to_owned()),
+        Some(caller) if !caller.is_forwarding() => caller.short_name.clone(),
+        _ => Some(name),
     }
 }
 

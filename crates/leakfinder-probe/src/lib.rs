@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod blocks;
+mod candle;
 mod fork;
 mod ledger;
 pub mod os;

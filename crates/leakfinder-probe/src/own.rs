@@ -37,8 +37,9 @@ impl OwnMemory {
         Self(PhantomData)
     }
 
+    /// Whether this thread is within such a stretch.
     #[inline]
-    pub(crate) fn is_entered() -> bool {
+    pub fn is_entered() -> bool {
         DEPTH.get() > 0
     }
 }

@@ -8,6 +8,7 @@ mod index;
 mod links;
 pub(crate) mod spare;
 mod sweep;
+mod tensors;
 pub(crate) mod tripwire;
 
 pub use self::heads::Head;

@@ -2,6 +2,7 @@
 
 mod book;
 pub mod cuda;
+mod dying_tensor;
 pub(crate) mod failure;
 mod foreign;
 pub(crate) mod forwarder;

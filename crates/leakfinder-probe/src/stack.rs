@@ -23,6 +23,8 @@ use std::hint::black_box;
 
 #[cfg(has_stacks)]
 pub(crate) use self::predict::current_site;
+#[cfg(has_stacks)]
+pub(crate) use self::registers::stack_word as raw_word;
 pub(crate) use self::site::SITE_BITS;
 pub use self::site::{SiteId, sites_are_full};
 use crate::os;
@@ -30,6 +32,15 @@ use crate::os;
 #[cfg(not(has_stacks))]
 pub(crate) fn current_site() -> SiteId {
     SiteId::UNKNOWN
+}
+
+/// Without assembly, padding cannot be read, so every word reads as 0.
+///
+/// # Safety
+/// It has no conditions here.
+#[cfg(not(has_stacks))]
+pub(crate) unsafe fn raw_word(_: usize) -> usize {
+    0
 }
 
 /// Zeroes the unused stack just below the caller.

@@ -34,13 +34,28 @@ pub(crate) fn without_symbolizer(work: impl FnOnce()) {
     SUSPENSIONS.fetch_sub(1, Relaxed);
 }
 
-/// Whether symbols can be read now.
+/// What it takes to read symbols now, or `None` if they cannot be read.
 ///
 /// They cannot if another thread was reading them at a fork. During a failed allocation they can
 /// only if the finder's own reader understands the binary.
-pub fn are_usable() -> bool {
+pub fn reader() -> Option<Reader> {
     let _own = OwnMemory::enter();
-    !IS_LOST.load(Relaxed) && (SUSPENSIONS.load(Relaxed) == 0 || in_own_binary(&[]).is_some())
+    if IS_LOST.load(Relaxed) {
+        return None;
+    }
+    if in_own_binary(&[]).is_some() {
+        return Some(Reader::Streaming);
+    }
+    (SUSPENSIONS.load(Relaxed) == 0).then_some(Reader::WithTables)
+}
+
+/// How the binary's debug information is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// By the finder's own reader, which maps the binary and keeps little of it in memory.
+    Streaming,
+    /// By the `backtrace` crate, which builds tables of about twice the binary's size.
+    WithTables,
 }
 
 /// The calls at each return address, innermost first.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DependencyCall, Frame, Memory};
+use crate::{DependencyCall, Frame, Memory, Tensors};
 
 /// The live tensors at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,14 +20,20 @@ pub struct Census {
 pub struct CensusLine {
     /// The innermost call in the user's code.
     pub frame: Option<Frame>,
+    /// The calls that go on from the user's line through dependencies, outermost first.
+    #[serde(default)]
+    pub inside: Vec<DependencyCall>,
     /// The candle function that the line called.
     pub op: Option<String>,
     /// Where the data lives.
     pub memory: Memory,
-    /// How many storages. Views of one storage count once.
+    /// How many storages, or for a line that calls no op, how many blocks. Views count with their storage.
     pub count: u64,
     /// Their size.
     pub bytes: u64,
+    /// The tensors by shape, largest first, five at most.
+    #[serde(default)]
+    pub tensors: Vec<Tensors>,
 }
 
 /// Live bytes born in one step.
@@ -57,6 +63,9 @@ pub struct OutOfMemory {
     pub inside: Vec<DependencyCall>,
     /// The bytes asked for.
     pub requested: u64,
+    /// The bytes that the limit still allowed, if that is known.
+    #[serde(default)]
+    pub left: Option<u64>,
     /// What was live there at that moment, largest first.
     pub live: Vec<StepBytes>,
     /// The same by the user's line, largest first.

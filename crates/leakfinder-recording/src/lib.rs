@@ -21,6 +21,7 @@ mod sample;
 pub mod scan;
 mod snapshot;
 mod source;
+mod tensor;
 mod thinning;
 mod ticks;
 mod watches;
@@ -37,11 +38,12 @@ pub use profile::{LiveStack, Profile};
 pub use recording::Recording;
 pub use requests::{Outcome, Requests};
 pub use room::{Limit, Room};
-pub use run::{Account, Bound, Run, Step, StepId, StepRole};
+pub use run::{Account, Bound, BoundAt, Run, Step, StepId, StepRole};
 pub use sample::{Aged, Flow, Gauges, Level, Pool, Sample, Visit};
 pub use snapshot::{
-    Container, Gain, Holder, Holding, Kind, PinnedView, SiteShare, Snapshot, Unresolved,
+    Container, Gain, Holder, Holding, Kind, PinnedView, SiteShare, Slots, Snapshot, Unresolved,
 };
 pub use source::{DependencyCall, Frame, Location, SourceLine, Symbol};
+pub use tensor::{DType, Tensors};
 pub use ticks::{Served, TICK};
 pub use watches::{Join, Reservation, Stores};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::scan::Stack;
-use crate::{Build, DependencyCall, Frame, Memory, StepId};
+use crate::{Build, DependencyCall, Frame, Memory, StepId, Tensors};
 
 /// The highest moment of one memory since the loop began, over all threads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Peak {
     pub course: Vec<(u64, u64)>,
     /// The times at which its steps ended.
     pub step_ends: Vec<(u64, StepId)>,
+    /// The fields that the user had recorded in that iteration, by name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fields: Vec<(String, f64)>,
     /// What it takes to read the shares' addresses, while they have not been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unresolved: Option<Build>,
@@ -63,6 +66,19 @@ pub struct PeakShare {
     pub blocks: u64,
     /// The size of the largest.
     pub largest: u64,
+    /// The largest tensors among them, if their shape could be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tensors: Option<Tensors>,
+}
+
+impl PeakShare {
+    /// Adds the blocks of another share.
+    pub fn absorb(&mut self, other: &Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.blocks = self.blocks.saturating_add(other.blocks);
+        self.largest = self.largest.max(other.largest);
+        self.tensors = Tensors::larger(self.tensors.take(), other.tensors.as_ref());
+    }
 }
 
 /// What a block is to the iteration of a peak.

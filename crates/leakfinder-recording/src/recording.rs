@@ -138,15 +138,17 @@ impl Recording {
             .filter_map(|frame| frame.at.as_ref())
             .chain(&between)
             .filter(is_missing);
-        let inside =
-            self.snapshots.iter().flat_map(|snapshot| &snapshot.holders).map(|h| &h.inside);
-        let inside =
-            inside.chain(self.evidence.out_of_memory.iter().map(|failure| &failure.inside));
-        let in_dependencies: Vec<_> = inside
-            .filter_map(|calls| {
-                let call = calls.last()?;
-                Some(Location { file: call.source_file()?, ..call.at.clone()? })
-            })
+        let holders = self.snapshots.iter().flat_map(|snapshot| &snapshot.holders);
+        let innermost = holders
+            .map(|holder| &holder.inside)
+            .chain(self.evidence.out_of_memory.iter().map(|failure| &failure.inside))
+            .filter_map(|calls| calls.last());
+        // The tree of a peak names each call by its text.
+        let of_peaks =
+            self.peaks.iter().flat_map(|peak| &peak.shares).flat_map(|share| &share.inside);
+        let in_dependencies: Vec<_> = innermost
+            .chain(of_peaks)
+            .filter_map(|call| Some(Location { file: call.source_file()?, ..call.at.clone()? }))
             .collect();
         let lines =
             SourceLine::read(wanted.chain(in_dependencies.iter().filter(is_missing)), paths);

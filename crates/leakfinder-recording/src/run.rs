@@ -28,6 +28,9 @@ pub struct Run {
     pub tolerance: u64,
     /// The bounds that the user declared.
     pub bounds: Vec<Bound>,
+    /// Those that the user declared for single keepers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bounds_at: Vec<BoundAt>,
     /// Whether only heap and device memory born on the loop's thread is judged.
     pub this_thread_only: bool,
     /// The length of an iteration, if the iterations are the ticks of a clock.
@@ -41,6 +44,15 @@ pub struct Bound {
     /// The step's name.
     pub step: String,
     /// The most that it may keep.
+    pub bytes: u64,
+}
+
+/// The user's word that what is kept at some place in the source stays under so much.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BoundAt {
+    /// The end of a file's path, with or without a line: `bpe/model.rs:583`.
+    pub place: String,
+    /// The most that may be kept there.
     pub bytes: u64,
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Container, DependencyCall, Frame, Memory, Part, StepId};
+use crate::{Container, DependencyCall, Frame, Memory, Part, StepId, Tensors};
 
 /// The blocks that were live at one moment, and the words in them that point at one another.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +55,12 @@ pub struct Block {
     /// A number that tells it from all other `Arc`s of its size. Of two tensors, the older has the lower.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ordinal: Option<u64>,
+    /// The tensor that it is, and the index of the block that has its elements.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<Box<(Tensors, usize)>>,
+    /// The bytes in use, if it is the buffer of a `Vec` or a `String` that lies in another block.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub filled: Option<u64>,
     /// Whether a sweep found a pointer to it outside the blocks that were read.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rooted: bool,
@@ -145,7 +151,7 @@ pub struct Site {
     pub path: Vec<Frame>,
     /// The calls that go on from the user's line through dependencies, outermost first.
     pub inside: Vec<DependencyCall>,
-    /// The outermost function of candle's core that was running.
+    /// The op of candle's that was running, by the name that its caller used.
     pub op: Option<String>,
     /// The outermost function outside Rust that was running, or its library.
     pub c_function: Option<String>,

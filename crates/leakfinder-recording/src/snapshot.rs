@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::scan::Scan;
-use crate::{Build, DependencyCall, Frame, Memory, StepId};
+use crate::{Build, DependencyCall, Frame, Memory, StepId, Tensors};
 
 /// The holders of what the heap has gained up to one moment. It does not say which of them leak.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,6 +63,21 @@ pub struct Holder {
     /// How many tasks are alive, if it is a line that spawns them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<u64>,
+    /// The largest tensors that it keeps of each memory, itself or through their graphs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tensors: Vec<(Memory, Tensors)>,
+    /// The commonest of the tensors that it holds itself, if those keep graphs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graph_roots: Option<Tensors>,
+    /// The size of a usual item's buffer and the bytes in use there, if most of it is spare capacity.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oversized: Option<(u64, u64)>,
+    /// True if it still has all the blocks that it had at [`Snapshot::since`], and it had some.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_never_drained: bool,
+    /// How its items fill it, if it was reserved ahead and has room left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slots: Option<Slots>,
 }
 
 impl Holder {
@@ -83,8 +98,24 @@ impl Holder {
             is_contested: false,
             intakes: None,
             tasks: None,
+            tensors: Vec::new(),
+            graph_roots: None,
+            oversized: None,
+            is_never_drained: false,
+            slots: None,
         }
     }
+}
+
+/// The room in a collection that was reserved ahead, counted in items.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slots {
+    /// How many it has room for.
+    pub capacity: u64,
+    /// How many it has.
+    pub filled: u64,
+    /// How many it has gained since [`Snapshot::since`].
+    pub gained: u64,
 }
 
 /// The type of a holder, as far as its fix depends on that.

@@ -57,6 +57,12 @@ pub struct DependencyCall {
 }
 
 impl DependencyCall {
+    /// Whether the call is in the crate in which burn records its graphs.
+    #[doc(hidden)]
+    pub fn is_in_burns_autodiff(&self) -> bool {
+        self.package == "burn-autodiff"
+    }
+
     #[doc(hidden)]
     pub fn new(package: String, version: Option<String>, frame: Frame) -> Self {
         Self { package, version, function: frame.function, at: frame.at }

@@ -2,6 +2,8 @@
 //!
 //! Text here is as the recording gave it. Each renderer escapes what it writes.
 
+mod call_name;
+mod call_tree;
 pub(crate) mod dependency;
 mod excerpt;
 pub(crate) mod peak;
@@ -10,6 +12,7 @@ mod problem;
 pub(crate) mod sections;
 pub(crate) mod status;
 mod table;
+pub(crate) mod tensors;
 
 pub(crate) use excerpt::{Excerpt, ExcerptLine};
 pub(crate) use problem::Problem;

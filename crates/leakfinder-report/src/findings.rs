@@ -8,7 +8,7 @@ use std::ops::Deref;
 use leakfinder_analysis::{Confidence, Curve, FilledBy, Follows, Pattern, StepRow, Usage, Verdict};
 use leakfinder_recording::{
     BisectionEnd, Boundary, Census, DependencyCall, Frame, Gauges, Kind, Location, Memory,
-    OutOfMemory, PinnedView, SourceLine, Trial,
+    OutOfMemory, PinnedView, SourceLine, Tensors, Trial,
 };
 use serde::Serialize;
 
@@ -140,6 +140,14 @@ pub struct Leak {
     pub unit: Unit,
     /// A small view that pins a large storage.
     pub view: Option<PinnedView>,
+    /// The tensors that it keeps, itself or through their graphs: the largest five shapes at most.
+    pub tensors: Vec<Tensors>,
+    /// One of the tensors that it holds itself, if the rest hang from their graphs.
+    pub graph_root: Option<Tensors>,
+    /// The KV cache that it is a part of.
+    pub kv_cache: Option<KvCacheFinding>,
+    /// What it will hold when the collection's reserved capacity is used up.
+    pub bytes_when_full: Option<u64>,
     /// How sure `step` is.
     pub confidence: Confidence,
     /// What that rests on, as a phrase: "it holds memory from 10 of 10 observed iterations".
@@ -195,6 +203,10 @@ impl Leak {
             c_function: None,
             unit: Unit::Iteration,
             view: None,
+            tensors: Vec::new(),
+            graph_root: None,
+            kv_cache: None,
+            bytes_when_full: None,
             confidence: Confidence::Low,
             evidence: String::new(),
             cause: String::new(),
@@ -224,6 +236,18 @@ impl Deref for Held {
     fn deref(&self) -> &Leak {
         &self.growth
     }
+}
+
+/// A decoder's cache of keys and values. The figures are those of both together, in all layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct KvCacheFinding {
+    /// What each token adds.
+    pub bytes_per_token: u64,
+    /// How many tokens it has, or has reserved room for.
+    pub tokens: u64,
+    /// The most tokens that fit under the limit, if that is known.
+    pub tokens_that_fit: Option<u64>,
 }
 
 /// One route's part in a leak.

@@ -17,7 +17,7 @@ use flames::Flame;
 
 const STYLE: &str = include_str!("html/page.css");
 const SCRIPT: &str = concat!(include_str!("html/charts.js"), include_str!("html/flames.js"));
-const MAX_PEAK_SITES: usize = 16;
+const MAX_PEAK_ROWS: usize = 20;
 const MAX_IMPORTANCES: usize = 8;
 
 /// The report as a page: the findings, charts with hover and zoom, the tree, and every table.
@@ -35,7 +35,7 @@ pub fn html(findings: &Findings) -> String {
         sections::ranks(findings),
     ];
     let peaks =
-        findings.peaks.iter().map(|one| peak::section(one, MAX_PEAK_SITES, &findings.sources));
+        findings.peaks.iter().map(|one| peak::section(one, MAX_PEAK_ROWS, &findings.sources));
     let details = [
         sections::bisection(findings),
         sections::steps(findings),

@@ -46,8 +46,8 @@ pub use content::headline;
 #[cfg(feature = "csv")]
 pub use csv::csv;
 pub use findings::{
-    AllocationSite, BisectionFinding, Checkpoint, Findings, Held, Leak, OutOfMemoryFinding, Peak,
-    PeakSite, RankVerdict, RouteRate, TreeFit, TreeNode, TreeSplit, Unit,
+    AllocationSite, BisectionFinding, Checkpoint, Findings, Held, KvCacheFinding, Leak,
+    OutOfMemoryFinding, Peak, PeakSite, RankVerdict, RouteRate, TreeFit, TreeNode, TreeSplit, Unit,
 };
 #[cfg(feature = "html")]
 pub use html::html;

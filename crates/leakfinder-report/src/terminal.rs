@@ -18,7 +18,7 @@ use crate::findings::Findings;
 use crate::text::printable;
 
 const MAX_PLOTS: usize = 2;
-const MAX_PEAK_SITES: usize = 6;
+const MAX_PEAK_ROWS: usize = 12;
 
 /// The report for a person: each leak with its source lines and its fix, then the evidence.
 ///
@@ -35,7 +35,7 @@ pub fn terminal(findings: &Findings, colour: Colour) -> String {
     let peaks = findings
         .peaks
         .iter()
-        .filter_map(|one| section(Some(peak::section(one, MAX_PEAK_SITES, sources))));
+        .filter_map(|one| section(Some(peak::section(one, MAX_PEAK_ROWS, sources))));
     let mut peaks: Vec<_> = peaks.collect();
     // Whoever has run out of memory wants to know why before anything else.
     if findings.out_of_memory.is_some() {

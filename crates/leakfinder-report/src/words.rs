@@ -1,7 +1,8 @@
 //! Puts a diagnosis into words. No other crate makes a sentence of a report.
 
-mod advice;
 mod bisection;
+mod cause;
+mod fix;
 mod leak;
 mod notes;
 mod out_of_memory;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leakfinder_recording::Bound;
+use leakfinder_recording::{Bound, BoundAt};
 
 use crate::caller::Caller;
 use crate::finder::LeakFinder;
@@ -124,6 +124,21 @@ impl Builder {
     /// ```
     pub fn bound(mut self, step: impl Into<String>, bytes: u64) -> Self {
         self.options.bounds.push(Bound { step: step.into(), bytes });
+        self
+    }
+
+    /// Declares that what is kept at one place in the source may grow to so many bytes.
+    ///
+    /// `place` is the end of a file's path, with or without a line. It may be the line that the report
+    /// names in your code, or any of the calls that go on from there inside dependencies. So it can
+    /// excuse one cache of a model, where [`bound`](Self::bound) would excuse the whole step.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::builder().bound_at("bpe/model.rs:583", 8 << 20).build();
+    /// # drop(finder);
+    /// ```
+    pub fn bound_at(mut self, place: impl Into<String>, bytes: u64) -> Self {
+        self.options.bounds_at.push(BoundAt { place: place.into(), bytes });
         self
     }
 

@@ -25,10 +25,10 @@
 
 pub use leakfinder_analysis::{FieldFit, FilledBy, StepRow, Usage};
 pub use leakfinder_recording::{
-    BisectionEnd, Boundary, Census, CensusLine, Cut, DependencyCall, Frame, Gauges, InFlight,
-    OutOfMemory, Part, PinnedView, Pool, StepBytes, Trial, TrialOutcome,
+    BisectionEnd, Boundary, Census, CensusLine, Cut, DType, DependencyCall, Frame, Gauges,
+    InFlight, OutOfMemory, Part, PinnedView, Pool, StepBytes, Tensors, Trial, TrialOutcome,
 };
 pub use leakfinder_report::{
-    AllocationSite, BisectionFinding, Checkpoint, OutOfMemoryFinding, PeakSite, RankVerdict,
-    RouteRate, TreeFit, TreeNode, TreeSplit,
+    AllocationSite, BisectionFinding, Checkpoint, KvCacheFinding, OutOfMemoryFinding, PeakSite,
+    RankVerdict, RouteRate, TreeFit, TreeNode, TreeSplit,
 };

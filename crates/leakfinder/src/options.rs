@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leakfinder_recording::Bound;
+use leakfinder_recording::{Bound, BoundAt};
 
 use crate::caller::Caller;
 
@@ -21,6 +21,7 @@ pub(crate) struct Options {
     pub(crate) predict_every: u64,
     pub(crate) verbose: bool,
     pub(crate) bounds: Vec<Bound>,
+    pub(crate) bounds_at: Vec<BoundAt>,
     pub(crate) census: bool,
     pub(crate) record_to: Option<PathBuf>,
     pub(crate) bisect: bool,
@@ -40,6 +41,7 @@ impl Default for Options {
             predict_every: 20,
             verbose: false,
             bounds: Vec::new(),
+            bounds_at: Vec::new(),
             census: false,
             record_to: None,
             bisect: false,

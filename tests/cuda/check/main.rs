@@ -9,6 +9,8 @@ mod example;
 mod ledger;
 mod peak;
 mod pressure;
+#[path = "../../shapes/compare.rs"]
+mod shapes;
 mod unseen;
 
 use std::fmt::Display;
@@ -22,7 +24,8 @@ static ALLOCATOR: Allocator = Allocator::system();
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: cuda_check ledger | two-devices | high-reserve | capture | streams
+const USAGE: &str =
+    "usage: cuda_check ledger | two-devices | high-reserve | capture | streams | shapes
        cuda_check call NAME
        cuda_check peak mlp | lstm | transformer
        cuda_check filled-by-leak | filled-by-peak | filled-by-others | early-death
@@ -35,6 +38,7 @@ fn main() -> ExitCode {
         ["two-devices"] => ledger::check(2),
         ["capture"] => capture::check(),
         ["call", name] => calls::check(name),
+        ["shapes"] => check_shapes(),
         ["streams"] => unseen::check(),
         ["peak", model] => peak::check(model),
         ["high-reserve"] => pressure::high_reserve(),
@@ -50,6 +54,13 @@ fn main() -> ExitCode {
     outcome
         .inspect_err(|error| eprintln!("error: {error}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn check_shapes() -> Result {
+    let device = candle_core::Device::new_cuda(0)?;
+    shapes::check_peak(&device)?;
+    println!("{} tensors were read right", shapes::check_models(&device)?);
+    Ok(())
 }
 
 /// Prints a report, for whoever must find out why a check failed, and gives its JSON.

@@ -1,18 +1,19 @@
 //! Describes a holder: its line, its kind, and what it has gained.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use leakfinder_recording::{
-    Arrange, Container, Gain, Holder, Holding, Kind, Memory, PinnedView, SiteShare, StepId,
+    Arrange, Container, DependencyCall, Gain, Holder, Holding, Kind, Memory, PinnedView, SiteShare,
+    StepId, Tensors,
 };
 
-use super::gains;
 use super::graph::{Graph, Place};
 use super::holders::{Group, Shape};
 use super::orphans::{Swept, swept};
 use super::roles::{Role, commonest};
 use super::shares::{Share, Witness};
+use super::{gains, items};
 
 /// How many of the lines that allocate a holder's memory are kept, and the least share of each.
 const MAX_SITES: usize = 3;
@@ -36,6 +37,18 @@ pub(super) fn describe(
     holder.c_function = c_function(graph, share.blocks.iter().map(|witness| witness.block));
     holder.joined = graph.iterations_among(group.held.members.iter().copied()).max(1) as u64;
     holder.intakes = intakes(graph, &share.blocks);
+    holder.tensors = kept_tensors(graph, group, share);
+    holder.oversized = items::oversized(graph, &share.blocks);
+    holder.is_never_drained = items::is_never_drained(graph, &share.blocks);
+    // A hash table leaves some of its room empty, so only an array tells how much fits.
+    if holder.reserved && group.holders.len() == 1 && holder.container != Some(Container::Map) {
+        holder.slots = items::slots(graph, block);
+    }
+    holder.graph_roots = match holder.kind {
+        Kind::GraphChain => commonest_tensor(graph, &group.holders),
+        Kind::RetainedGraph => commonest_tensor(graph, &tensors),
+        _ => None,
+    };
     if holder.container == Some(Container::Tasks) {
         holder.tasks = Some(graph.histories[graph.blocks[block].stack].live.blocks);
     }
@@ -50,6 +63,22 @@ pub(super) fn describe(
         holder = of_orphans(graph, group, holder);
     }
     (holder, block)
+}
+
+/// The tensors that a group holds of the sites whose gains it is blamed for.
+fn kept_tensors(graph: &Graph<'_>, group: &Group, share: &Share) -> Vec<(Memory, Tensors)> {
+    let stacks: BTreeSet<_> =
+        share.blocks.iter().map(|witness| graph.blocks[witness.block].stack).collect();
+    let held = group.held.members.iter().copied();
+    graph.tensors.among(held.filter(|&block| stacks.contains(&graph.blocks[block].stack)))
+}
+
+/// One tensor of the shape that most of `blocks` have.
+fn commonest_tensor(graph: &Graph<'_>, blocks: &[usize]) -> Option<Tensors> {
+    let tensors =
+        || blocks.iter().filter_map(|&block| Some(&graph.blocks[block].tensor.as_ref()?.0));
+    let shape = commonest(tensors().map(|tensor| &tensor.shape))?;
+    tensors().find(|tensor| tensor.shape == *shape).cloned()
 }
 
 fn of_orphans(graph: &Graph<'_>, orphans: &Group, holder: Holder) -> Holder {
@@ -106,6 +135,9 @@ pub(super) fn add_buffers(
             for holding in holdings(graph, &witnesses) {
                 add_holding(&mut holders[index].holds, holding);
             }
+            if holders[index].tensors.is_empty() {
+                holders[index].tensors = graph.tensors.among(blocks.into_iter());
+            }
             continue;
         }
         let is_regrown = graph.site(largest).regrown;
@@ -113,6 +145,7 @@ pub(super) fn add_buffers(
         holders.push(Holder {
             holds: holdings(graph, &witnesses),
             sites: sites(graph, &witnesses),
+            tensors: graph.tensors.among(blocks.iter().copied()),
             c_function: c_function(graph, blocks.into_iter()),
             ..made_with(graph, largest, kind, before_loop)
         });
@@ -168,7 +201,10 @@ fn kind(graph: &Graph<'_>, group: &Group, tensors: &[usize]) -> Kind {
     let has_graph =
         |&&tensor: &&usize| graph.from(tensor).iter().any(|e| graph.is_graph_node(e.to));
     let with_graph = tensors.iter().filter(has_graph).count();
-    if group.shape == Shape::Chain {
+    let innermost = graph.site(group.holders[0]).inside.last();
+    if innermost.is_some_and(DependencyCall::is_in_burns_autodiff) {
+        Kind::RetainedGraph
+    } else if group.shape == Shape::Chain {
         Kind::GraphChain
     } else if graph.scan.stacks.iter().all(|stack| stack.site.path.is_empty()) {
         Kind::Unknown

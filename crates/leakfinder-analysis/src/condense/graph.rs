@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 use super::gains::{net_histories, piles_up};
 use super::roles::{Role, commonest, makes_a_leaf, roles};
 
+use super::tensors::ScannedTensors;
+
 /// Collections that point at this share of a site's tensors own them. Stale slots point at fewer.
 const OWNED: f64 = 0.75;
 
@@ -20,6 +22,7 @@ pub(super) struct Graph<'a> {
     pub(super) scan: &'a Scan,
     pub(super) blocks: &'a [Block],
     pub(super) roles: Vec<Role>,
+    pub(super) tensors: ScannedTensors<'a>,
     outgoing: Adjacency,
     incoming: Adjacency,
     /// These are by stack.
@@ -103,6 +106,7 @@ impl<'a> Graph<'a> {
             scan,
             blocks: &scan.blocks,
             roles: roles(scan),
+            tensors: ScannedTensors::new(scan),
             outgoing: Adjacency::default(),
             incoming: Adjacency::default(),
             places: places(scan),
@@ -125,7 +129,11 @@ impl<'a> Graph<'a> {
         let to_storage =
             self.scan.edges.iter().filter(|e| roles(e) == (Role::Tensor, Role::Storage));
         let storage_offset = commonest(to_storage.map(|edge| edge.offset));
-        let is_leaf = |block| self.site(block).op.as_deref().is_some_and(makes_a_leaf);
+        let is_leaf =
+            |block: usize| match self.blocks[block].tensor.as_ref().and_then(|t| t.0.has_graph) {
+                Some(has_graph) => !has_graph,
+                None => self.site(block).op.as_deref().is_some_and(makes_a_leaf),
+            };
         let is_possible = |edge: &&Edge| {
             let (from, to) = (&self.blocks[edge.from], &self.blocks[edge.to]);
             // On a thread beside the loop, an iteration may end in the middle of an op.

@@ -3,8 +3,8 @@
 use leakfinder_recording::{Arrange, Memory, Recording, Sample};
 use serde::Serialize;
 
+use super::polynomial::{Polynomial, least_squares};
 use crate::levels::Levels;
-use crate::usage::Usage;
 
 const FEWEST_VALUES: usize = 3;
 /// A peak is the highest of several moments, each with a law of its own. Of so many values or more
@@ -17,7 +17,7 @@ const CURVED: f64 = 0.25;
 /// The need must vary by this share of itself.
 const NOTABLE: f64 = 0.1;
 /// Only this share of the room is counted on, since no allocator wastes nothing.
-const USABLE: f64 = 0.9;
+pub(super) const USABLE: f64 = 0.9;
 
 /// A backward pass holds about a gradient for each activation at most.
 const WITH_GRADIENTS: f64 = 2.0;
@@ -37,12 +37,29 @@ pub struct FieldFit {
     pub seen: [f64; 2],
     /// The largest value that fits under the limit, if that is known.
     pub largest: Option<f64>,
+    /// True if `largest` is only an upper bound, since a part of the iteration was not seen at its worst.
+    pub is_upper_bound: bool,
+}
+
+impl FieldFit {
+    /// The largest value whose need stays within `room` bytes.
+    pub(super) fn largest_within(&self, room: f64, is_training: bool) -> f64 {
+        let &Self { constant, linear, square, seen: [_, most], .. } = self;
+        // Small batches peak late in training, among the weights' gradients, and large ones earlier,
+        // among those of the activations. That law is steeper, and has been no higher so far.
+        let varying = linear * most + square * most * most;
+        let fastest = if square > 0.0 { square * most * most } else { varying };
+        let steeper =
+            if is_training { (1.0 + constant.max(0.0) / fastest).min(WITH_GRADIENTS) } else { 1.0 };
+        let free = (varying + (room - constant - varying) / steeper).max(0.0);
+        2.0 * free / (linear + (linear * linear + 4.0 * square * free).sqrt())
+    }
 }
 
 pub(super) fn best_fit(
     recording: &Recording,
     memory: Memory,
-    usage: Option<&Usage>,
+    room: Option<f64>,
     is_training: bool,
 ) -> Option<FieldFit> {
     let ledger = Levels::of_ledger(recording, |other| other == memory);
@@ -53,7 +70,7 @@ pub(super) fn best_fit(
     };
     let needs: Vec<_> =
         recording.samples.windows(2).filter_map(|pair| Some((&pair[1], need(pair)?))).collect();
-    let room = usage.and_then(|usage| Some(usage.limit?.saturating_sub(usage.used?) as f64));
+
     let fits = recording.fields.iter().enumerate().filter_map(|(index, name)| {
         let points =
             needs.iter().filter_map(|(sample, need)| Some(((*sample.fields.get(index)?)?, *need)));
@@ -87,52 +104,22 @@ fn fit(
     let Polynomial { terms: [constant, linear, square], unexplained } =
         if is_curved { curve } else { line };
     let is_whole = values.iter().all(|value| value.fract() == 0.0);
-    let largest = room.map(|room| {
-        // Small batches peak late in training, among the weights' gradients, and large ones earlier,
-        // among those of the activations. That law is steeper, and has been no higher so far.
-        let varying = linear * seen[1] + square * seen[1] * seen[1];
-        let fastest = if square > 0.0 { square * seen[1] * seen[1] } else { varying };
-        let steeper =
-            if is_training { (1.0 + constant.max(0.0) / fastest).min(WITH_GRADIENTS) } else { 1.0 };
-        let free = (varying + (USABLE * room - constant - varying) / steeper).max(0.0);
-        let largest = 2.0 * free / (linear + (linear * linear + 4.0 * square * free).sqrt());
+    let mut fit = FieldFit {
+        field: name.to_owned(),
+        constant,
+        linear,
+        square,
+        seen,
+        largest: None,
+        is_upper_bound: false,
+    };
+    fit.largest = room.map(|room| {
+        let largest = fit.largest_within(USABLE * room, is_training);
         // What has run does fit.
         if is_whole { largest.floor() } else { largest }.max(seen[1])
     });
     let is_good = unexplained <= 1.0 - GOOD_FIT && linear + 2.0 * square * upper[0] > 0.0;
-    is_good.then(|| {
-        (
-            FieldFit { field: name.to_owned(), constant, linear, square, seen, largest },
-            1.0 - unexplained,
-        )
-    })
-}
-
-struct Polynomial {
-    terms: [f64; 3],
-    /// The share of the variance that it leaves.
-    unexplained: f64,
-}
-
-/// The best line and the best parabola, by way of orthogonal terms.
-fn least_squares(points: &[(f64, f64)]) -> (Polynomial, Polynomial) {
-    let mean = |of: &dyn Fn(f64, f64) -> f64| {
-        points.iter().map(|p| of(p.0, p.1)).sum::<f64>() / points.len() as f64
-    };
-    let (middle, level) = (mean(&|x, _| x), mean(&|_, y| y));
-    let (spread, variance) =
-        (mean(&|x, _| (x - middle).powi(2)), mean(&|_, y| (y - level).powi(2)));
-    let skew = mean(&|x, _| (x - middle).powi(3)) / spread;
-    let bend = |x: f64| (x - middle).powi(2) - skew * (x - middle) - spread;
-    let slope = mean(&|x, y| (x - middle) * y) / spread;
-    let square = mean(&|x, y| bend(x) * y) / mean(&|x, _| bend(x).powi(2));
-    let with = |square: f64| {
-        let linear = slope - square * (2.0 * middle + skew);
-        let constant = level - slope * middle + square * bend(0.0);
-        let error = mean(&|x, y| (y - constant - linear * x - square * x * x).powi(2));
-        Polynomial { terms: [constant, linear, square], unexplained: error / variance }
-    };
-    (with(0.0), with(square))
+    is_good.then_some((fit, 1.0 - unexplained))
 }
 
 #[cfg(test)]

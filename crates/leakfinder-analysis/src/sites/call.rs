@@ -97,7 +97,12 @@ impl Call {
 
     /// Whether candle does the work itself from here on.
     pub(super) fn is_op(&self) -> bool {
-        self.owner == Owner::Candle && !self.is_named(&FORWARDING)
+        self.owner == Owner::Candle && !self.is_forwarding()
+    }
+
+    /// Whether the function has one of the names that every module has.
+    pub(super) fn is_forwarding(&self) -> bool {
+        self.is_named(&FORWARDING)
     }
 
     /// True if this call is in candle-core, or in the gemm crates that multiply its matrices.

@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use leakfinder_recording::Memory;
 
 pub use self::course::Course;
+pub(crate) use self::departed::{Shape, note_shape};
 pub use self::track::High;
 use self::track::{IS_WATCHED, TRACKS};
 pub use self::watch::{PeakPart, PeakWatch};
@@ -39,6 +40,11 @@ thread_local! {
 #[inline(always)]
 pub(crate) fn epoch(memory: Memory) -> u32 {
     TRACKS.get(memory).map_or(0, |track| track.epoch())
+}
+
+/// Whether a block that was born in `birth_epoch` is a part of a high that is being watched.
+pub(crate) fn is_part(memory: Memory, birth_epoch: u32) -> bool {
+    IS_WATCHED.load(Relaxed) && birth_epoch != epoch(memory)
 }
 
 /// Counts a block that has just got its record.

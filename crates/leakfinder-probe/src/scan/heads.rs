@@ -1,5 +1,6 @@
 //! What a block's words tell of it, apart from where they point.
 
+use leakfinder_recording::Tensors;
 use rustc_hash::FxHashMap;
 
 use super::index::{WORD, looks_like_a_pointer};
@@ -9,7 +10,7 @@ use crate::blocks::LiveBlock;
 const LARGEST_OBJECT: usize = 32 * WORD;
 
 /// What a block's words tell of it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Head {
     /// The strong count, if it begins as an `Arc` or `Rc` does.
     pub strong: Option<u32>,
@@ -19,6 +20,10 @@ pub struct Head {
     pub ordinal: Option<u64>,
     /// A hash of all the words in it that may be pointers.
     pub fingerprint: u64,
+    /// The tensor that it is, and the index of the block that has its elements.
+    pub tensor: Option<Box<(Tensors, usize)>>,
+    /// The bytes in use, if it is the buffer of a `Vec` or a `String` that lies in another block.
+    pub filled: Option<u64>,
 }
 
 /// Collects the heads of some blocks, word by word.
@@ -59,6 +64,20 @@ impl<'a> Heads<'a> {
         if size <= 8 * WORD {
             let so_far = if offset == 0 { Some(1) } else { head.product };
             head.product = so_far.and_then(|product| product.checked_mul(word));
+        }
+    }
+
+    /// Takes the words on either side of a pointer to `buffer`. In a `Vec` they are its capacity and
+    /// its length.
+    pub(super) fn read_vec(&mut self, buffer: usize, capacity: usize, len: usize) {
+        /// Small numbers divide a block's size by chance.
+        const LEAST_CAPACITY: usize = 16;
+        let size = self.blocks[buffer].size;
+        if capacity >= LEAST_CAPACITY
+            && (1..=capacity).contains(&len)
+            && size.is_multiple_of(capacity)
+        {
+            self.heads[buffer].filled = Some((size / capacity * len) as u64);
         }
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::blocks::{Address, LiveBlock};
 
-pub(super) const WORD: usize = size_of::<usize>();
+pub(super) use crate::candle::WORD;
 
 /// Whether a word could be the address of a block. Counts and ids are smaller, and floats larger.
 #[inline]
@@ -53,6 +53,11 @@ impl<'a> Index<'a> {
         let after = self.starts.partition_point(|start| start.get() <= address);
         let block = *self.order.get(after.checked_sub(1)?)?;
         span(&self.blocks[block]).contains(&address).then_some(block)
+    }
+
+    /// The block whose first byte is at `address`.
+    pub(super) fn starting_at(&self, address: usize) -> Option<usize> {
+        self.find(address).filter(|&block| self.blocks[block].address.get() == address)
     }
 
     /// The parts of `range` that lie in no block.

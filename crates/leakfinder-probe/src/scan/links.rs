@@ -7,6 +7,7 @@ use leakfinder_recording::scan::Edge;
 
 use super::heads::{Head, Heads};
 use super::index::{Index, WORD, looks_like_a_pointer, span};
+use super::tensors::SmallBlocks;
 use crate::blocks::LiveBlock;
 use crate::os::Reader;
 
@@ -49,15 +50,23 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
 
     let (mut heads, mut edges, mut complete) = (Heads::new(blocks), Vec::new(), true);
     let max_edges = MAX_EDGES_PER_BLOCK * blocks.len().max(1024);
-    let mut incoming = vec![0; blocks.len()];
+    let (mut incoming, mut small) = (vec![0; blocks.len()], SmallBlocks::new(blocks));
     for run in runs {
         let mut rest = run.iter().copied().peekable();
+        // The last word, and if that was a pointer, its target and the word before it.
+        let (mut previous, mut pointer) = (0, None);
         complete &= reader.words(range_of(run), Some(deadline), |at, word| {
             while rest.next_if(|&from| span(&blocks[from]).end < at + WORD).is_some() {}
             let Some(&from) = rest.peek() else { return };
             let Some(offset) = at.checked_sub(blocks[from].address.get()) else { return };
             heads.read(from, offset, word);
-            if let Some(to) = index.find(word)
+            small.read(from, offset, word);
+            if let Some((buffer, capacity)) = pointer.filter(|_| offset >= 2 * WORD) {
+                heads.read_vec(buffer, capacity, word);
+            }
+            let target = index.find(word);
+            (pointer, previous) = (target.map(|to| (to, previous)), word);
+            if let Some(to) = target
                 && to != from
                 && incoming[to] < MAX_EDGES_INTO_A_BLOCK
                 && edges.len() < max_edges
@@ -67,7 +76,9 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
             }
         });
     }
-    Ok(Links { heads: heads.finish(), complete: complete && edges.len() < max_edges, edges })
+    let mut heads = heads.finish();
+    small.find_tensors(&index, &mut heads);
+    Ok(Links { heads, complete: complete && edges.len() < max_edges, edges })
 }
 
 /// Whether a block is large, and has numbers and no pointer at several places from end to end.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::Memory;
 
-use super::book;
+use super::{book, dying_tensor};
 use crate::blocks::foreign::{self as table, Backing, ForeignRecord};
 use crate::blocks::{Address, Record};
 use crate::ledger::account::PerSource;
@@ -52,6 +52,9 @@ pub(super) fn born(memory: Memory, address: usize, size: usize, backing: Backing
 pub(super) fn dying(address: usize) -> Option<Record> {
     let old = table::remove(Address::new(address))?;
     count_death(&old);
+    if !old.memory.is_host() {
+        dying_tensor::buffer_freed(old.memory, Address::new(address), &old.record);
+    }
     Some(old.record)
 }
 

@@ -14,8 +14,8 @@ use self::records::{
     admit, admit_on_any_thread, count_death_on_any_thread, mark_unrecorded, padded, store_record,
     take_record, wipe,
 };
-use super::{book, failure};
-use crate::blocks::{self, large, small};
+use super::{book, dying_tensor, failure};
+use crate::blocks::{self, Address, large, small};
 use crate::ledger::slot;
 use crate::os::bypass::unhooked;
 use crate::os::lock::once;
@@ -152,6 +152,7 @@ impl<A: GlobalAlloc> Allocator<A> {
         unsafe {
             if layout.size() < large::SIZE
                 && slot::home().is_some()
+                && !dying_tensor::is_followed()
                 && let Some(record) = small::remove(block, layout.size())
             {
                 book::count_death(Memory::Heap, &record);
@@ -171,8 +172,14 @@ impl<A: GlobalAlloc> Allocator<A> {
             if arena::contains(block.addr()) {
                 return arena::free(block, padded(layout));
             }
+            if dying_tensor::is_followed() && !OwnMemory::is_entered() {
+                dying_tensor::block_freed(block, layout);
+            }
             if let Some(record) = take_record(block, layout.size()) {
                 count_death_on_any_thread(&record);
+                if record.size >= large::SIZE && !OwnMemory::is_entered() {
+                    dying_tensor::buffer_freed(Memory::Heap, Address::new(block.addr()), &record);
+                }
             }
             unhooked(|| self.inner.dealloc(block, padded(layout)));
         }

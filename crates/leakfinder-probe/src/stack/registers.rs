@@ -60,12 +60,12 @@ impl Registers {
     }
 }
 
-/// Reads a word of a stack. That takes assembly, as the word may belong to no Rust object.
+/// Reads a word of a stack or a block. That takes assembly, as it may be padding, or no Rust object's.
 ///
 /// # Safety
 /// `at` is mapped and aligned.
 #[inline(always)]
-pub(super) unsafe fn stack_word(at: usize) -> usize {
+pub(crate) unsafe fn stack_word(at: usize) -> usize {
     // SAFETY: passed on to the caller.
     unsafe { indexed_word(at, 0) }
 }

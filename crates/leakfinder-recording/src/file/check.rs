@@ -132,7 +132,8 @@ impl CheckedRecording {
         let stacks = scan.blocks.iter().map(|block| block.stack);
         within(stacks.chain(scan.failed.map(|(_, stack)| stack)), scan.stacks.len(), "stack")?;
         let ends = scan.edges.iter().flat_map(|edge| [edge.from, edge.to]);
-        within(ends, scan.blocks.len(), "block")?;
+        let data = scan.blocks.iter().filter_map(|block| Some(block.tensor.as_ref()?.1));
+        within(ends.chain(data), scan.blocks.len(), "block")?;
         let bytes = scan.blocks.iter().map(|block| block.size).fold(0, u64::saturating_add);
         plausible(bytes, "size")?;
         for history in scan.stacks.iter().map(|stack| stack.history) {

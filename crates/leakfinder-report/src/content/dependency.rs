@@ -3,6 +3,8 @@
 //! A sentence names it in full. A table has room only for the end of its path, so a second table
 //! follows with the crate, the version and the source text.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use leakfinder_recording::{DependencyCall, SourceLine};
 
 use super::places::file_and_line;
@@ -61,9 +63,24 @@ pub(crate) fn short_name(call: &DependencyCall) -> String {
     format!("{}:{}", shortened(&name), at.line)
 }
 
+/// The calls up to the first that only wraps a layer, such as candle-nn's `Linear::forward`.
+pub(super) fn of_model(calls: &[DependencyCall]) -> &[DependencyCall] {
+    const WRAPPERS: [&str; 2] = ["src/models/with_tracing.rs", "src/quantized_nn.rs"];
+    let is_wrapper = |call: &DependencyCall| {
+        call.package == "candle-nn"
+            || call.at.as_ref().is_some_and(|at| WRAPPERS.contains(&at.file.as_str()))
+    };
+    &calls[..calls.iter().position(is_wrapper).unwrap_or(calls.len())]
+}
+
+/// The call that a table names: the model's innermost, or else the wrapper's.
+pub(super) fn shown(calls: &[DependencyCall]) -> Option<&DependencyCall> {
+    of_model(calls).last().or(calls.last())
+}
+
 /// A table's cell for the user's line and the dependency's: "src/main.rs:21 > llama.rs:300".
 pub(super) fn cell(users_line: String, calls: &[DependencyCall]) -> String {
-    match calls.last() {
+    match shown(calls) {
         Some(call) => format!("{users_line} > {}", short_name(call)),
         None => users_line,
     }
@@ -71,9 +88,13 @@ pub(super) fn cell(users_line: String, calls: &[DependencyCall]) -> String {
 
 /// The text of the call's line, if the recording has it.
 pub(crate) fn source_text<'a>(call: &DependencyCall, sources: &'a [SourceLine]) -> Option<&'a str> {
+    source_line(call, sources).map(str::trim)
+}
+
+/// The same with its indent, so that columns count.
+pub(super) fn source_line<'a>(call: &DependencyCall, sources: &'a [SourceLine]) -> Option<&'a str> {
     let (file, line) = (call.source_file()?, call.at.as_ref()?.line);
-    let source = sources.iter().find(|source| source.line == line && source.file == file)?;
-    Some(source.text.trim())
+    Some(&sources.iter().find(|source| source.line == line && source.file == file)?.text)
 }
 
 /// The table that explains the short names of `calls`. It is `None` if there are no calls.
@@ -95,4 +116,22 @@ pub(super) fn legend<'a>(
     let has_text = rows.iter().any(|[.., text]| !text.is_empty());
     let columns = [("inside", Left), ("crate", Left), (if has_text { "source" } else { "" }, Left)];
     Some(Table::new(columns, &rows, |_| (), Clone::clone))
+}
+
+/// Says which crate each of the files is in: "llama.rs is in candle-transformers 0.11.1".
+pub(super) fn files_and_crates<'a>(
+    calls: impl Iterator<Item = &'a DependencyCall>,
+) -> Option<String> {
+    let mut by_package = BTreeMap::<String, BTreeSet<String>>::new();
+    for call in calls.filter(|call| call.at.is_some()) {
+        let name = short_name(call);
+        let file = name.rsplit_once(':').map_or(name.as_str(), |(file, _)| file);
+        by_package.entry(package_and_version(call)).or_default().insert(file.to_owned());
+    }
+    let clause = |(package, files): (String, BTreeSet<String>)| {
+        let verb = if files.len() == 1 { "is" } else { "are" };
+        format!("{} {verb} in {package}", Vec::from_iter(files).join(", "))
+    };
+    (!by_package.is_empty())
+        .then(|| by_package.into_iter().map(clause).collect::<Vec<_>>().join("; "))
 }

@@ -1,21 +1,21 @@
 //! The short table of a peak.
 
-use leakfinder_recording::{Frame, Part, SourceLine};
+use leakfinder_recording::{Part, SourceLine};
 
-use super::dependency;
-use super::places::place_of;
+use super::call_tree::{CallTree, Row};
 use super::sections::Section;
 use super::table::Align::{Left, Right};
 use super::table::Table;
-use crate::findings::{Peak, PeakSite};
-use crate::text::{quoted, shortened};
-use crate::units::{UNKNOWN, bytes, count, counted, percent};
+use super::{dependency, tensors};
+use crate::findings::Peak;
+use crate::text::quoted;
+use crate::units::{bytes, count, percent};
 
 pub(crate) fn part(part: Part) -> &'static str {
     match part {
         Part::BeforeLoop => "before the loop",
         Part::Earlier => "earlier iterations",
-        Part::Graph => "forward/graph",
+        Part::Graph => "forward pass",
         Part::Backward => "backward pass",
         Part::Optimizer => "optimizer step",
         Part::Rest => "rest of the iteration",
@@ -23,8 +23,8 @@ pub(crate) fn part(part: Part) -> &'static str {
     }
 }
 
-/// The table has at most so many `sites`, and its rows add up to the peak.
-pub(crate) fn section(peak: &Peak, sites: usize, sources: &[SourceLine]) -> Section {
+/// The table is a tree of about `most_rows` calls, whose outermost add up to the peak.
+pub(crate) fn section(peak: &Peak, most_rows: usize, sources: &[SourceLine]) -> Section {
     let title = format!(
         "Peak: {} of {} memory, in step {} of iteration {}",
         bytes(peak.bytes),
@@ -38,53 +38,65 @@ pub(crate) fn section(peak: &Peak, sites: usize, sources: &[SourceLine]) -> Sect
     let parts: Vec<_> =
         parts.map(|(&which, &amount)| format!("{} {}", part(which), bytes(amount))).collect();
 
-    let shown = peak.sites.iter().take(sites).take_while(|site| is_visible(site.bytes)).count();
-    let (shown, smaller) = peak.sites.split_at(shown);
-    let row = |site: &PeakSite| {
-        let place = place_of(&Frame { function: site.function.clone(), at: site.at.clone() });
-        let place = match (place, site.inside.last()) {
-            (Some(place), _) => dependency::cell(place, &site.inside),
-            (None, Some(call)) => dependency::short_name(call),
-            (None, None) => UNKNOWN.into(),
-        };
-        let op = site.op.as_deref().map_or(UNKNOWN.into(), shortened);
-        (site.bytes, [place, op, shortened(&site.step), part(site.part).into()])
-    };
+    let tree = CallTree::new(&peak.shares, sources, most_rows);
+    let calls = tree.rows();
+    let mut rows: Vec<_> = calls.iter().map(|row| (row.node.bytes, cells(row))).collect();
     let sums = [
-        (
-            smaller.iter().map(|site| site.bytes).sum(),
-            counted(smaller.len() as u64, "smaller site"),
-        ),
-        (peak.older, "older than the finder".into()),
-        (peak.other - peak.older, "no line known".into()),
+        (tree.unshown(), "smaller calls"),
+        (peak.older, "older than the finder"),
+        (peak.other - peak.older, "no line known"),
     ];
-    let sums = sums.into_iter().filter(|(amount, _)| *amount > 0);
-    let sums =
-        sums.map(|(amount, label)| (amount, [label, String::new(), String::new(), String::new()]));
-    let rows: Vec<_> = shown.iter().map(row).chain(sums).collect();
+    for (amount, label) in sums.into_iter().filter(|(amount, _)| is_visible(*amount)) {
+        rows.push((amount, [label.into(), String::new(), String::new(), String::new()]));
+    }
     let columns = [
         ("bytes", Right),
         ("share", Right),
+        ("call", Left),
         ("line", Left),
-        ("op", Left),
-        ("born in", Left),
+        ("largest tensors", Left),
         ("part", Left),
     ];
-    let cells = |(amount, cells): &(u64, [String; 4])| {
-        let [place, op, step, part] = cells.clone();
-        [bytes(*amount), share(*amount), place, op, step, part]
+    let with_figures = |(amount, cells): &(u64, [String; 4])| {
+        let [call, line, tensors, part] = cells.clone();
+        [bytes(*amount), share(*amount), call, line, tensors, part]
     };
-    let is_broken_down = !peak.shares.is_empty();
-    let mut tables = Vec::new();
-    if is_broken_down {
-        tables.push(Table::new(columns, &rows, |_| (), cells));
-        let calls = shown.iter().filter_map(|site| site.inside.last());
-        tables.extend(dependency::legend(calls, sources));
+    let mut section =
+        Section { title, sentences: Vec::new(), tables: Vec::new(), advice: peak.advice.clone() };
+    if !peak.shares.is_empty() {
+        section.sentences.push(parts.join(", "));
+        section.sentences.extend(dependency::files_and_crates(
+            calls.iter().filter_map(|row| row.node.dependency),
+        ));
+        section.tables.push(Table::new(columns, &rows, |_| (), with_figures));
     }
-    Section {
-        title,
-        sentences: is_broken_down.then(|| parts.join(", ")).into_iter().collect(),
-        tables,
-        advice: peak.advice.clone(),
+    section
+}
+
+/// A row's call, line, tensors and part.
+fn cells(row: &Row<'_, '_>) -> [String; 4] {
+    // A page would drop spaces at the start of a cell.
+    let indent = "· ".repeat(row.depth);
+    let names: Vec<_> = row.names.iter().copied().filter(|name| !name.is_empty()).collect();
+    let names = match names[..] {
+        [first, _, _, .., before, last] => format!("{first} > … > {before} > {last}"),
+        _ => names.join(" > "),
+    };
+    let node = row.node;
+    let (tensors, part) = match row.is_divided {
+        true => (String::new(), ""),
+        false => (tensors::shapes(node.tensors.as_slice(), 1), short_part(node.part)),
+    };
+    [indent + &names, node.place.clone(), tensors, part.to_owned()]
+}
+
+fn short_part(which: Part) -> &'static str {
+    match which {
+        Part::BeforeLoop => "before loop",
+        Part::Earlier => "earlier",
+        Part::Graph => "forward",
+        Part::Backward => "backward",
+        Part::Optimizer => "optimizer",
+        _ => "",
     }
 }

@@ -8,15 +8,16 @@ use leakfinder_recording::{Frame, Kind, Location};
 use super::dependency::{self, inside_clause};
 use super::excerpt::{Excerpt, Excerpts};
 use super::places::{file_and_line, name_at, place_of};
-use super::status;
+use super::{status, tensors};
 use crate::findings::{AllocationSite, Checkpoint, Findings, Leak, RouteRate, Unit};
-use crate::text::{printable, quoted};
+use crate::text::{printable, quoted, shortened};
 use crate::units::{bytes, count, percent, ranges};
 
 /// Further problems are only listed.
 const MAX_PROBLEMS: usize = 8;
 const MAX_HELD: usize = 3;
 const MAX_SITES: usize = 3;
+const MAX_SHAPES: usize = 3;
 const MAX_CALLS: usize = 8;
 /// Lines that allocate a smaller share than this are not worth the reader's time.
 const MIN_SHARE: f64 = 0.1;
@@ -28,8 +29,31 @@ pub(crate) struct Problem<'a> {
     /// The line to change, when no excerpt shows it.
     pub(crate) origin: Option<&'a Location>,
     pub(crate) excerpts: Vec<Excerpt>,
+    /// The way by which a kept graph pins its tensors.
+    #[cfg_attr(not(feature = "html"), allow(dead_code))]
+    pub(crate) pinning: Option<Pinning>,
     /// Labelled sentences, the fix first.
     pub(crate) facts: Vec<(&'static str, String)>,
+}
+
+/// A keeper, the tensor that it holds, and what that tensor's graph keeps alive.
+#[cfg_attr(not(feature = "html"), allow(dead_code))]
+pub(crate) struct Pinning {
+    pub(crate) keeper: String,
+    pub(crate) root: String,
+    /// Each shape, with its bytes.
+    pub(crate) pinned: Vec<(String, String)>,
+}
+
+impl Pinning {
+    fn of(leak: &Leak) -> Option<Self> {
+        let pinned = leak.tensors.iter().map(|one| (shortened(&one.to_string()), bytes(one.bytes)));
+        Some(Self {
+            keeper: file_and_line(leak.kept_at.as_ref()?),
+            root: shortened(&leak.graph_root.as_ref()?.to_string()),
+            pinned: pinned.collect(),
+        })
+    }
 }
 
 impl<'a> Problem<'a> {
@@ -99,6 +123,17 @@ impl<'a> Problem<'a> {
             ("cause", (!cause_shown).then(|| main.cause.clone())),
             ("inside", unshown_dependency.map(dependency::full_name)),
             ("help", Some(main.fix.clone())),
+            (
+                "KV cache",
+                main.kv_cache
+                    .map(|c| tensors::kv_figures(c.bytes_per_token, c.tokens, c.tokens_that_fit)),
+            ),
+            (
+                "when full",
+                main.bytes_when_full
+                    .map(|full| format!("about {}; a ring buffer stops there", bytes(full))),
+            ),
+            ("tensors", Some(tensors::shapes(&main.tensors, MAX_SHAPES))),
             ("kind", Some(kind(main))),
             ("reserved", reservation.map(|at| format!("at {}", file_and_line(at)))),
             ("stored", main.stored_between.as_ref().map(stored_between)),
@@ -120,6 +155,7 @@ impl<'a> Problem<'a> {
             label: "leak",
             title: format!("{}{}{}", growth(group), step(main), between(main)),
             origin: at.filter(|_| !cause_shown),
+            pinning: Pinning::of(main),
             excerpts,
             facts: facts.filter(|(_, text)| !text.is_empty()).collect(),
         }

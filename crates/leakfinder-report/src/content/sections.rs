@@ -9,7 +9,7 @@ use super::dependency::{self, inside_clause};
 use super::places::{file_and_line, name_at, place_of};
 use super::table::Align::{Left, Right};
 use super::table::Table;
-use super::{problem, status};
+use super::{problem, status, tensors};
 use crate::findings::{BisectionFinding, Findings, Leak, OutOfMemoryFinding, RankVerdict, TreeFit};
 use crate::text::{quoted, shortened};
 use crate::units::{UNKNOWN, bytes, count, counted, ranges, statistic};
@@ -70,7 +70,10 @@ fn growth_tables(leaks: &[&Leak], sources: &[SourceLine]) -> Vec<Table> {
         ]
     };
     let mut tables = vec![Table::new(columns, leaks, |leak| leak.bytes_per_iteration, row)];
-    tables.extend(dependency::legend(leaks.iter().filter_map(|leak| leak.inside.last()), sources));
+    tables.extend(dependency::legend(
+        leaks.iter().filter_map(|leak| dependency::shown(&leak.inside)),
+        sources,
+    ));
     tables
 }
 
@@ -210,15 +213,22 @@ pub(crate) fn census(census: &Census) -> Option<Section> {
 }
 
 fn live_by_line(lines: &[CensusLine]) -> Table {
-    let columns =
-        [("line", Left), ("op", Left), ("memory", Left), ("storages", Right), ("bytes", Right)];
+    let columns = [
+        ("line", Left),
+        ("op", Left),
+        ("memory", Left),
+        ("storages", Right),
+        ("bytes", Right),
+        ("tensors", Left),
+    ];
     let row = |line: &CensusLine| {
         [
-            cell(line.frame.as_ref().and_then(place_of)),
+            dependency::cell(cell(line.frame.as_ref().and_then(place_of)), &line.inside),
             cell(line.op.as_deref().map(shortened)),
             line.memory.to_string(),
             count(line.count),
             bytes(line.bytes),
+            tensors::shapes(&line.tensors, 1),
         ]
     };
     Table::new(columns, lines, |line| line.bytes, row)

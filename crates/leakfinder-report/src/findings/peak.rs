@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use leakfinder_analysis::FieldFit;
-use leakfinder_recording::{DependencyCall, Location, Memory, Part, PeakShare};
+use leakfinder_recording::{DType, DependencyCall, Location, Memory, Part, PeakShare};
 use serde::Serialize;
 
 /// What was live at the highest moment of the heap or of a device, over all threads.
@@ -60,6 +60,10 @@ pub struct PeakSite {
     pub op: Option<String>,
     /// Their size.
     pub bytes: u64,
+    /// The shape of the largest tensor among them, if that could be read.
+    pub shape: Option<Vec<u64>>,
+    /// Its dtype.
+    pub dtype: Option<DType>,
     /// The blocks that they are in.
     pub blocks: u64,
     /// The step in which most of them were born.

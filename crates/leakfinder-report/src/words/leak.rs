@@ -1,10 +1,10 @@
 //! A keeper in words.
 
-use leakfinder_analysis::{Basis, Keeper, Pattern, Routes};
+use leakfinder_analysis::{Basis, Keeper, KvCache, Pattern, Routes};
 use leakfinder_recording::{Frame, Memory, Outcome, Recording, StepId, StepRole};
 
-use super::{advice, trees};
-use crate::findings::{AllocationSite, Checkpoint, Held, Leak, RouteRate, Unit};
+use super::{cause, fix, trees};
+use crate::findings::{AllocationSite, Checkpoint, Held, KvCacheFinding, Leak, RouteRate, Unit};
 use crate::units::{bytes, counted};
 
 /// A keeper of `recording`, with its names, its cause and its fix.
@@ -31,6 +31,7 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         step: name(site.step),
         share: site.share,
     });
+    let tensors = holder.into_iter().flat_map(|holder| &holder.tensors);
     let leak = Leak {
         step: keeper.step.map(name),
         allocated_in: keeper.born_in.iter().copied().map(name).collect(),
@@ -65,18 +66,31 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         follows: keeper.follows(recording),
         unit: unit(recording),
         view: holder.and_then(|holder| holder.view),
+        tensors: tensors
+            .filter(|tensors| tensors.0 == keeper.memory)
+            .map(|tensors| tensors.1.clone())
+            .collect(),
+        graph_root: holder.and_then(|holder| holder.graph_roots.clone()),
+        kv_cache: keeper.kv_cache.map(
+            |KvCache { bytes_per_token, tokens, tokens_that_fit, .. }| KvCacheFinding {
+                bytes_per_token,
+                tokens,
+                tokens_that_fit,
+            },
+        ),
+        bytes_when_full: keeper.bytes_when_full(),
         confidence: keeper.confidence,
         evidence: evidence(keeper),
         problem: keeper.problem,
         rank: recording.run.rank,
         ..Leak::new(keeper.memory, keeper.rate().round() as u64)
     };
-    Leak { cause: advice::cause(&leak, keeper), fix: advice::fix(&leak, keeper), ..leak }
+    Leak { cause: cause::cause(&leak, keeper), fix: fix::fix(&leak, keeper), ..leak }
 }
 
 pub(super) fn held(recording: &Recording, keeper: &Keeper, pattern: Pattern) -> Held {
     let leak = leak(recording, keeper);
-    let (cause, fix) = advice::of_held(&leak, keeper, pattern);
+    let (cause, fix) = cause::of_held(&leak, keeper, pattern);
     Held { pattern, growth: Leak { cause, fix, ..leak } }
 }
 

@@ -121,8 +121,7 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
             "New {memory} memory replaces older memory at the same rate, as in a buffer that was \
              filled before the loop. That is not counted as growth."
         ),
-        Remark::Bound(ref bound, state) => {
-            let (step, most) = (&bound.step, bytes(bound.bytes));
+        Remark::Bound { name: ref step, bytes: most, state } => { let most = bytes(most);
             match state {
                 BoundState::Filling(total) => {
                     format!("`{step}` is still growing, at {} of its declared {most}.", bytes(total))

@@ -197,6 +197,11 @@ impl Meter {
         }
     }
 
+    /// The values of the fields that the running iteration has recorded, once all samples are taken.
+    pub(crate) fn running_fields(&self) -> &[Option<f64>] {
+        self.sampler.running_fields()
+    }
+
     fn note(&mut self, note: Note) {
         if !self.notes.contains(&note) {
             self.notes.push(note);

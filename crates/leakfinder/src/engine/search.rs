@@ -16,11 +16,14 @@ use std::time::{Duration, Instant};
 use leakfinder_analysis::{
     BuildUp, FailedRequest, Growth, failed_request, unexplained, unexplained_build_ups,
 };
-use leakfinder_probe::Failure;
-use leakfinder_recording::{Holding, Note, Recording, Reservation, Snapshot, StepId, Unresolved};
+use leakfinder_probe::{Failure, LiveBlock};
+use leakfinder_recording::{
+    Holding, Note, Recording, Reservation, Snapshot, StepId, Tensors, Unresolved,
+};
 use rustc_hash::FxHashMap;
 
 use self::reservations::Reservations;
+use self::scanner::{Extent, Scanner};
 pub(crate) use self::schedule::Purpose;
 use self::schedule::{Growing, Latest, OpenBuildUp, Situation, next_snapshot};
 pub(crate) use self::snapshots::Counted;
@@ -286,6 +289,22 @@ impl Searcher {
         at_the_end: bool,
     ) -> Option<Vec<Reservation>> {
         self.reservations.read(meter, &mut self.symbols, at_the_end)
+    }
+
+    /// The live tensors, each with the block that has its elements. It reads no symbols.
+    pub(crate) fn live_tensors(
+        &self,
+        meter: &mut Meter,
+        is_brief: bool,
+    ) -> Vec<(LiveBlock, Tensors)> {
+        if self.has_given_up {
+            return Vec::new();
+        }
+        let histories = self.tallies.live(meter);
+        let extent = if is_brief { Extent::BRIEF } else { Extent::WIDE };
+        Scanner::scan(meter, &histories, extent, None)
+            .map(Scanner::into_tensors)
+            .unwrap_or_default()
     }
 
     /// Counts the live tensors.

@@ -87,6 +87,7 @@ impl Session {
             started_millis: Some(started.subsec_millis()),
             tolerance: options.tolerance,
             bounds: options.bounds.clone(),
+            bounds_at: options.bounds_at.clone(),
             this_thread_only: options.this_thread_only,
             tick_seconds: options.ticks.map(|ticks| ticks.period.as_secs_f64()),
         };
@@ -415,8 +416,8 @@ impl Session {
     fn copy_peaks(&mut self, purpose: Purpose) {
         let begun = self.begun();
         let Some(meter) = self.meter.as_mut().filter(|meter| meter.peaks.is_some()) else { return };
-        let (symbols, last) = (&self.searcher.symbols, begun.saturating_sub(1));
-        self.copied_peaks.update(&mut self.recording, meter, symbols, purpose, last);
+        let last = begun.saturating_sub(1);
+        self.copied_peaks.update(&mut self.recording, meter, &self.searcher, purpose, last);
         self.copy_tables();
     }
 

@@ -8,12 +8,13 @@ use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
-use leakfinder_recording::Memory;
+use leakfinder_recording::{DType, Memory};
 use rustc_hash::FxHashMap;
 
 use super::track::{IS_WATCHED, TRACKS};
 use crate::blocks::tag::Tag;
 use crate::blocks::{Record, large};
+use crate::candle::MAX_RANK;
 use crate::ledger::account::{Account, Entry};
 use crate::ledger::slot;
 use crate::os::lock::Lock;
@@ -51,10 +52,27 @@ pub(super) struct Sum {
     pub(super) bytes: u64,
     pub(super) blocks: u64,
     pub(super) largest: u64,
+    /// How many of them have that size.
+    pub(super) of_largest: u64,
+}
+
+/// A tensor that has departed. It has no list of its own, since it is made inside the allocator.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    /// The bytes of its storage.
+    pub(crate) size: usize,
+    pub(crate) dimensions: [usize; MAX_RANK],
+    pub(crate) rank: usize,
+    pub(crate) dtype: DType,
+    pub(crate) has_graph: Option<bool>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Sums(FxHashMap<(SiteId, usize, u64), (PartKey, Sum)>);
+pub(super) struct Sums {
+    parts: FxHashMap<(SiteId, usize, u64), (PartKey, Sum)>,
+    /// The largest tensor of each site.
+    pub(super) shapes: FxHashMap<SiteId, Shape>,
+}
 
 /// Only its thread writes to it. A reader that races with a new epoch is reading a stale high anyway.
 struct Log {
@@ -86,27 +104,32 @@ impl PartKey {
 
 impl Sum {
     pub(super) fn of_block(size: usize) -> Self {
-        Self { bytes: size as u64, blocks: 1, largest: size as u64 }
+        Self { bytes: size as u64, blocks: 1, largest: size as u64, of_largest: 1 }
     }
 
     pub(super) fn add(&mut self, other: Self) {
         self.bytes += other.bytes;
         self.blocks += other.blocks;
-        self.largest = self.largest.max(other.largest);
+        if other.largest > self.largest {
+            (self.largest, self.of_largest) = (other.largest, 0);
+        }
+        if other.largest == self.largest {
+            self.of_largest += other.of_largest;
+        }
     }
 }
 
 impl Sums {
     /// If memory is out, the blocks are left out.
     pub(super) fn add(&mut self, kind: PartKey, sum: Sum) {
-        if self.0.try_reserve(1).is_ok() {
+        if self.parts.try_reserve(1).is_ok() {
             let key = (kind.site, ptr::from_ref(kind.account).addr(), kind.birth);
-            self.0.entry(key).or_insert((kind, Sum::default())).1.add(sum);
+            self.parts.entry(key).or_insert((kind, Sum::default())).1.add(sum);
         }
     }
 
-    pub(super) fn into_values(self) -> impl Iterator<Item = (PartKey, Sum)> {
-        self.0.into_values()
+    pub(super) fn parts(&self) -> impl Iterator<Item = (PartKey, Sum)> {
+        self.parts.values().copied()
     }
 }
 
@@ -177,7 +200,8 @@ fn with_sums(memory: Memory, epoch: u32, action: impl FnOnce(&mut Sums)) {
                 return;
             }
             *known_epoch = epoch;
-            sums.0.clear();
+            sums.parts.clear();
+            sums.shapes.clear();
         }
         action(sums);
     }
@@ -197,12 +221,27 @@ pub(super) fn add(memory: Memory, record: Record) {
     }
 }
 
+/// Keeps the shape of a tensor that has departed in `epoch`, if it is its site's largest.
+pub(crate) fn note_shape(memory: Memory, epoch: u32, site: SiteId, shape: Shape) {
+    with_sums(memory, epoch, |sums| {
+        if sums.shapes.try_reserve(1).is_ok() {
+            let known = sums.shapes.entry(site).or_insert(shape);
+            if (shape.size, shape.has_graph) > (known.size, known.has_graph) {
+                *known = shape;
+            }
+        }
+    });
+}
+
 /// All that has departed in an epoch.
 pub(super) fn sums(memory: Memory, epoch: u32) -> Sums {
     let mut all = Sums::default();
     with_sums(memory, epoch, |sums| {
-        for &(kind, sum) in sums.0.values() {
+        for &(kind, sum) in sums.parts.values() {
             all.add(kind, sum);
+        }
+        if all.shapes.try_reserve(sums.shapes.len()).is_ok() {
+            all.shapes.extend(&sums.shapes);
         }
         for log in LOGS.iter().filter(|_| memory == Memory::Heap) {
             log.add_to(&mut all, epoch);

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use leakfinder_recording::{Flow, Memory};
+use leakfinder_recording::{Flow, Memory, Tensors};
 
 use super::course::Course;
-use super::departed::{self, LOOP_START, PartKey, Sum};
+use super::departed::{self, LOOP_START, PartKey, Shape, Sum};
 use super::track::{High, IS_WATCHED, TRACKS, Track};
 use crate::blocks::{LiveBlock, live_blocks};
 use crate::ledger::account::Account;
@@ -14,7 +14,7 @@ use crate::own::OwnMemory;
 use crate::stack::SiteId;
 
 /// The blocks of a peak that have one site, one origin and one age.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct PeakPart {
     /// Where they were allocated.
     pub site: SiteId,
@@ -24,6 +24,10 @@ pub struct PeakPart {
     pub blocks: u64,
     /// The size of the largest.
     pub largest: u64,
+    /// How many of them have that size.
+    pub of_largest: u64,
+    /// The largest tensor of their site that has been freed since, if its shape could be read.
+    pub freed_tensor: Option<Tensors>,
     pub(in crate::ledger) account: &'static Account,
     pub(in crate::ledger) birth: u64,
 }
@@ -74,6 +78,11 @@ impl PeakWatch {
         Track::all().map(|(memory, track)| track.high(memory)).filter(|h| h.bytes > 0).collect()
     }
 
+    /// Whether a block was live at the high of its memory.
+    pub fn has(&self, block: &LiveBlock) -> bool {
+        TRACKS.get(block.memory).is_some_and(|track| track.epoch() != block.epoch)
+    }
+
     /// The blocks that were live at the high of `memory`, and the course of its iteration. This
     /// reads every record.
     pub fn read(&self, memory: Memory) -> Option<(Vec<PeakPart>, Course)> {
@@ -105,15 +114,17 @@ impl PeakWatch {
         if let Some(last) = run {
             add_run(last);
         }
-        let part = |(PartKey { site, account, birth }, Sum { bytes, blocks, largest })| PeakPart {
-            site,
-            bytes,
-            blocks,
-            largest,
-            account,
-            birth,
+        let tensor = |shape: &Shape| {
+            let dimensions =
+                shape.dimensions[..shape.rank].iter().map(|&dimension| dimension as u64);
+            Tensors::one(dimensions.collect(), shape.dtype, shape.size as u64, shape.has_graph)
         };
-        Some((sums.into_values().map(part).collect(), track.course_of_high()))
+        let part =
+            |(PartKey { site, account, birth }, Sum { bytes, blocks, largest, of_largest })| {
+                let freed_tensor = sums.shapes.get(&site).map(tensor);
+                PeakPart { site, bytes, blocks, largest, of_largest, freed_tensor, account, birth }
+            };
+        Some((sums.parts().map(part).collect(), track.course_of_high()))
     }
 }
 

@@ -3,7 +3,7 @@
 use leakfinder_analysis::large_rate;
 use leakfinder_probe::os::{self, Limits};
 use leakfinder_probe::{cuda, reserve};
-use leakfinder_recording::{Device, Gauges, Limit, Place, Room};
+use leakfinder_recording::{Device, Gauges, Limit, Memory, Place, Room};
 
 /// The reserve takes no more than one part in so many of what is left.
 const SHARE_OF_ROOM: u64 = 8;
@@ -47,7 +47,10 @@ impl Rooms {
             reserve::keep((left / SHARE_OF_ROOM).min(MAX_RESERVE));
         }
         let host = self.host(gauges.and_then(Gauges::resident));
-        let rooms: Vec<_> = host.into_iter().chain(devices.iter().filter_map(on_device)).collect();
+        let rooms: Vec<_> = host
+            .into_iter()
+            .chain(devices.iter().filter_map(|device| on_device(device.ordinal)))
+            .collect();
         let least = rooms.iter().map(|room| room.left).min();
         self.sharp_rise = ((SHARP * large_rate(least)) as i64).max(1);
         rooms
@@ -58,15 +61,28 @@ impl Rooms {
         self.limits.room(resident, reserve::size())
     }
 
+    /// How much more of `memory` the limit allows right now, if that is known.
+    pub(crate) fn left_of(&self, memory: Memory) -> Option<u64> {
+        match memory.place() {
+            Place::Cuda(ordinal) => on_device(ordinal),
+            _ => self.host(None),
+        }
+        .map(|room| room.left)
+    }
+
+    /// Whether a mapped file counts against the limit that is nearest.
+    pub(crate) fn is_address_space_limited(&self) -> bool {
+        self.host(None).is_some_and(|room| room.limit == Limit::AddressSpace)
+    }
+
     /// How much more the host can give right now, the reserve included.
     pub(crate) fn left_on_host(&self) -> u64 {
         self.host(None).map_or(u64::MAX, |room| room.left)
     }
 }
 
-fn on_device(device: &Device) -> Option<Room> {
-    let (ordinal, pool) = (device.ordinal, cuda::pool(device.ordinal));
-    let unpooled = cuda::unpooled_bytes(ordinal);
+fn on_device(ordinal: u16) -> Option<Room> {
+    let (pool, unpooled) = (cuda::pool(ordinal), cuda::unpooled_bytes(ordinal));
     // The driver counts what the pool holds for reuse as taken.
     let (pooled, reusable) =
         pool.map_or((0, 0), |pool| (pool.used, pool.reserved.saturating_sub(pool.used)));

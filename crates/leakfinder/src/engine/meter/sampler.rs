@@ -90,6 +90,10 @@ impl Sampler {
         &self.accounts
     }
 
+    pub(super) fn running_fields(&self) -> &[Option<f64>] {
+        &self.sample.fields
+    }
+
     /// The time since the meter was started.
     pub(super) fn elapsed(&self) -> Duration {
         self.start.elapsed()

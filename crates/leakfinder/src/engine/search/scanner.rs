@@ -4,6 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use leakfinder_probe::{Failure, LiveBlock, own_room, scan};
+use leakfinder_recording::Tensors;
 use leakfinder_recording::scan::{Block, Scan, Stack};
 
 use super::selection::select;
@@ -81,7 +82,7 @@ impl Scanner {
 
         let mut described = Vec::with_capacity(blocks.len());
         for ((live, stack, origin, birth), head) in selected.into_iter().zip(links.heads) {
-            let scan::Head { strong, product, ordinal, .. } = head;
+            let scan::Head { strong, product, ordinal, tensor, filled, .. } = head;
             let (memory, size, step) = (live.memory, live.size as u64, meter.step_of(origin));
             described.push(Block {
                 memory,
@@ -92,6 +93,8 @@ impl Scanner {
                 strong,
                 product,
                 ordinal,
+                tensor,
+                filled,
                 rooted: false,
             });
         }
@@ -130,6 +133,15 @@ impl Scanner {
             block.rooted |= is_held;
         }
         self.scan.swept |= sweep.complete;
+    }
+
+    /// Each tensor that was read, with the block that has its elements. A storage's first tensor comes
+    /// before its views.
+    pub(super) fn into_tensors(mut self) -> Vec<(LiveBlock, Tensors)> {
+        self.scan.blocks.retain(|block| block.tensor.is_some());
+        self.scan.blocks.sort_unstable_by_key(|block| block.ordinal);
+        let tensors = self.scan.blocks.into_iter().filter_map(|block| block.tensor);
+        tensors.map(|tensor| (self.blocks[tensor.1], tensor.0)).collect()
     }
 
     pub(super) fn block(&self, index: usize) -> &LiveBlock {

@@ -70,11 +70,11 @@ pub(super) fn next_snapshot(situation: Situation<'_>) -> Option<(u64, Purpose)> 
                 // New growth has no answer yet.
                 (true, _, true) => 0,
                 (true, _, false) => lasted / 32,
+                // The report has the latest snapshot's counts and shapes.
+                (false, _, true) => lasted / 32,
                 // An unsure answer may get better.
-                (false, false, true) => lasted / 32,
                 (false, false, false) => lasted / 2,
                 // A sure one is only checked.
-                (false, true, true) => lasted / 4,
                 (false, true, false) => 2 * lasted,
             };
             let is_urgent = is_last_chance || growing.iter().any(|growth| growth.is_large);

@@ -33,10 +33,16 @@ pub(super) fn examine(
         let condensed = condense(&scanner.scan, meter.steps.before_loop());
         Ok(Examined { scanner, condensed, is_resolved })
     };
-    let mut examined = scan_with(Extent::BRIEF)?;
+    // A failure's report lists all that was live, and has no later snapshot to rely on.
+    let first = if failure.is_some() { Extent::WIDE } else { Extent::BRIEF };
+    let mut examined = scan_with(first)?;
     let Examined { scanner, condensed, .. } = &examined;
     let is_open = condensed.has_orphans(matters) || condensed.has_contest(matters);
-    if is_open && scanner.scan.sample_width.is_some() && scanner.scan.complete {
+    if is_open
+        && first == Extent::BRIEF
+        && scanner.scan.sample_width.is_some()
+        && scanner.scan.complete
+    {
         drop(examined);
         examined = scan_with(Extent::WIDE)?;
     }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use leakfinder_analysis::Sites;
 use leakfinder_probe::os::{self, Binary};
+use leakfinder_probe::symbols::Reader;
 use leakfinder_probe::{OwnMemory, SiteId, once, reserve, rust_uses_malloc, symbols};
 use leakfinder_recording::scan::{Site, Stack};
 use leakfinder_recording::{Build, Recording, Symbol};
@@ -15,10 +16,8 @@ use crate::caller::Caller;
 use crate::engine::meter::Rooms;
 use crate::engine::own_thread;
 
-/// Reading symbols maps the binary, and builds tables of up to about the same size again.
-const TIMES_THE_BINARY: u64 = 3;
-/// What it takes however small the binary is.
-const FIXED_COST: u64 = 8 << 20;
+/// What reading symbols takes, however small the binary is.
+const FIXED_COST: u64 = 14 << 20;
 
 fn binary() -> &'static Binary {
     static BINARY: OnceLock<Binary> = OnceLock::new();
@@ -51,12 +50,17 @@ fn read(offsets: Vec<u64>) -> Resolved {
 
 /// Whether symbols can be read now. The finder's reserve is given up if that is what it takes.
 fn make_room(rooms: &Rooms) -> bool {
-    let (cost, left) = (FIXED_COST + TIMES_THE_BINARY * binary_size(), rooms.left_on_host());
-    // The tables can reuse what malloc holds free, though not all of that is in one piece.
-    let reusable =
-        || os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |malloc| malloc.free / 2);
-    let cost = if left < cost { cost.saturating_sub(reusable()).max(binary_size()) } else { cost };
-    if left < cost || !symbols::are_usable() {
+    let Some(reader) = symbols::reader() else { return false };
+    let tables = if reader == Reader::WithTables { 2 * binary_size() } else { 0 };
+    let mapping = if rooms.is_address_space_limited() { binary_size() } else { 0 };
+    let (mut cost, left) = (FIXED_COST + tables + mapping, rooms.left_on_host());
+    if left < cost {
+        // All but the mapping can reuse what malloc holds free, though not all of that is in one piece.
+        let reusable =
+            os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |malloc| malloc.free / 2);
+        cost = cost.saturating_sub(reusable).max(mapping);
+    }
+    if left < cost {
         return false;
     }
     if left - cost < reserve::size() {

@@ -187,6 +187,11 @@ impl Tallies {
         self.measure(meter, since, midway)
     }
 
+    /// What each site has live now. No site has gained anything in it, so a scan treats all alike.
+    pub(super) fn live(&self, meter: &Meter) -> Histories {
+        self.measure(meter, meter.moments() + 1, None)
+    }
+
     fn measure(&self, meter: &Meter, since: u64, midway: Option<u64>) -> Histories {
         let (births, mut counts) = (meter.births(), BySite::<Count>::new());
         watched_blocks(births, |block, birth| {

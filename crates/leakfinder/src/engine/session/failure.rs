@@ -12,6 +12,8 @@ impl Session {
     pub(crate) fn allocation_failed(&mut self, failure: &mut Failure<'_>) {
         self.judge();
         let Some(meter) = &mut self.meter else { return };
+        // The snapshot takes memory of its own, so the room is read first.
+        let left = meter.rooms.left_of(failure.memory);
         let mut taken = self.searcher.snapshot_of_failure(&self.recording, meter, failure);
         self.resolve();
         if let Some(meter) = self.meter.as_mut().filter(|_| !failure.is_averted()) {
@@ -30,6 +32,7 @@ impl Session {
                 frame,
                 inside,
                 requested: failure.requested,
+                left,
                 live: census::rows(meter.steps.table(), live),
                 lines,
                 failures: earlier.map_or(0, |earlier| earlier.failures) + 1,

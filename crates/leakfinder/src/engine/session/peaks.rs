@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use leakfinder_probe::{High, Origin, SiteId};
-use leakfinder_recording::{Memory, Part, Peak, PeakShare, Recording};
+use leakfinder_probe::{High, Origin, PeakPart, SiteId};
+use leakfinder_recording::{Memory, Part, Peak, PeakShare, Recording, Tensors};
 use rustc_hash::FxHashMap;
 
 use crate::engine::meter::Meter;
-use crate::engine::search::{Symbols, offsets_of};
+use crate::engine::search::{Searcher, offsets_of};
 
 /// How many stacks of a peak are kept for a report, if the host has `ROOM` left, and otherwise.
 const MANY_STACKS: usize = 4000;
@@ -29,16 +29,13 @@ pub(super) enum Purpose {
 #[derive(Default)]
 pub(super) struct Copied(FxHashMap<Memory, (High, Purpose)>);
 
-/// The bytes, the blocks, and the size of the largest.
-type Sum = (u64, u64, u64);
-
 impl Copied {
     /// `last` is the latest iteration that has begun. Steps that are new to the meter may be named.
     pub(super) fn update(
         &mut self,
         recording: &mut Recording,
         meter: &mut Meter,
-        symbols: &Symbols,
+        searcher: &Searcher,
         purpose: Purpose,
         last: u64,
     ) {
@@ -54,8 +51,11 @@ impl Copied {
                 self.0.insert(high.memory, (high, purpose));
                 let has_room = purpose == Purpose::Report && meter.rooms.left_on_host() > ROOM;
                 let most = if has_room { MANY_STACKS } else { FEW_STACKS };
-                if let Some(mut peak) = read(meter, high.memory, symbols, most) {
+                let tensors = live_tensors(meter, searcher, high.memory, purpose);
+                if let Some(mut peak) = read(meter, high.memory, tensors, most) {
+                    peak.unresolved = Some(searcher.symbols.build());
                     peak.iteration = recording.iterations_at(peak.iteration).min(last);
+                    peak.fields = fields_in(recording, meter, peak.iteration);
                     recording.set_peak(Arc::new(peak));
                 }
             }
@@ -63,13 +63,69 @@ impl Copied {
     }
 }
 
-/// The peak's `iteration` is still a [moment](Meter::moments).
-fn read(meter: &mut Meter, memory: Memory, symbols: &Symbols, most: usize) -> Option<Peak> {
+/// The largest tensor of each site, among those of the peak that are still live.
+fn live_tensors(
+    meter: &mut Meter,
+    searcher: &Searcher,
+    memory: Memory,
+    purpose: Purpose,
+) -> FxHashMap<SiteId, Tensors> {
+    let mut by_site = FxHashMap::<SiteId, Tensors>::default();
+    for (data, tensor) in searcher.live_tensors(meter, purpose == Purpose::Save) {
+        let is_of_peak =
+            data.memory == memory && meter.peaks.as_ref().is_some_and(|p| p.has(&data));
+        if is_of_peak && by_site.get(&data.site).is_none_or(|known| known.bytes < tensor.bytes) {
+            by_site.insert(data.site, tensor);
+        }
+    }
+    by_site
+}
+
+/// The fields that a loop has recorded in one iteration, as far as they are still known.
+fn fields_in(recording: &Recording, meter: &Meter, iteration: u64) -> Vec<(String, f64)> {
+    let values = match recording.samples.iter().rfind(|sample| sample.first <= iteration) {
+        // A request's fields say nothing of the others that were in flight.
+        _ if meter.is_serving() => &[][..],
+        _ if iteration == meter.iterations => meter.running_fields(),
+        Some(sample) if sample.count == 1 => &sample.fields,
+        _ => &[],
+    };
+    let named = recording.fields.iter().zip(values);
+    named.filter_map(|(name, value)| Some((name.clone(), (*value)?))).collect()
+}
+
+/// A share for `blocks`, with neither its stacks nor its step. `live` is their site's largest live tensor.
+fn share_of(blocks: PeakPart, part: Part, live: Option<&Tensors>) -> PeakShare {
+    let mut tensors = blocks.freed_tensor.into_iter().chain(live.cloned());
+    let largest = tensors.find(|tensor| tensor.bytes == blocks.largest);
+    PeakShare {
+        addresses: Vec::new(),
+        beside: Vec::new(),
+        path: Vec::new(),
+        inside: Vec::new(),
+        op: None,
+        step: 0,
+        part,
+        bytes: blocks.bytes,
+        blocks: blocks.blocks,
+        largest: blocks.largest,
+        tensors: largest.map(|tensor| tensor.times(blocks.of_largest)),
+    }
+}
+
+/// The peak's `iteration` is still a [moment](Meter::moments). `live` has tensors by site.
+fn read(
+    meter: &mut Meter,
+    memory: Memory,
+    live: FxHashMap<SiteId, Tensors>,
+    most: usize,
+) -> Option<Peak> {
     let (watch, births) = (meter.peaks.as_ref()?, meter.births());
     let high = watch.highs().into_iter().find(|high| high.memory == memory)?;
     let iteration = high.ended.map_or(meter.moments(), |ended| ended.0);
     let (parts, course) = watch.read(memory)?;
-    let mut sums = FxHashMap::<(SiteId, Origin, Part), Sum>::default();
+
+    let mut sums = FxHashMap::<(SiteId, Origin, Part), PeakShare>::default();
     sums.try_reserve(parts.len()).ok()?;
     for blocks in parts {
         let Some((origin, birth)) = births.at_peak(&blocks) else { continue };
@@ -78,33 +134,29 @@ fn read(meter: &mut Meter, memory: Memory, symbols: &Symbols, most: usize) -> Op
             Some(birth) if birth < iteration => Part::Earlier,
             Some(_) => Part::Rest,
         };
-        let sum = sums.entry((blocks.site, origin, part)).or_default();
-        *sum = (sum.0 + blocks.bytes, sum.1 + blocks.blocks, sum.2.max(blocks.largest));
+        let site = blocks.site;
+        let share = share_of(blocks, part, live.get(&site));
+        sums.entry((site, origin, part)).and_modify(|sum| sum.absorb(&share)).or_insert(share);
     }
-    let bytes = sums.values().map(|sum| sum.0).sum();
+    let bytes = sums.values().map(|sum| sum.bytes).sum();
     let mut largest = Vec::new();
     largest.try_reserve_exact(sums.len()).ok()?;
     largest.extend(sums);
-    largest.sort_unstable_by_key(|&((site, _, part), sum)| (Reverse(sum), site, part));
+    largest.sort_unstable_by_key(|((site, _, part), sum)| {
+        (Reverse((sum.bytes, sum.blocks)), *site, *part)
+    });
     largest.truncate(most);
 
     let step = match high.ended {
         Some((_, step)) => step,
         None => meter.step_of(Origin::RunningStep),
     };
-    let share =
-        |((site, origin, part), (bytes, blocks, largest)): ((SiteId, _, _), Sum)| PeakShare {
-            addresses: offsets_of(site),
-            beside: offsets_of(site.companion()),
-            path: Vec::new(),
-            inside: Vec::new(),
-            op: None,
-            step: meter.steps.of(origin).unwrap_or(step),
-            part,
-            bytes,
-            blocks,
-            largest,
-        };
+    let share = |((site, origin, _), sum): ((SiteId, _, _), PeakShare)| PeakShare {
+        addresses: offsets_of(site),
+        beside: offsets_of(site.companion()),
+        step: meter.steps.of(origin).unwrap_or(step),
+        ..sum
+    };
     let shares: Vec<_> = largest.into_iter().map(share).collect();
     let mut step_ends = course.step_ends;
     let running = (!high.is_past).then(|| meter.step_of(Origin::RunningStep));
@@ -122,6 +174,7 @@ fn read(meter: &mut Meter, memory: Memory, symbols: &Symbols, most: usize) -> Op
             .map(|(time, level)| (time, level.max(0) as u64))
             .collect(),
         step_ends,
-        unresolved: Some(symbols.build()),
+        fields: Vec::new(),
+        unresolved: None,
     })
 }

@@ -1,0 +1,30 @@
+//! Tensors, as they stand in a sentence or a cell.
+
+use leakfinder_recording::Tensors;
+
+use crate::text::shortened;
+use crate::units::{bytes, count, counted, roughly};
+
+/// The first `most` shapes: "30 × f32[32, 256], f32[10], …".
+pub(crate) fn shapes(tensors: &[Tensors], most: usize) -> String {
+    let shown: Vec<_> =
+        tensors.iter().take(most).map(|tensors| shortened(&tensors.to_string())).collect();
+    let rest = if tensors.len() > most { ", …" } else { "" };
+    shown.join(", ") + rest
+}
+
+/// "45.0 KiB per token, for 410 tokens; at most 52,000 fit under the limit".
+pub(crate) fn kv_figures(
+    bytes_per_token: u64,
+    tokens: u64,
+    tokens_that_fit: Option<u64>,
+) -> String {
+    let fit = tokens_that_fit
+        .map(|most| format!("; at most {} fit under the limit", count(roughly(most))));
+    format!(
+        "{} per token, for {}{}",
+        bytes(bytes_per_token),
+        counted(tokens, "token"),
+        fit.unwrap_or_default()
+    )
+}
