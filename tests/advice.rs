@@ -9,7 +9,7 @@ use std::sync::mpsc;
 use std::{cell::RefCell, hint::black_box};
 
 use candle_core::{DType, Device, Result, Tensor, Var};
-use leakfinder::{Builder, Kind, LeakFinder, Pattern, Report, Verdict, checkpoint};
+use leakfinder::{Builder, Confidence, Kind, LeakFinder, Pattern, Report, Verdict, checkpoint};
 use support::*;
 
 #[global_allocator]
@@ -85,7 +85,12 @@ fn a_view_with_or_without_a_graph() {
         let (words, compact) =
             ("detach().force_contiguous()?", || view()?.detach().force_contiguous());
         assert_cures(keep(view), words, keep(compact));
-        assert_cures(keep(|| Ok(view()?.detach())), words, keep(compact));
+        let detached = || Ok(view()?.detach());
+        assert_cures(
+            keep(detached),
+            "`view.force_contiguous()?`",
+            keep(|| detached()?.force_contiguous()),
+        );
     });
 }
 
@@ -135,11 +140,14 @@ fn a_cycle() {
 }
 
 #[test]
-fn a_channel() {
+fn a_slow_receiver() {
     isolated(|| {
         let (unbounded, bounded) = (mpsc::channel(), mpsc::sync_channel(8));
-        let send = |(): &mut (), _| {
+        let send = |(): &mut (), iteration: usize| {
             unbounded.0.send(block(8192)).unwrap();
+            if iteration.is_multiple_of(3) {
+                unbounded.1.recv().unwrap();
+            }
             Ok(())
         };
         let send_or_make_room = |(): &mut (), _| {
@@ -149,6 +157,58 @@ fn a_channel() {
             Ok(())
         };
         assert_cures(send, "sync_channel", send_or_make_room);
+    });
+}
+
+#[test]
+fn a_subscriber_that_has_stopped_reading() {
+    isolated(|| {
+        let ((unread, _subscriber), (abandoned, _)) = (mpsc::channel(), mpsc::channel());
+        let publish = |sender: mpsc::Sender<Vec<u8>>| {
+            move |(): &mut (), _| {
+                _ = sender.send(block(8192));
+                Ok(())
+            }
+        };
+        assert_cures(publish(unread), "drop the receiver", publish(abandoned));
+    });
+}
+
+#[test]
+fn buffers_that_are_mostly_spare_capacity() {
+    isolated(|| {
+        let best_five = || {
+            let mut scores = black_box(vec![1_f32; 2048]);
+            scores.truncate(5);
+            Ok(scores)
+        };
+        let shrunk = || {
+            best_five().map(|mut scores: Vec<f32>| {
+                scores.shrink_to_fit();
+                scores
+            })
+        };
+        assert_cures(keep(best_five), "shrink_to_fit()", keep(shrunk));
+        assert_cures(
+            keep(best_five),
+            "a copy of the slice",
+            keep(|| Ok(best_five()?[..].to_vec())),
+        );
+    });
+}
+
+#[test]
+fn a_ring_buffer_that_is_filling_is_told_with_its_size_when_full() {
+    isolated(|| {
+        let (finder, mut ring) = (LeakFinder::new(), VecDeque::with_capacity(1000));
+        for _ in finder.watch(0..120) {
+            ring.push_back(block(8192));
+            checkpoint!("log");
+        }
+        let report = finder.finish();
+        let leak = only_leak(&report, "log");
+        assert_eq!(leak.confidence, Confidence::Medium, "{report}");
+        assert_near(leak.bytes_when_full.unwrap(), 1000 * 8192, 2);
     });
 }
 

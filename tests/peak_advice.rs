@@ -57,7 +57,7 @@ fn training_is_divided_into_its_passes_and_shrinks_with_the_batch() {
         let [whole, quarter] =
             [ROWS, ROWS / 4].map(|rows| peak_of(|| optimizer.backward_step(&loss(&layers, rows)?)));
         assert!(
-            advises(&whole, "shrinks with the batch") && whole.advice.len() == 1,
+            advises(&whole, "Use a smaller batch") && whole.advice.len() == 1,
             "{:?}",
             whole.advice
         );
@@ -79,5 +79,52 @@ fn one_large_output_can_be_made_in_pieces() {
         assert!(
             4 * peak_of(|| points.chunk(8, 0)?.iter().try_for_each(nearest)).bytes < whole.bytes
         );
+    });
+}
+
+#[test]
+fn inference_without_a_graph_hears_of_no_graph_and_no_optimizer() {
+    isolated(|| {
+        let _weights = Tensor::ones(8 << 20, DType::F32, &Cpu).unwrap();
+        let results = |rows: usize| {
+            let input = Tensor::ones((rows, 256), DType::F32, &Cpu)?;
+            let _all = [input.sqr()?, input.neg()?, input.abs()?, input.relu()?, input.exp()?];
+            Ok(())
+        };
+        let [small, large] = [2048, 16384].map(|rows| peak_of(|| results(rows)));
+        assert!(advises(&small, "before the loop") && advises(&large, "fewer rows"), "{large:#?}");
+        for (peak, words) in [(&small, "graph"), (&small, "AdamW"), (&large, "graph")] {
+            assert!(!advises(peak, words), "{:?}", peak.advice);
+        }
+        assert!(7 * small.parts[&Part::Graph] < large.parts[&Part::Graph]);
+    });
+}
+
+#[test]
+fn an_optimizer_is_named_where_its_state_was_seen() {
+    isolated(|| {
+        let weights = Weights::new(0, &Cpu);
+        let _layer = candle_nn::linear(1024, 1024, weights.builder()).unwrap();
+        let adamw = weights.adamw(1e-3).unwrap();
+        let with_state = peak_of(|| Ok(()));
+        assert!(advises(&with_state, "`AdamW` keeps two more copies"), "{:?}", with_state.advice);
+        drop(adamw);
+        let _sgd = candle_nn::SGD::new(weights.vars(), 1e-3).unwrap();
+        assert!(2 * peak_of(|| Ok(())).bytes < with_state.bytes);
+    });
+}
+
+#[test]
+fn one_iteration_tells_how_the_need_grows_with_a_length() {
+    isolated(|| {
+        let finder = LeakFinder::new();
+        for len in finder.watch([300]) {
+            leakfinder::checkpoint!("input", len = len);
+            let queries = Tensor::ones((2, 4, len, 32), DType::F32, &Cpu).unwrap();
+            let _scores = queries.matmul(&queries.t().unwrap()).unwrap();
+        }
+        let fit = finder.finish().peaks()[0].fit.clone().unwrap();
+        support::assert_near(fit.square as u64, 2 * 4 * 4, 2);
+        assert!(fit.field == "len" && !fit.is_upper_bound && fit.largest > Some(300.0), "{fit:?}");
     });
 }

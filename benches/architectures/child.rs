@@ -8,13 +8,11 @@ use std::sync::OnceLock;
 
 use leakfinder::{Allocator, LeakFinder, checkpoint};
 
-use crate::models::Architecture;
+use crate::models::{Architecture, Size};
 use crate::support::Result;
 use crate::weights::Weights;
 
-pub(crate) const ITERATIONS: usize = 60;
-/// The line that keeps the outputs of a model which has no cache.
-pub(crate) const KEEPING_LINE: u32 = line!() + 20;
+const ITERATIONS: usize = 60;
 
 static FINDER: OnceLock<LeakFinder> = OnceLock::new();
 
@@ -22,17 +20,18 @@ static FINDER: OnceLock<LeakFinder> = OnceLock::new();
 pub(crate) fn run(architecture: &Architecture, how: &str) -> Result {
     let (is_misused, has_cache) = (how == "misused", architecture.cache.is_some());
     let mut model = (architecture.load)(&Weights::new(is_misused && !has_cache))?;
-    let sizes: Vec<usize> = match how.parse() {
-        Ok(size) => vec![size],
-        Err(_) => (0..ITERATIONS).map(|index| 2 + index * 5 % 7).collect(),
+    let batches: Vec<_> = match (how.parse(), architecture.size) {
+        (Ok(rows), Size::Rows(_)) => vec![(rows, 20)],
+        (Ok(len), Size::Length(_)) => vec![(1, len)],
+        (Err(_), _) => (0..ITERATIONS).map(|index| (1, 2 + index * 5 % 7)).collect(),
     };
     let (finder, mut position, mut outputs) = (FINDER.get_or_init(LeakFinder::new), 0, Vec::new());
-    for size in finder.watch(sizes) {
-        checkpoint!("input", size = size);
-        let output = model(size, position)?;
+    for (rows, len) in finder.watch(batches) {
+        checkpoint!("input", rows = rows, len = len);
+        let output = model((rows, len), position)?;
         checkpoint!("forward");
         if is_misused && has_cache {
-            position += size;
+            position += len;
         } else if is_misused {
             outputs.push(output); // the fault
         }

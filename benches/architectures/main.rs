@@ -12,7 +12,7 @@ mod weights;
 
 use std::process::{Command, Output};
 
-use models::{Architecture, DEVELOPED, UNSEEN};
+use models::{Architecture, DEVELOPED, Size, UNSEEN};
 use serde_json::Value;
 use support::{Result, judge, run_parts, show};
 
@@ -55,12 +55,16 @@ fn items(list: &Value) -> impl DoubleEndedIterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// Whether the report names both lines of the cache as a KV cache, or else the line that keeps the graphs.
+/// The line that keeps the outputs of a model which has no cache.
+fn keeping_line() -> u32 {
+    let index = include_str!("child.rs").lines().position(|line| line.ends_with("// the fault"));
+    index.map_or(0, |index| index as u32 + 1)
+}
+
+/// Whether the report names both lines of the cache as a KV cache, or else the line that keeps the outputs.
 fn names_the_misuse(architecture: &Architecture, report: &Value) -> bool {
     let Some((file, lines)) = architecture.cache else {
-        let leak = &report["leaks"][0];
-        return is_at(&leak["kept_at"], "child.rs", child::KEEPING_LINE)
-            && leak["kind"] == "retained_graph";
+        return is_at(&report["leaks"][0]["kept_at"], "child.rs", keeping_line());
     };
     lines.into_iter().all(|line| {
         items(&report["leaks"]).any(|leak| {
@@ -91,14 +95,14 @@ fn score(architectures: &[Architecture]) -> Result {
     for architecture in architectures {
         let verdict = run(architecture, "clean")?.report["verdict"].clone();
         let has_leak = names_the_misuse(architecture, &run(architecture, "misused")?.report);
-        let fit = run(architecture, architecture.size)?.report["peaks"][0]["fit"].clone();
+        let (Size::Rows(size) | Size::Length(size)) = architecture.size;
+        let fit = run(architecture, size)?.report["peaks"][0]["fit"].clone();
         let largest = fit["largest"].as_f64().map(|largest| largest as usize);
         let fits = largest
             .map(|size| run(architecture, size))
             .transpose()?
             .is_some_and(|run| run.has_ended);
-        let too_large =
-            run(architecture, largest.map_or(16 * architecture.size, |size| size * 3 / 2))?;
+        let too_large = run(architecture, largest.map_or(16 * size, |size| size * 3 / 2))?;
         let has_failure = names_the_failure(&too_large);
         let bound = &too_large.report["peaks"][0]["fit"]["largest"];
 

@@ -10,18 +10,25 @@ use serde_json::json;
 
 use crate::weights::Weights;
 
-/// Runs a model on an input of some size. The second argument is how many tokens are in its cache.
-/// At 0 the cache is reset first.
-pub(crate) type Model = Box<dyn FnMut(usize, usize) -> Result<Tensor>>;
+/// Runs a model on a batch of so many rows and tokens. The second argument is how many tokens are in
+/// its cache. At 0 the cache is reset first.
+pub(crate) type Model = Box<dyn FnMut(Batch, usize) -> Result<Tensor>>;
+pub(crate) type Batch = (usize, usize);
+
+/// What is made larger, and the size from which its largest is predicted.
+#[derive(Clone, Copy)]
+pub(crate) enum Size {
+    Rows(usize),
+    Length(usize),
+}
 
 pub(crate) struct Architecture {
     pub(crate) name: &'static str,
     pub(crate) load: fn(&Weights) -> Result<Model>,
     /// The file and the lines that keep a KV cache, in the version of `Cargo.lock`. A model that has
-    /// none is misused by keeping its outputs, with their graphs.
+    /// none is misused by keeping its outputs, from weights that are `Var`s.
     pub(crate) cache: Option<(&'static str, [u32; 2])>,
-    /// The size from which the largest is predicted: a length, or the rows of a batch.
-    pub(crate) size: usize,
+    pub(crate) size: Size,
 }
 
 const fn decoder(
@@ -30,27 +37,28 @@ const fn decoder(
     file: &'static str,
     lines: [u32; 2],
 ) -> Architecture {
-    Architecture { name, load, cache: Some((file, lines)), size: 500 }
+    Architecture { name, load, cache: Some((file, lines)), size: Size::Length(500) }
 }
 
 /// The finder was developed against these.
 pub(crate) const DEVELOPED: [Architecture; 8] = [
     decoder("llama", llama, "models/llama.rs", [300, 301]),
     decoder("mistral", mistral, "models/mistral.rs", [275, 276]),
-    decoder("qwen3", qwen3, "kv_cache.rs", [732, 737]),
+    // Its attention keeps no scores on a CPU, so its positions run out before memory does.
+    Architecture { size: Size::Rows(300), ..decoder("qwen3", qwen3, "kv_cache.rs", [732, 737]) },
     decoder("gemma", gemma, "models/gemma.rs", [226, 227]),
     decoder("quantized mistral", quantized_mistral, "models/quantized_mistral.rs", [173, 174]),
     decoder("t5", t5, "models/t5.rs", [483, 484]),
-    Architecture { name: "bert", load: bert, cache: None, size: 500 },
-    Architecture { name: "vit", load: vit, cache: None, size: 50 },
+    Architecture { name: "bert", load: bert, cache: None, size: Size::Length(500) },
+    Architecture { name: "vit", load: vit, cache: None, size: Size::Rows(50) },
 ];
 
 /// Whoever fixes a miss among these must move on to others.
 pub(crate) const UNSEEN: [Architecture; 4] = [
     decoder("phi", phi, "models/phi.rs", [232, 233]),
     decoder("starcoder2", starcoder2, "models/starcoder2.rs", [187, 188]),
-    Architecture { name: "distilbert", load: distilbert, cache: None, size: 500 },
-    Architecture { name: "whisper", load: whisper, cache: None, size: 12 },
+    Architecture { name: "distilbert", load: distilbert, cache: None, size: Size::Length(500) },
+    Architecture { name: "whisper", load: whisper, cache: None, size: Size::Rows(12) },
 ];
 
 /// One small configuration, with every name that any of the models has for its figures.
@@ -77,19 +85,19 @@ fn config<T: DeserializeOwned>() -> Result<T> {
     serde_json::from_value(all.collect()).map_err(candle_core::Error::wrap)
 }
 
-fn tokens(len: usize) -> Result<Tensor> {
-    Tensor::ones((1, len), DType::U32, &Device::Cpu)
+fn tokens(batch: Batch) -> Result<Tensor> {
+    Tensor::ones(batch, DType::U32, &Device::Cpu)
 }
 
 /// Wraps a decoder that has `clear_kv_cache`, and takes its tokens and their position.
 macro_rules! with_cache {
     ($model:expr) => {{
         let mut model = $model?;
-        Ok(Box::new(move |len, position| {
+        Ok(Box::new(move |batch, position| {
             if position == 0 {
                 model.clear_kv_cache();
             }
-            model.forward(&tokens(len)?, position)
+            model.forward(&tokens(batch)?, position)
         }))
     }};
 }
@@ -99,11 +107,11 @@ fn llama(weights: &Weights) -> Result<Model> {
     let model = llama::Llama::load(weights.builder(), &config)?;
     let fresh = llama::Cache::new(true, DType::F32, &config, &Device::Cpu)?;
     let mut cache = fresh.clone();
-    Ok(Box::new(move |len, position| {
+    Ok(Box::new(move |batch, position| {
         if position == 0 {
             cache = fresh.clone();
         }
-        model.forward(&tokens(len)?, position, &mut cache)
+        model.forward(&tokens(batch)?, position, &mut cache)
     }))
 }
 
@@ -131,55 +139,55 @@ fn starcoder2(weights: &Weights) -> Result<Model> {
 /// Its mask knows of no cache, so a prompt that follows another is fed token by token.
 fn phi(weights: &Weights) -> Result<Model> {
     let mut model = phi::Model::new(&config()?, weights.builder())?;
-    Ok(Box::new(move |len, position| {
+    Ok(Box::new(move |batch, position| {
         if position == 0 {
             model.clear_kv_cache();
-            return model.forward(&tokens(len)?);
+            return model.forward(&tokens(batch)?);
         }
-        for _ in 1..len {
-            model.forward(&tokens(1)?)?;
+        for _ in 1..batch.1 {
+            model.forward(&tokens((batch.0, 1))?)?;
         }
-        model.forward(&tokens(1)?)
+        model.forward(&tokens((batch.0, 1))?)
     }))
 }
 
-/// It encodes `len` tokens, and decodes eight.
+/// It encodes the batch, and decodes eight tokens.
 fn t5(weights: &Weights) -> Result<Model> {
     let mut model = t5::T5ForConditionalGeneration::load(weights.builder(), &config()?)?;
-    Ok(Box::new(move |len, position| {
+    Ok(Box::new(move |batch, position| {
         if position == 0 {
             model.clear_kv_cache();
         }
-        let encoded = model.encode(&tokens(len)?)?;
+        let encoded = model.encode(&tokens(batch)?)?;
         for _ in 1..8 {
-            model.decode(&tokens(1)?, &encoded)?;
+            model.decode(&tokens((batch.0, 1))?, &encoded)?;
         }
-        model.decode(&tokens(1)?, &encoded)
+        model.decode(&tokens((batch.0, 1))?, &encoded)
     }))
 }
 
 fn bert(weights: &Weights) -> Result<Model> {
     let model = bert::BertModel::load(weights.builder(), &config()?)?;
-    Ok(Box::new(move |len, _| model.forward(&tokens(len)?, &tokens(len)?, None)))
+    Ok(Box::new(move |batch, _| model.forward(&tokens(batch)?, &tokens(batch)?, None)))
 }
 
 fn distilbert(weights: &Weights) -> Result<Model> {
     let model = distilbert::DistilBertModel::load(weights.builder(), &config()?)?;
-    Ok(Box::new(move |len, _| {
-        model.forward(&tokens(len)?, &Tensor::zeros((1, len), DType::U8, &Device::Cpu)?)
+    Ok(Box::new(move |batch, _| {
+        model.forward(&tokens(batch)?, &Tensor::zeros((1, batch.1), DType::U8, &Device::Cpu)?)
     }))
 }
 
 fn vit(weights: &Weights) -> Result<Model> {
     let model = vit::Model::new(&config()?, 10, weights.builder())?;
-    Ok(Box::new(move |rows, _| {
+    Ok(Box::new(move |(rows, _), _| {
         model.forward(&Tensor::ones((rows, 3, 64, 64), DType::F32, &Device::Cpu)?)
     }))
 }
 
 fn whisper(weights: &Weights) -> Result<Model> {
     let mut model = whisper::model::Whisper::load(&weights.builder(), config()?)?;
-    Ok(Box::new(move |rows, _| {
+    Ok(Box::new(move |(rows, _), _| {
         model.encoder.forward(&Tensor::ones((rows, 16, 200), DType::F32, &Device::Cpu)?, true)
     }))
 }

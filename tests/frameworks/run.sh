@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Tries leakfinder on ONNX Runtime and on burn. Each program must have its fault found, and
-# its fixed twin must be cleared. It needs micromamba and curl, and downloads about 200 MB.
+# its fixed twin must be cleared. It also checks the shapes that are read on candle 0.9.
+# It needs micromamba and curl, and downloads about 200 MB.
 set -euo pipefail
 cd "$(dirname "$0")"
 work=$PWD/../../target/frameworks
@@ -33,4 +34,9 @@ twins ort "$model"
 expect '^leak: native .* step .infer' ort "$model" --arena
 expect '^no leak' ort "$model" --arena --fixed
 twins burn
+expect '= kind: retained_graph' burn --without-backward
+expect '^no leak' burn --without-backward --fixed
+for profile in dev release; do
+  (cd candle-0.9 && cargo run --quiet --profile $profile) || failed=1
+done
 exit $failed

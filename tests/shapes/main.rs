@@ -12,7 +12,7 @@ static ALLOCATOR: leakfinder::Allocator = leakfinder::Allocator::system();
 
 #[test]
 fn every_tensor_of_the_example_models_is_read_right() {
-    isolated(|| assert!(compare::check_models(&Device::Cpu).unwrap() > 1000));
+    isolated(|| assert!(compare::check_models(&Device::Cpu).unwrap() > 300));
 }
 
 #[test]

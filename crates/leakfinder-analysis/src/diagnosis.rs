@@ -17,10 +17,7 @@ use crate::proof::{self, Proof};
 use crate::remark::{Doubt, Remark, Seen};
 use crate::trend::MIN_ITERATIONS;
 use crate::usage::{self, Usage};
-use crate::{attribution, bounds, crowding, remarks, requests};
-
-/// A part of a step's growth under this share stays minor, whatever the sum.
-const TRICKLE: f64 = 0.1;
+use crate::{attribution, bounds, crowding, remarks, requests, tolerance};
 
 /// Whether the loop leaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -208,7 +205,7 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
     let classic = keepers.first().and_then(|keeper| models::classic(recording, keeper.main()));
     let usage = usage::usage(recording, &leaking(&keepers));
 
-    let (leaks, minor) = over_the_tolerance(recording, keepers);
+    let (leaks, minor) = tolerance::divide(recording, keepers);
     let is_leak = !leaks.is_empty() || filling.is_some_and(|f| f.filled_by == FilledBy::Leak);
     // A buffer with a declared bound may fill up as late as it likes.
     let mut doubtful = assessment.doubtful.into_iter();
@@ -216,9 +213,20 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
     let blind = (evidence.coverage.unmeasured.clone().map(Doubt::Unmeasured))
         .or(no_holder)
         .or_else(|| too_short(recording));
-    let unlisted: f64 = minor.iter().chain(&crowding.excused).map(Keeper::rate).sum();
+    let unlisted: f64 = minor.iter().chain(&crowding.excused).map(Keeper::highest_rate).sum();
     let could_hide = blind.is_none().then_some(assessment.could_hide + unlisted);
-    let doubt = blind.or(unsettled.map(|(_, doubt)| doubt)).or(crowding.doubt).filter(|_| !is_leak);
+    let undecided = tolerance::undecided(recording, &minor).map(|keeper| Doubt::NearTolerance {
+        account: recording.accounts[keeper.main().account],
+        rate: keeper.rate(),
+        highest: keeper.highest_rate(),
+    });
+    let doubt = blind
+        .or(unsettled.map(|(_, doubt)| doubt))
+        .or(crowding.doubt)
+        .or(undecided)
+        .filter(|_| !is_leak);
+    let peaks = peak::breakdowns(recording, &usage);
+    let steps = overview::step_rows(recording, growing, &peaks);
     Diagnosis {
         verdict: match doubt {
             _ if is_leak => Verdict::Leak,
@@ -234,10 +242,10 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
         classic,
         proof,
         filling,
-        peaks: peak::breakdowns(recording, &usage),
+        peaks,
         usage,
         gauges: levels::last_gauges(recording).map(|(_, gauges)| gauges.clone()),
-        steps: overview::step_rows(recording, growing),
+        steps,
         curves: overview::curves(recording),
         remarks,
         by_the_clock: None,
@@ -251,7 +259,7 @@ pub fn current_leaks(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     crowding::excuse(recording, &mut keepers);
     dismiss_unheld_surge(recording, &mut keepers);
     bounds::apply(recording, &mut keepers);
-    over_the_tolerance(recording, keepers).0
+    tolerance::divide(recording, keepers).0
 }
 
 /// The growth that `keepers` answer for.
@@ -262,19 +270,6 @@ pub fn leaking(keepers: &[Keeper]) -> Vec<Growth> {
         growth
     };
     keepers.iter().flat_map(|keeper| &keeper.parts).map(part).collect()
-}
-
-/// The leaks, and the minor growth. The small parts of one step count together.
-fn over_the_tolerance(recording: &Recording, keepers: Vec<Keeper>) -> (Vec<Keeper>, Vec<Keeper>) {
-    let is_over = |rate: f64| rate.round() >= recording.run.tolerance as f64;
-    let small = keepers.iter().filter(|keeper| !is_over(keeper.rate()));
-    let small: Vec<_> = small.map(|keeper| (keeper.memory, keeper.step, keeper.rate())).collect();
-    keepers.into_iter().partition(|keeper| {
-        let beside =
-            small.iter().filter(|other| (other.0, other.1) == (keeper.memory, keeper.step));
-        let sum: f64 = beside.map(|other| other.2).sum();
-        is_over(keeper.rate()) || (is_over(sum) && keeper.rate() >= TRICKLE * sum)
-    })
 }
 
 /// A few rises that meet nowhere are different things, each built once.

@@ -231,6 +231,14 @@ impl Keeper {
         self.parts.iter().map(|(growth, share)| growth.trend.rate * share).sum()
     }
 
+    /// The upper end of that rate's interval.
+    pub(crate) fn highest_rate(&self) -> f64 {
+        self.parts
+            .iter()
+            .map(|(growth, share)| growth.trend.rate * (1.0 + growth.trend.spread) * share)
+            .sum()
+    }
+
     /// Bytes per second, at the pace of the iterations since the growth began.
     pub fn rate_by_the_clock(&self, recording: &Recording) -> Option<f64> {
         let samples = crate::levels::samples_since(recording, self.main().trend.onset);

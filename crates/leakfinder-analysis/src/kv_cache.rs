@@ -5,7 +5,7 @@
 
 use leakfinder_recording::{Holder, Kind, Memory, Recording, Tensors};
 
-use crate::usage::usage;
+use crate::usage::room_left;
 
 /// A token is the iteration if the cache grows by between this and its inverse of a token in each.
 const ABOUT_ONE: f64 = 0.6;
@@ -127,11 +127,7 @@ pub(crate) fn tokens_that_fit(
     tokens: u64,
     bytes_per_token: u64,
 ) -> Option<u64> {
-    let usage = usage(recording, &[]).into_iter().find(|usage| usage.place == memory.place())?;
-    Some(
-        tokens
-            .saturating_add(usage.limit?.saturating_sub(usage.used?).checked_div(bytes_per_token)?),
-    )
+    Some(tokens.saturating_add(room_left(recording, memory.place())?.checked_div(bytes_per_token)?))
 }
 
 #[cfg(test)]

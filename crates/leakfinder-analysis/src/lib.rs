@@ -33,6 +33,7 @@ mod sequel;
 mod sites;
 mod stores;
 mod surge;
+mod tolerance;
 mod trend;
 mod usage;
 

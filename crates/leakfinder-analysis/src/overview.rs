@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::growth::Growth;
 use crate::levels::Levels;
 use crate::order;
+use crate::peak::Breakdown;
 use crate::trend::MIN_ITERATIONS;
 
 const MAX_STEP_CURVES: usize = 8;
@@ -52,7 +53,11 @@ struct Totals {
     peak: Option<i64>,
 }
 
-pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRow> {
+pub(crate) fn step_rows(
+    recording: &Recording,
+    growing: &[Growth],
+    peaks: &[Breakdown],
+) -> Vec<StepRow> {
     let mut position = vec![0; recording.steps.len()];
     for (index, step) in order::step_order(recording).into_iter().enumerate() {
         position[step] = index;
@@ -90,6 +95,9 @@ pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRo
     let iterations = recording.sampled_iterations().max(1);
     let row = |((memory, _, id), totals): ((Memory, usize, StepId), Totals)| {
         let step = &recording.steps[id];
+        // A step's own figure is an estimate where other threads run too, and the peak is measured.
+        let highest =
+            peaks.iter().find(|peak| peak.peak.memory == memory).map_or(u64::MAX, |p| p.peak.bytes);
         StepRow {
             step: step.name.clone(),
             at: step.at.clone(),
@@ -98,7 +106,7 @@ pub(crate) fn step_rows(recording: &Recording, growing: &[Growth]) -> Vec<StepRo
                 .then_some(runs[id]),
             allocated: totals.allocated.map(|bytes| bytes / iterations),
             kept: totals.kept.map(|rate| rate.round() as u64),
-            peak: totals.peak.map(|bytes| bytes.max(0) as u64),
+            peak: totals.peak.map(|bytes| highest.min(bytes.max(0) as u64)),
         }
     };
     rows.into_iter().map(row).collect()

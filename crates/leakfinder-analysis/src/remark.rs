@@ -25,6 +25,15 @@ pub enum Doubt {
         /// Its bytes per iteration.
         rate: f64,
     },
+    /// An account grows, and its rate may be on either side of the tolerance.
+    NearTolerance {
+        /// The account.
+        account: Account,
+        /// Its likeliest bytes per iteration.
+        rate: f64,
+        /// The upper end of that rate's interval.
+        highest: f64,
+    },
     /// An account outside the loop's thread grows, and another finder's loop may be the cause.
     Unassigned {
         /// The account.
@@ -90,6 +99,10 @@ pub enum Remark {
     NoCheckpoints,
     /// The symbols of the stacks have no lines.
     NoLineTables,
+    /// The binary's debug information is in other files, and a line is missing.
+    DebugFileMissing,
+    /// The binary at this path was replaced while it ran.
+    BinaryReplaced(String),
     /// The symbols of the stacks are still to be read.
     Unresolved,
     /// Resident memory grew by so many bytes while live memory did not.

@@ -1,6 +1,6 @@
 //! What a reader should know about the measurement itself.
 
-use leakfinder_recording::{Memory, Place, Recording, StepRole};
+use leakfinder_recording::{DebugInfo, Memory, Place, Recording, StepRole};
 
 use crate::growth::Growth;
 use crate::held::Pattern;
@@ -27,18 +27,26 @@ pub(crate) fn on_measurement(
     let has_checkpoints = recording.steps.iter().any(|step| step.role == StepRole::Checkpoint);
     let is_a_loop = recording.run.tick_seconds.is_none();
     let ran = !recording.samples.is_empty();
+    let lacks_lines = lacks_a_line || failure.is_some_and(|failure| failure.frame.is_none());
+    let why_no_line = match &recording.evidence.debug_info {
+        Some(DebugInfo::Replaced(path)) if is_unresolved => {
+            Some(Remark::BinaryReplaced(path.clone()))
+        }
+        _ if is_unresolved => Some(Remark::Unresolved),
+        _ if !lacks_a_line => None,
+        Some(DebugInfo::Separate) if has_located_holder(recording) => {
+            Some(Remark::DebugFileMissing)
+        }
+        _ => lacks_line_tables(recording).then_some(Remark::NoLineTables),
+    };
     let remarks = [
         (ran && !recording.evidence.coverage.ledger, Remark::NoAllocator),
         (!keepers.is_empty() && is_a_loop && !has_checkpoints, Remark::NoCheckpoints),
-        (
-            is_unresolved && (lacks_a_line || failure.is_some_and(|f| f.frame.is_none())),
-            Remark::Unresolved,
-        ),
-        (!is_unresolved && lacks_a_line && lacks_line_tables(recording), Remark::NoLineTables),
     ];
     let remarks = remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark));
     let slack = slack(recording, growing).filter(|_| held.is_empty());
     remarks
+        .chain(why_no_line.filter(|_| lacks_lines))
         .chain(slack)
         .chain(unseen_device_memory(recording))
         .chain(taken_devices(recording))
@@ -50,7 +58,15 @@ fn lacks_line_tables(recording: &Recording) -> bool {
     let holders = || recording.snapshots.iter().flat_map(|snapshot| &snapshot.holders);
     let sites = holders().flat_map(|holder| &holder.sites).map(|site| &site.frame);
     let mut frames = holders().flat_map(|holder| &holder.path).chain(sites);
-    holders().any(|holder| holder.step.is_some()) && frames.all(|frame| frame.at.is_none())
+    has_located_holder(recording) && frames.all(|frame| frame.at.is_none())
+}
+
+fn has_located_holder(recording: &Recording) -> bool {
+    recording
+        .snapshots
+        .iter()
+        .flat_map(|snapshot| &snapshot.holders)
+        .any(|holder| holder.step.is_some())
 }
 
 /// Resident growth that no live memory explains, in a run long enough to have settled.

@@ -80,10 +80,7 @@ fn rising(recording: &Recording, samples: &[Sample], index: usize) -> Option<Tre
     // The iteration at whose end the level of this index was read.
     let iteration = |index: usize| first + index as u64 - u64::from(starts_empty);
 
-    let failure = recording.evidence.out_of_memory.as_ref();
-    let is_full = failure.is_some_and(|failure| {
-        failure.memory == account.memory && failure.iteration >= recording.sampled_iterations()
-    });
+    let is_full = recording.fatal_failure().is_some_and(|failure| failure.memory == account.memory);
     let floor = floor_of(levels.iter().map(|level| level.last));
     let floor: Vec<_> = floor.into_iter().map(|bytes| bytes as f64).collect();
     let run = Run::last(&floor, if is_full { RISES - 1 } else { RISES })?;

@@ -38,6 +38,12 @@ pub fn usage(recording: &Recording, growing: &[Growth]) -> Vec<Usage> {
     [Place::Host].into_iter().chain(devices).map(|place| of(recording, growing, place)).collect()
 }
 
+/// How many more bytes a place can give, if that is known.
+pub(crate) fn room_left(recording: &Recording, place: Place) -> Option<u64> {
+    let usage = of(recording, &[], place);
+    Some(usage.limit?.saturating_sub(usage.used?))
+}
+
 fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
     let ledger = Levels::of_ledger(recording, |memory| memory.place() == place);
     let level = |sample| Some(ledger.at(sample)?.last);
@@ -84,9 +90,8 @@ fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
     // It is an iteration's peak that meets the limit. It can reuse what malloc holds free.
     let reusable = gauges.and_then(|(_, g)| g.malloc_free).filter(|_| place == Place::Host);
     let needed = peak_above_floor(recording, &ledger, place).saturating_sub(reusable.unwrap_or(0));
-    let has_failed = recording.evidence.out_of_memory.as_ref().is_some_and(|failure| {
-        failure.memory.place() == place && failure.iteration >= recording.sampled_iterations()
-    });
+    let has_failed =
+        recording.fatal_failure().is_some_and(|failure| failure.memory.place() == place);
     let free = |(used, limit): (u64, u64)| match has_failed {
         true => 0,
         false => limit.saturating_sub(used).saturating_sub(needed),

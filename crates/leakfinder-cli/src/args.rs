@@ -7,7 +7,7 @@ use clap::{Args, Parser, ValueHint};
 
 use crate::gates::Gates;
 
-const EXIT_STATUS: &str = "Exit status: 0 no leak, 1 leak, 2 error, 3 inconclusive.";
+const EXIT_STATUS: &str = "Exit status: 0 no leak, 1 leak or crash, 2 error, 3 inconclusive.";
 const DIFF_STATUS: &str = "Exit status: 1 if AFTER has a new leak, one over 10% faster, or a peak over \
     5% higher; else 3 if AFTER is inconclusive; else 0. 2 is an error.";
 
@@ -79,6 +79,9 @@ pub(crate) struct CommandArgs {
     /// Print the report as JSON; the command's own stdout goes to stderr
     #[arg(long)]
     pub(crate) json: bool,
+    /// Print all the evidence too: each step, the peak by call, a plot and the trees' figures
+    #[arg(long, conflicts_with = "json")]
+    pub(crate) full: bool,
     /// A program that uses a `LeakFinder`, or a launcher of one, with its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
     pub(crate) command: Vec<OsString>,
@@ -89,6 +92,9 @@ pub(crate) struct ReportArgs {
     /// Print the report as JSON
     #[arg(long, group = "format")]
     pub(crate) json: bool,
+    /// Print all the evidence too: each step, the peak by call, a plot and the trees' figures
+    #[arg(long, group = "format")]
+    pub(crate) full: bool,
     /// Write the report as one HTML file that works offline
     #[arg(long, group = "format", value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub(crate) html: Option<PathBuf>,

@@ -10,7 +10,7 @@ use crate::args::CommandArgs;
 use crate::child::{self, End, Mode};
 use crate::folder::{OutFolder, why_no_recording};
 use crate::load::{judge, load};
-use crate::output::{self, Status};
+use crate::output::{self, Form, Status};
 
 pub(crate) fn bisect(args: &CommandArgs) -> anyhow::Result<Status> {
     let folder = OutFolder::prepare(args.out.as_deref())?;
@@ -40,7 +40,7 @@ pub(crate) fn bisect(args: &CommandArgs) -> anyhow::Result<Status> {
     let searches: Vec<_> = searches.into_iter().flatten().collect();
 
     let (findings, status) = loaded.merge();
-    output::print(&findings, args.json)?;
+    output::print(&findings, Form { json: args.json, full: args.full })?;
     match failure(&searches, &end) {
         Some(message) => bail!(message),
         None => Ok(status),

@@ -2,6 +2,7 @@
 
 #[cfg(unix)]
 mod family;
+mod mailbox;
 mod mode;
 #[cfg(unix)]
 mod unix;
@@ -12,6 +13,7 @@ use std::{fmt, io};
 
 use anyhow::Context;
 
+pub(crate) use self::mailbox::Mailbox;
 pub(crate) use self::mode::Mode;
 #[cfg(unix)]
 use self::unix::{describe_signal, run_to_end};
@@ -52,7 +54,7 @@ impl fmt::Display for End {
 pub(crate) fn supervise(
     args: &CommandArgs,
     folder: &Path,
-    binaries: Option<&Path>,
+    mailbox: Option<&Mailbox>,
     mode: Mode,
     tick: impl FnMut(),
 ) -> anyhow::Result<End> {
@@ -60,7 +62,11 @@ pub(crate) fn supervise(
     let mut command = Command::new(program);
     // The trailing slash marks it as a folder also on a node where it does not exist yet.
     command.args(arguments).env("LEAKFINDER_OUT", folder.join(""));
-    command.envs(binaries.map(|folder| ("LEAKFINDER_BINARIES", folder)));
+    if let Some(mailbox) = mailbox {
+        command
+            .env("LEAKFINDER_BINARIES", mailbox.binaries())
+            .env("LEAKFINDER_SHOWN", mailbox.shown());
+    }
     match mode {
         Mode::Record => command.env_remove("LEAKFINDER_BISECT"),
         Mode::Bisect => command.env("LEAKFINDER_BISECT", "1"),

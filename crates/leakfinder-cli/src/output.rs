@@ -1,11 +1,12 @@
 //! Stdout, stderr and the exit status.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use anyhow::Context;
+
 use leakfinder_analysis::Verdict;
-use leakfinder_report::{Colour, Findings, printable};
+use leakfinder_report::{Colour, Findings, Layout, printable};
 
 /// The exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,11 +27,23 @@ impl From<Verdict> for Status {
     }
 }
 
-pub(crate) fn print(findings: &Findings, json: bool) -> anyhow::Result<()> {
-    let text = if json {
-        leakfinder_report::json(findings)
-    } else {
-        leakfinder_report::terminal(findings, Colour::for_stdout())
+/// How a report is printed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Form {
+    pub(crate) json: bool,
+    pub(crate) full: bool,
+}
+
+pub(crate) fn print(findings: &Findings, form: Form) -> anyhow::Result<()> {
+    let size = io::stdout().is_terminal().then(ratatui::crossterm::terminal::size);
+    let columns =
+        size.and_then(Result::ok).map(|(columns, _)| columns.into()).filter(|&columns| columns > 0);
+    let text = match form.json {
+        true => leakfinder_report::json(findings),
+        false => leakfinder_report::terminal(
+            findings,
+            Layout { is_full: form.full, colour: Colour::for_stdout(), columns },
+        ),
     };
     to_stdout(format!("{}\n", text.trim_end()).as_bytes())
 }

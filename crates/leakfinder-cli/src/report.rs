@@ -11,7 +11,7 @@ use crate::args::ReportArgs;
 use crate::binary::Binary;
 use crate::folder::inputs;
 use crate::load::{judge, load};
-use crate::output::{self, Status};
+use crate::output::{self, Form, Status};
 
 pub(crate) fn report(args: &ReportArgs) -> anyhow::Result<Status> {
     // What follows `--csv` is a recording as a rule.
@@ -64,7 +64,7 @@ pub(crate) fn report(args: &ReportArgs) -> anyhow::Result<Status> {
         leakfinder_report::csv(&recordings, &mut rows)?;
         output::to_stdout(&rows)?;
     } else {
-        output::print(&findings, args.json)?;
+        output::print(&findings, Form { json: args.json, full: args.full })?;
     }
     Ok(args.gates.apply(
         status,

@@ -5,23 +5,22 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use leakfinder_recording::Recording;
 use leakfinder_recording::file::Writer;
-use tempfile::TempDir;
+use leakfinder_report::live;
 
 use crate::args::RunArgs;
 use crate::binary::Binary;
-use crate::child::{self, Mode};
+use crate::child::{self, Mailbox, Mode};
 use crate::folder::{OutFolder, why_no_recording};
 use crate::load::{judge, load};
-use crate::output::{self, Status};
+use crate::output::{self, Form, Status};
 
 pub(crate) fn run(RunArgs { gates, command: args }: &RunArgs) -> anyhow::Result<Status> {
     let mut folder = OutFolder::prepare(args.out.as_deref())?;
     // Said first, because whatever kills the command may kill this process too.
     output::say(format_args!("recording into {}", folder.path().display()));
-    // Without it, only the lines of a program that is short of memory are missing.
-    let links = TempDir::with_prefix("leakfinder-binaries-").ok();
-    let links = links.as_ref().map(TempDir::path);
-    let end = child::supervise(args, folder.path(), links, Mode::Record, || {})?;
+    // Without it, a report may come twice, or lack the lines of a program that is short of memory.
+    let mailbox = Mailbox::new().ok();
+    let end = child::supervise(args, folder.path(), mailbox.as_ref(), Mode::Record, || {})?;
 
     let inputs = folder.new_recordings()?;
     if inputs.is_empty() {
@@ -30,7 +29,8 @@ pub(crate) fn run(RunArgs { gates, command: args }: &RunArgs) -> anyhow::Result<
     folder.keep();
     output::say(&end);
 
-    let binaries = links.map(Binary::all_in).unwrap_or_default();
+    let binaries =
+        mailbox.as_ref().map(|mailbox| Binary::all_in(&mailbox.binaries())).unwrap_or_default();
     let (mut findings, status) = load(&inputs, |path, mut recording| {
         if let Err(error) = add_lines(&binaries, path, &mut recording) {
             output::error(format_args!("{error:#}"));
@@ -41,7 +41,12 @@ pub(crate) fn run(RunArgs { gates, command: args }: &RunArgs) -> anyhow::Result<
     if !end.succeeded() {
         findings.notes.insert(0, format!("{end}."));
     }
-    output::print(&findings, args.json)?;
+    let is_shown = inputs.len() == 1 && mailbox.is_some_and(|mailbox| mailbox.has_shown(&findings));
+    if is_shown && !args.json && !args.full {
+        output::say(live::standing(&findings));
+    } else {
+        output::print(&findings, Form { json: args.json, full: args.full })?;
+    }
     // A folder that was in use would merge this run with older ones.
     let paths = match inputs.as_slice() {
         [_, _, ..] if folder.was_empty() => vec![shell_word(folder.path())],
@@ -51,6 +56,8 @@ pub(crate) fn run(RunArgs { gates, command: args }: &RunArgs) -> anyhow::Result<
         "for charts: leakfinder report --html report.html {}",
         paths.join(" ")
     ));
+    let has_crashed = !end.succeeded() && !end.interrupted;
+    let status = if has_crashed && status == Status::Success { Status::Leak } else { status };
     Ok(gates.apply(status, &findings, (!end.succeeded()).then(|| end.to_string())))
 }
 

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use self::job::Job;
-use crate::output::{self, Status};
+use crate::output::{self, Form, Status};
 
 /// A finder writes its recording twice as often.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -27,7 +27,7 @@ pub(crate) fn watch(path: &Path) -> anyhow::Result<Status> {
         }
     }
     let Some(findings) = job.findings() else { return Ok(Status::Inconclusive) };
-    output::print(findings, false)?;
+    output::print(findings, Form::default())?;
     Ok(if job.has_bad_files() && Status::from(findings.verdict) != Status::Leak {
         Status::Error
     } else {

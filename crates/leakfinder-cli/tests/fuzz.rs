@@ -8,7 +8,7 @@ use std::{env, fs, io, panic};
 
 use flate2::read::GzDecoder;
 use leakfinder_recording::file;
-use leakfinder_report::{Colour, findings, merge_ranks};
+use leakfinder_report::{Layout, findings, merge_ranks};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedMutRandom, IndexedRandom};
 use rand::{Rng, SeedableRng};
@@ -52,7 +52,7 @@ fn report(path: &Path) -> bool {
     };
     let one = (recording.run.clone(), findings(&recording));
     for findings in [merge_ranks([one.clone()]), merge_ranks([one.clone(), one])] {
-        let text = leakfinder_report::terminal(&findings, Colour::Plain);
+        let text = leakfinder_report::terminal(&findings, Layout::FULL);
         assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
         serde_json::from_str::<Value>(&leakfinder_report::json(&findings)).unwrap();
         assert!(!leakfinder_report::html(&findings).contains("<img onerror"));

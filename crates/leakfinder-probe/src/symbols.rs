@@ -10,7 +10,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use leakfinder_recording::Symbol;
+use leakfinder_recording::{DebugInfo, Symbol};
 
 use crate::os;
 use crate::os::lock::Lock;
@@ -40,13 +40,23 @@ pub(crate) fn without_symbolizer(work: impl FnOnce()) {
 /// only if the finder's own reader understands the binary.
 pub fn reader() -> Option<Reader> {
     let _own = OwnMemory::enter();
-    if IS_LOST.load(Relaxed) {
+    // Another file would give wrong lines.
+    if IS_LOST.load(Relaxed) || matches!(obstacle(), Some(DebugInfo::Replaced(_))) {
         return None;
     }
     if in_own_binary(&[]).is_some() {
         return Some(Reader::Streaming);
     }
     (SUSPENSIONS.load(Relaxed) == 0).then_some(Reader::WithTables)
+}
+
+/// What keeps the finder's own binary from giving its lines, if anything does.
+pub fn obstacle() -> Option<DebugInfo> {
+    let _own = OwnMemory::enter();
+    #[cfg(target_os = "linux")]
+    return image::obstacle(&os::binary()?);
+    #[cfg(not(target_os = "linux"))]
+    None
 }
 
 /// How the binary's debug information is read.

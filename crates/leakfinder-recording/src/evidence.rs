@@ -35,6 +35,9 @@ pub struct Evidence {
     pub bisection: Option<Bisection>,
     /// The text of the lines that the rest refers to.
     pub sources: Vec<SourceLine>,
+    /// What keeps the binary itself from giving lines, if anything does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub debug_info: Option<DebugInfo>,
     /// Probes that failed, and uses that were ignored.
     pub notes: Vec<Note>,
     /// How the run ended. It is missing while the loop runs, and if the process was killed.
@@ -68,6 +71,16 @@ pub struct Coverage {
     pub unmeasured: Option<Gap>,
     /// The last iteration at which another finder was alive, rounded up.
     pub overlapped_until: Option<u64>,
+}
+
+/// Why a binary does not have its own debug information at hand.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DebugInfo {
+    /// It is in other files, as with `split-debuginfo`.
+    Separate,
+    /// The file at this path is no longer the one that was loaded.
+    Replaced(String),
 }
 
 /// A CUDA device.

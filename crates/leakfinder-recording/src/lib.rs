@@ -30,7 +30,7 @@ pub use arrange::Arrange;
 pub use binary::{Build, UserCode};
 pub use bisection::{Bisection, BisectionEnd, Boundary, Cut, Trial, TrialOutcome};
 pub use census::{Census, CensusLine, InFlight, OutOfMemory, StepBytes};
-pub use evidence::{Coverage, Device, Ending, Evidence};
+pub use evidence::{Coverage, DebugInfo, Device, Ending, Evidence};
 pub use memory::{Bytes, Memory, Place};
 pub use note::{Gap, Note};
 pub use peak::{Part, Peak, PeakShare};

@@ -32,6 +32,8 @@ pub enum Note {
     TooManyRequests,
     /// The process may not read its own memory, and got this error.
     NoScan(String),
+    /// This source file was changed while the program ran.
+    SourceChanged(String),
     /// A scan ran out of time or room.
     PartialScan,
     /// A census ran out of time or room.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use crate::scan::Stack;
 use crate::{
-    Account, Build, Evidence, Location, Memory, Peak, Profile, Run, Sample, Snapshot, SourceLine,
-    Step, StepId, StepRole,
+    Account, Build, Evidence, Location, Memory, Note, OutOfMemory, Peak, Profile, Run, Sample,
+    Snapshot, SourceLine, Step, StepId, StepRole,
 };
 
 const MAX_SNAPSHOTS: usize = 32;
@@ -139,10 +139,9 @@ impl Recording {
             .chain(&between)
             .filter(is_missing);
         let holders = self.snapshots.iter().flat_map(|snapshot| &snapshot.holders);
-        let innermost = holders
-            .map(|holder| &holder.inside)
-            .chain(self.evidence.out_of_memory.iter().map(|failure| &failure.inside))
-            .filter_map(|calls| calls.last());
+        let innermost = holders.filter_map(|holder| holder.inside.last());
+        let innermost =
+            innermost.chain(self.evidence.out_of_memory.iter().flat_map(|failure| &failure.inside));
         // The tree of a peak names each call by its text.
         let of_peaks =
             self.peaks.iter().flat_map(|peak| &peak.shares).flat_map(|share| &share.inside);
@@ -150,9 +149,20 @@ impl Recording {
             .chain(of_peaks)
             .filter_map(|call| Some(Location { file: call.source_file()?, ..call.at.clone()? }))
             .collect();
-        let lines =
-            SourceLine::read(wanted.chain(in_dependencies.iter().filter(is_missing)), paths);
+        let wanted = wanted.chain(in_dependencies.iter().filter(is_missing));
+        let (lines, changed) = SourceLine::read(wanted, paths, self.run.start_time());
         self.evidence.sources.extend(lines);
+        for file in changed {
+            self.evidence.note(Note::SourceChanged(file));
+        }
+    }
+
+    /// The failed allocation that has ended the run: no iteration came to its end after it.
+    pub fn fatal_failure(&self) -> Option<&OutOfMemory> {
+        self.evidence
+            .out_of_memory
+            .as_ref()
+            .filter(|failure| failure.iteration >= self.sampled_iterations())
     }
 
     /// How many iterations ran, counting a last one that was not sampled.

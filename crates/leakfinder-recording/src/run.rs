@@ -1,5 +1,7 @@
 //! A run's options, and the steps and accounts that its samples refer to.
 
+use std::time::{Duration, SystemTime};
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Location, Memory};
@@ -26,6 +28,9 @@ pub struct Run {
     pub started_millis: Option<u32>,
     /// Growth below this many bytes per iteration is minor.
     pub tolerance: u64,
+    /// Whether the user chose that figure. If not, growth under it is still a leak once it does harm.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_tolerance_set: bool,
     /// The bounds that the user declared.
     pub bounds: Vec<Bound>,
     /// Those that the user declared for single keepers.
@@ -36,6 +41,24 @@ pub struct Run {
     /// The length of an iteration, if the iterations are the ticks of a clock.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tick_seconds: Option<f64>,
+}
+
+impl Run {
+    /// The tolerance of a finder that was given none.
+    pub const DEFAULT_TOLERANCE: u64 = 1024;
+
+    /// When the finder was made, rounded up.
+    pub(crate) fn start_time(&self) -> SystemTime {
+        let millis = self.started_millis.map_or(1000, |millis| u64::from(millis) + 1);
+        let since_epoch =
+            Duration::from_secs(self.started).saturating_add(Duration::from_millis(millis));
+        SystemTime::UNIX_EPOCH.checked_add(since_epoch).unwrap_or_else(SystemTime::now)
+    }
+
+    /// Whether the user chose the tolerance. Formats before 4 show that only by its value.
+    pub fn obeys_tolerance(&self) -> bool {
+        self.is_tolerance_set || self.tolerance != Self::DEFAULT_TOLERANCE
+    }
 }
 
 /// The user's word that a step keeps no more than so much.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::SystemTime;
 use std::{fmt, fs};
 
 use serde::{Deserialize, Serialize};
@@ -92,20 +93,32 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
-    /// Reads each file once, at the first of its `paths` that can be read.
+    /// Reads each file once, at the first of its `paths` that can be read. A file that was changed after
+    /// `started` may no longer be what was compiled, so its name is returned in place of its lines.
     pub(crate) fn read<'a>(
         wanted: impl Iterator<Item = &'a Location>,
         paths: impl Fn(&str) -> Vec<PathBuf>,
-    ) -> Vec<Self> {
+        started: SystemTime,
+    ) -> (Vec<Self>, Vec<String>) {
         let mut files: BTreeMap<&str, BTreeSet<u32>> = BTreeMap::new();
         wanted.for_each(|at| _ = files.entry(&at.file).or_default().insert(at.line));
         let read = |path: PathBuf| {
-            path.metadata().ok().filter(|file| file.is_file() && file.len() <= MAX_SOURCE_BYTES)?;
-            fs::read_to_string(path).ok()
+            let file = path
+                .metadata()
+                .ok()
+                .filter(|file| file.is_file() && file.len() <= MAX_SOURCE_BYTES)?;
+            // A time in the future is a clock's error, and no edit.
+            let is_changed =
+                file.modified().is_ok_and(|at| started < at && at <= SystemTime::now());
+            Some((fs::read_to_string(path).ok()?, is_changed))
         };
-        let mut sources = Vec::new();
+        let (mut sources, mut changed) = (Vec::new(), Vec::new());
         for (file, lines) in files {
-            let source = paths(file).into_iter().find_map(read).unwrap_or_default();
+            let (source, is_changed) = paths(file).into_iter().find_map(read).unwrap_or_default();
+            if is_changed {
+                changed.push(file.to_owned());
+                continue;
+            }
             sources.extend(lines.into_iter().filter_map(|line| {
                 let text = source.lines().nth(line.checked_sub(1)? as usize)?;
                 Some(Self {
@@ -115,7 +128,7 @@ impl SourceLine {
                 })
             }));
         }
-        sources
+        (sources, changed)
     }
 }
 

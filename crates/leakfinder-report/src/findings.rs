@@ -62,6 +62,10 @@ pub struct Findings {
     pub ranks: Vec<RankVerdict>,
     /// What else a reader should know, as sentences.
     pub notes: Vec<String>,
+    /// Those of the notes that only explain, and so are left out of the short report.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub asides: Vec<String>,
     /// The seconds that the finder spent on loading debug symbols and looking up lines.
     pub symbol_seconds: Option<f64>,
     /// The live bytes over the run of each kind of memory, then of the steps that move most.
@@ -75,6 +79,11 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// The failed allocation that has ended the run, if one has.
+    pub fn fatal_failure(&self) -> Option<&OutOfMemoryFinding> {
+        self.out_of_memory.as_ref().filter(|failure| failure.is_fatal)
+    }
+
     /// The step of the largest growth: its holder's if that was found, or else the tree's.
     pub fn likely_step(&self) -> Option<&str> {
         let largest = self.leaks.iter().chain(&self.minor).next();
@@ -353,6 +362,8 @@ pub struct OutOfMemoryFinding {
     pub failure: OutOfMemory,
     /// What filled the host or the device.
     pub filled_by: FilledBy,
+    /// Whether it ended the run: no iteration came to its end after it.
+    pub is_fatal: bool,
     /// The same in a sentence, with its figures.
     pub explanation: String,
 }

@@ -44,9 +44,15 @@ pub fn html(findings: &Findings) -> String {
     ];
     let page = Page {
         findings,
-        verdict: status::verdict(findings.verdict),
-        run: status::run(findings) + &status::held(findings).unwrap_or_default(),
-        facts: if findings.leaks.is_empty() { status::facts(findings) } else { Vec::new() },
+        verdict: status::answer(findings),
+        run: [Some(status::run(findings)), status::held(findings), status::minor(findings)]
+            .map(Option::unwrap_or_default)
+            .concat(),
+        facts: if findings.leaks.is_empty() && findings.fatal_failure().is_none() {
+            status::facts(findings)
+        } else {
+            Vec::new()
+        },
         problems,
         summaries: summaries.into_iter().flatten().chain(peaks).collect(),
         flames: flames::all(findings),

@@ -10,10 +10,10 @@
 //!
 //! ```
 //! use leakfinder_analysis::Verdict;
-//! use leakfinder_report::{Colour, Findings, terminal};
+//! use leakfinder_report::{Findings, Layout, terminal};
 //!
 //! let findings = Findings { verdict: Verdict::NoLeak, iterations: 400, ..Findings::default() };
-//! assert!(terminal(&findings, Colour::Plain).starts_with("no leak"));
+//! assert!(terminal(&findings, Layout::default()).starts_with("no leak"));
 //! ```
 
 mod content;
@@ -60,6 +60,6 @@ pub use pprof::pprof;
 pub use ranks::merge_ranks;
 #[cfg(feature = "runs")]
 pub use runs::{by_run, several_runs};
-pub use terminal::{Colour, census, terminal};
+pub use terminal::{Colour, Layout, census, terminal};
 pub use text::printable;
 pub use words::{findings, leak, nothing_measured};

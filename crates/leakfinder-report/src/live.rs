@@ -59,7 +59,7 @@ pub fn trouble(note: &Note) -> String {
 
 /// How a run stands: its verdict so far, and how much has been watched.
 pub fn standing(findings: &Findings) -> String {
-    printable(&format!("{}: {}", status::verdict(findings.verdict), status::run(findings))).into()
+    printable(&format!("{}: {}", status::answer(findings), status::run(findings))).into()
 }
 
 /// How full each place is, and when it runs out.
@@ -108,4 +108,10 @@ pub fn changes(earlier: Option<&Findings>, now: &Findings) -> Vec<String> {
     let had_failed = earlier.is_some_and(|earlier| earlier.out_of_memory.is_some());
     lines.extend(now.out_of_memory.as_ref().filter(|_| !had_failed).map(failure));
     lines
+}
+
+/// A file's name that is the same for two reports only if they give the same answer.
+pub fn fingerprint(findings: &Findings) -> String {
+    let lines = findings.leaks.iter().filter(|leak| leak.kept_at.is_some()).count();
+    format!("{}-{}-{lines}-{}", findings.verdict, findings.leaks.len(), findings.iterations)
 }

@@ -52,7 +52,7 @@ pub(crate) fn shortened_path(path: &str) -> String {
 }
 
 /// A path's end tells as much as a statement's start.
-fn without_middle(name: &str, most: usize) -> String {
+pub(crate) fn without_middle(name: &str, most: usize) -> String {
     let length = name.chars().count();
     if length <= most {
         return name.to_owned();

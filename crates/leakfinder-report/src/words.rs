@@ -10,7 +10,7 @@ mod pauses;
 mod peak;
 mod trees;
 
-use leakfinder_analysis::{Doubt, diagnose};
+use leakfinder_analysis::{Doubt, Remark, diagnose};
 use leakfinder_recording::{Gap, Recording};
 
 pub use leak::leak;
@@ -32,9 +32,14 @@ pub fn findings(recording: &Recording) -> Findings {
     if !matches!(diagnosis.doubt, Some(Doubt::Unmeasured(_))) {
         notes.extend(evidence.coverage.unmeasured.iter().map(notes::gap));
     }
-    if recording.peaks.iter().any(|peak| peak.unresolved.is_some()) {
+    let is_told =
+        |remark: &Remark| matches!(remark, Remark::Unresolved | Remark::BinaryReplaced(_));
+    if recording.peaks.iter().any(|peak| peak.unresolved.is_some())
+        && !diagnosis.remarks.iter().any(is_told)
+    {
         notes.push(peak::UNRESOLVED.into());
     }
+    let asides = diagnosis.remarks.iter().filter(|remark| notes::only_explains(remark));
     let failure = evidence.out_of_memory.as_ref().zip(diagnosis.filling);
     let search = evidence.bisection.as_ref().zip(diagnosis.proof.as_ref());
     let latest = recording.samples.last().into_iter().chain(recording.ticks.last());
@@ -58,13 +63,16 @@ pub fn findings(recording: &Recording) -> Findings {
         tree: diagnosis.tree.as_ref().map(|fit| trees::boundary(recording, fit)),
         classic: diagnosis.classic.as_ref().map(|fit| trees::classic(recording, fit)),
         bisection: search.map(|(search, proof)| bisection::finding(recording, search, proof)),
-        out_of_memory: failure.map(|(failure, filling)| out_of_memory::finding(failure, filling)),
+        out_of_memory: failure.map(|(failure, filling)| {
+            out_of_memory::finding(failure, filling, recording.fatal_failure().is_some())
+        }),
         usage: diagnosis.usage,
         gauges: diagnosis.gauges,
         steps: diagnosis.steps,
         census: evidence.census.clone(),
         ranks: Vec::new(),
         notes,
+        asides: asides.map(|remark| notes::remark(recording, remark)).collect(),
         symbol_seconds: evidence.ending.as_ref().map(|ending| ending.symbol_nanos as f64 / 1e9),
         curves: diagnosis.curves,
         sources: evidence.sources.clone(),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use insta::assert_snapshot;
 use leakfinder_recording::{DependencyCall, Frame, Location, Run, SourceLine};
 use leakfinder_report::diff::{Change, diff};
-use leakfinder_report::{Colour, Findings, findings, html, json, live, merge_ranks, terminal};
+use leakfinder_report::{Findings, Layout, findings, html, json, live, merge_ranks, terminal};
 use serde_json::{Value, json};
 
 const KEYS: &str = "        keys = Tensor::cat(&[old_keys, &keys], 2)?;";
@@ -60,7 +60,7 @@ fn run_with_peak(version: &str, lines: [u32; 2]) -> Findings {
 }
 
 fn plain(findings: &Findings) -> String {
-    terminal(findings, Colour::Plain)
+    terminal(findings, Layout::FULL)
 }
 
 fn changes(before: &Findings, after: &Findings) -> Vec<Change> {

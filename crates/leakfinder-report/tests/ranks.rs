@@ -2,7 +2,7 @@
 
 use leakfinder_analysis::Verdict;
 use leakfinder_recording::{Memory, Run};
-use leakfinder_report::{Colour, Findings, Leak, merge_ranks, terminal};
+use leakfinder_report::{Findings, Layout, Leak, merge_ranks, terminal};
 
 fn leak(memory: Memory, step: &str, rate: u64, problem: usize) -> Leak {
     let mut leak = Leak::new(memory, rate);
@@ -79,7 +79,7 @@ fn processes_with_one_rank_or_one_id_are_told_apart() {
         let note = format!("A leak shows on {name} #2 only, and none on {name} #1 and {name} #3.");
         assert_eq!(merged.notes[0], note);
         assert!(merged.ranks.iter().filter_map(|one| one.twin).eq(1..=3));
-        assert!(terminal(&merged, Colour::Plain).contains(&format!("  leak: {name} #2")));
+        assert!(terminal(&merged, Layout::FULL).contains(&format!("  leak: {name} #2")));
     }
 }
 

@@ -6,11 +6,11 @@ use common::{HOSTILE, full, odd, typical};
 use insta::assert_snapshot;
 use leakfinder_analysis::{StepRow, Verdict};
 use leakfinder_report::Findings;
-use leakfinder_report::{Colour, census, headline, json, terminal};
+use leakfinder_report::{Colour, Layout, census, headline, json, terminal};
 use serde_json::{Value, json};
 
 fn plain(findings: &Findings) -> String {
-    terminal(findings, Colour::Plain)
+    terminal(findings, Layout::FULL)
 }
 
 fn diagnostic(findings: &Findings) -> String {
@@ -87,7 +87,7 @@ fn thousands_of_steps_are_capped_and_the_blamed_one_stays() {
 
 #[test]
 fn colour_changes_nothing_but_colour() {
-    let coloured = terminal(&full(), Colour::Ansi);
+    let coloured = terminal(&full(), Layout { colour: Colour::Ansi, ..Layout::FULL });
     let mut pieces = coloured.split('\x1b');
     let mut stripped = pieces.next().unwrap().to_owned();
     stripped.extend(pieces.map(|piece| piece.split_once('m').unwrap().1));
@@ -149,7 +149,7 @@ fn cutting_and_watching_agree_only_on_the_same_step() {
         let mut findings = common::full();
         let search = findings.bisection.as_mut().unwrap();
         (search.watched, search.agrees) = (Some(watched.into()), Some(true));
-        terminal(&findings, Colour::Plain).split_whitespace().any(|word| word == "agree")
+        terminal(&findings, Layout::FULL).split_whitespace().any(|word| word == "agree")
     };
     assert_eq!(["backward", "log"].map(says_so), [true, false]);
 }

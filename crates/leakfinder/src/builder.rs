@@ -38,7 +38,10 @@ impl LeakFinder {
 }
 
 impl Builder {
-    /// Growth below this many bytes per iteration is minor, and no leak. The default is 1 KiB.
+    /// Growth below this many bytes per iteration is minor, and no leak.
+    ///
+    /// Without this call the tolerance is 1 KiB, and slower growth is a leak too once it has built up
+    /// 64 MiB, or 4 MiB at a pace that would fill memory within a day.
     ///
     /// ```
     /// # #[global_allocator]
@@ -55,7 +58,7 @@ impl Builder {
     /// # }
     /// ```
     pub fn tolerance(mut self, bytes_per_iteration: u64) -> Self {
-        self.options.tolerance = bytes_per_iteration;
+        self.options.tolerance = Some(bytes_per_iteration);
         self
     }
 

@@ -61,6 +61,7 @@ mod low_memory;
 #[cfg_attr(feature = "off", allow(dead_code))]
 mod options;
 mod report;
+mod supervisor;
 #[cfg(feature = "tower")]
 pub mod tower;
 mod tracked;

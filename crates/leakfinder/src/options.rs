@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use leakfinder_recording::{Bound, BoundAt};
+use leakfinder_recording::{Bound, BoundAt, Run};
 
 use crate::caller::Caller;
 
@@ -17,7 +17,7 @@ pub(crate) struct Ticks {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
-    pub(crate) tolerance: u64,
+    pub(crate) tolerance: Option<u64>,
     pub(crate) predict_every: u64,
     pub(crate) verbose: bool,
     pub(crate) bounds: Vec<Bound>,
@@ -37,7 +37,7 @@ pub(crate) struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            tolerance: 1024,
+            tolerance: None,
             predict_every: 20,
             verbose: false,
             bounds: Vec::new(),
@@ -56,6 +56,11 @@ impl Default for Options {
 }
 
 impl Options {
+    #[cfg_attr(feature = "off", allow(dead_code))]
+    pub(crate) fn tolerance(&self) -> u64 {
+        self.tolerance.unwrap_or(Run::DEFAULT_TOLERANCE)
+    }
+
     /// The options as the environment changes them, unless it turns the finder off.
     pub(crate) fn with_environment(mut self) -> Option<Self> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());

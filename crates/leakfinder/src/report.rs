@@ -3,8 +3,11 @@
 use std::fmt;
 
 use leakfinder_analysis::Verdict;
+use leakfinder_probe::os::terminal_columns;
 use leakfinder_recording::{Bytes, CensusLine, StepBytes};
-use leakfinder_report::{Colour, Findings, Held, Leak, Peak};
+use leakfinder_report::{Colour, Findings, Held, Layout, Leak, Peak};
+
+use crate::supervisor;
 
 /// What a finder found. It displays as a compiler-style message, in colour on a terminal.
 ///
@@ -160,7 +163,7 @@ impl Report {
             self.verdict() == Verdict::NoLeak,
             "expected no_leak, but the verdict is {}\n\n{}",
             self.verdict(),
-            leakfinder_report::terminal(&self.findings, Colour::Plain)
+            leakfinder_report::terminal(&self.findings, Layout::FULL)
         );
     }
 
@@ -187,17 +190,20 @@ impl Report {
             None if self.peaks().is_empty() => "none was measured".to_owned(),
             None => return,
         };
-        let report = leakfinder_report::terminal(&self.findings, Colour::Plain);
+        let report = leakfinder_report::terminal(&self.findings, Layout::FULL);
         panic!("expected each peak below {}, but {complaint}\n\n{report}", Bytes(bytes as f64));
     }
 }
 
-/// `{}` is coloured only while stdout and stderr are both terminals. `{:#}` never is.
+/// `{}` is the short report, which is coloured while stdout and stderr are both terminals. `{:#}` has
+/// all the evidence too, and is never coloured.
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let coloured = !f.alternate() && Colour::for_stderr() == Colour::Ansi;
         let colour = if coloured { Colour::for_stdout() } else { Colour::Plain };
-        f.write_str(leakfinder_report::terminal(&self.findings, colour).trim_end())
+        let layout = Layout { is_full: f.alternate(), colour, columns: terminal_columns() };
+        supervisor::tell_shown(&self.findings);
+        f.write_str(leakfinder_report::terminal(&self.findings, layout).trim_end())
     }
 }
 

@@ -48,6 +48,9 @@ fn holder(line: u32, rate: u64, gain: Gain) -> Holder {
         is_contested: false,
         intakes: None,
         tasks: None,
+        graph_roots: Vec::new(),
+        is_never_drained: Vec::new(),
+        oversized: Vec::new(),
     }
 }
 

@@ -50,6 +50,8 @@ impl Heap {
             product,
             ordinal,
             rooted: false,
+            filled: None,
+            tensor: None,
         });
         self.0.blocks.len() - 1
     }

@@ -58,10 +58,9 @@ pub(super) fn has_graph(peak: &Peak) -> bool {
 
 /// Whether an allocation failed in the peak's iteration, and that iteration never ended.
 pub(super) fn has_died(recording: &Recording, peak: &Peak) -> bool {
-    recording.evidence.out_of_memory.as_ref().is_some_and(|failure| {
-        (failure.memory, failure.iteration) == (peak.memory, peak.iteration)
-            && failure.iteration >= recording.sampled_iterations()
-    })
+    recording
+        .fatal_failure()
+        .is_some_and(|failure| (failure.memory, failure.iteration) == (peak.memory, peak.iteration))
 }
 
 pub(super) fn levers(
@@ -126,7 +125,7 @@ fn kv_cache(recording: &Recording, peak: &Peak) -> Option<KvCache> {
     let mut lines = by_line(peak.shares.iter());
     // An op's result that several layers hold at once is kept, and no temporary.
     let is_joined = |line: &PeakLine| matches!(line.op.as_deref(), Some("cat" | "contiguous"));
-lines.retain(|line| is_in_cache(line) || (is_joined(line) && line.results() > 1));
+    lines.retain(|line| is_in_cache(line) || (is_joined(line) && line.results() > 1));
     let halves: Vec<_> = lines
         .iter()
         .filter_map(|line| Some((line, Half::of(line.tensors.as_ref()?, 0)?)))

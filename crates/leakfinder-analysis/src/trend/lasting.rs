@@ -220,6 +220,7 @@ impl Layer<'_> {
         Lasting {
             trend: Trend {
                 rate,
+                spread: interval.spread,
                 quickening,
                 onset,
                 total: (total(all) + uncounted) as u64,

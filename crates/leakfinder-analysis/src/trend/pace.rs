@@ -10,6 +10,8 @@ pub(crate) fn last_third(iterations: u64) -> u64 {
 pub struct Trend {
     /// Bytes per iteration, at the end.
     pub rate: f64,
+    /// The rate's 99% interval reaches this share of it higher.
+    pub spread: f64,
     /// By how much that rate rises in each iteration.
     pub quickening: f64,
     /// The iteration at which it began.
@@ -35,7 +37,16 @@ impl Trend {
 
     /// Growth at an even rate, in every iteration.
     pub(crate) const fn steady(rate: f64, onset: u64, total: u64) -> Self {
-        Self { rate, quickening: 0.0, onset, total, pace: Pace::Every(1), noise: 0, settling: 0 }
+        Self {
+            rate,
+            spread: 0.0,
+            quickening: 0.0,
+            onset,
+            total,
+            pace: Pace::Every(1),
+            noise: 0,
+            settling: 0,
+        }
     }
 }
 

@@ -29,6 +29,7 @@ pub(crate) use mapping::Mapping;
 pub use mapping::own_mappings;
 pub use mappings::shared_mappings;
 pub(crate) use mappings::{private_mappings, resident_parts};
+pub use process::terminal_columns;
 pub(crate) use process::{around_each_fork, space_limit, switched_off, thread_name};
 pub(crate) use reader::{Reader, copy_from};
 pub use stack::SpareStack;

@@ -208,3 +208,8 @@ impl Library {
         match *self {}
     }
 }
+
+/// Always unknown.
+pub fn terminal_columns() -> Option<usize> {
+    None
+}

@@ -51,7 +51,18 @@ pub(crate) fn report(memory: Memory, requested: usize, retry: &mut dyn FnMut() -
     if let Some(listener) = LISTENER.get().filter(|_| !OwnMemory::is_entered()) {
         let _own = OwnMemory::enter();
         failure.site = stack::current_site();
-        crate::symbols::without_symbolizer(|| listener(&mut failure));
+        if !is_already_aborting(failure.site) {
+            crate::symbols::without_symbolizer(|| listener(&mut failure));
+        }
     }
     failure.is_averted();
+}
+
+/// Whether std is reporting an earlier failure. Printing its backtrace may fail too, and that
+/// request is not what ends the program.
+fn is_already_aborting(site: SiteId) -> bool {
+    /// The function only makes one call, so its return address lies this near its start.
+    const LENGTH: usize = 64;
+    let start = (std::alloc::handle_alloc_error as *const ()).addr();
+    site.addresses().iter().any(|address| (start + 1..start + LENGTH).contains(address))
 }

@@ -8,11 +8,12 @@ use std::fs::File;
 use std::path::Path;
 
 use gimli::{Dwarf, EndianSlice, NativeEndian};
-use leakfinder_recording::Symbol;
+use leakfinder_recording::{DebugInfo, Symbol};
 use memmap2::{Mmap, UncheckedAdvice};
 use object::{CompressionFormat, NativeFile, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::dwarf::{self, Read, function_name};
+use crate::os::Binary;
 
 /// Dropping pages interrupts every core that the program runs on, so small reads share one drop.
 const SMALL_READS_PER_DROP: u32 = 16;
@@ -63,4 +64,22 @@ pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>>
         }
     }
     Some(calls)
+}
+
+/// What keeps the file of a loaded binary from giving its lines, if anything does.
+pub(super) fn obstacle(binary: &Binary) -> Option<DebugInfo> {
+    let replaced = || DebugInfo::Replaced(binary.path.display().to_string());
+    let Ok(opened) = File::open(&binary.path) else {
+        return (!binary.path.exists()).then(replaced);
+    };
+    // SAFETY: as in `calls_at`.
+    let image = unsafe { Mmap::map(&opened) }.ok()?;
+    let file = NativeFile::parse(&*image).ok()?;
+    if binary.build_id.is_some() && file.build_id().ok()? != binary.build_id.as_deref() {
+        return Some(replaced());
+    }
+    // rustc makes the first section only when it splits debug information off.
+    let is_separate =
+        [".debug_addr", ".gnu_debuglink"].iter().any(|name| file.section_by_name(name).is_some());
+    is_separate.then_some(DebugInfo::Separate)
 }

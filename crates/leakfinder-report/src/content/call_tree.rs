@@ -8,7 +8,7 @@ use leakfinder_recording::{
 
 use super::call_name::call_name;
 use super::dependency;
-use super::places::file_and_line;
+
 use crate::text::shortened;
 
 /// A call with less than one part in this many of the peak gets no row.
@@ -117,13 +117,17 @@ fn calls<'a>(share: &'a PeakShare, sources: &[SourceLine]) -> Vec<Node<'a>> {
         };
         let place = match call {
             Some(call) => dependency::short_name(call),
-            None => {
-                at.map(file_and_line).or(function.as_deref().map(shortened)).unwrap_or_default()
-            }
+            None => at.map(short_line).or(function.as_deref().map(shortened)).unwrap_or_default(),
         };
         calls.push(Node::new(shortened(&name.unwrap_or_default()), place, call, share.part));
     }
     calls
+}
+
+/// A line with no more than the last folder of its file, since a table has little room.
+fn short_line(at: &Location) -> String {
+    let start = at.file.rmatch_indices('/').nth(1).map_or(0, |(slash, _)| slash + 1);
+    format!("{}:{}", shortened(&at.file[start..]), at.line)
 }
 
 fn users_line<'a>(at: &Location, sources: &'a [SourceLine]) -> Option<&'a str> {

@@ -1,15 +1,20 @@
 //! The short table of a peak.
 
+use leakfinder_analysis::FilledBy;
 use leakfinder_recording::{Part, SourceLine};
 
 use super::call_tree::{CallTree, Row};
+use super::places::moment;
 use super::sections::Section;
 use super::table::Align::{Left, Right};
 use super::table::Table;
-use super::{dependency, tensors};
-use crate::findings::Peak;
-use crate::text::quoted;
-use crate::units::{bytes, count, percent};
+use super::{dependency, status, tensors};
+use crate::findings::{Findings, Peak};
+use crate::text::without_middle;
+use crate::units::{bytes, percent};
+
+/// The most characters of a row's calls.
+const MAX_CALL: usize = 32;
 
 pub(crate) fn part(part: Part) -> &'static str {
     match part {
@@ -23,15 +28,30 @@ pub(crate) fn part(part: Part) -> &'static str {
     }
 }
 
-/// The table is a tree of about `most_rows` calls, whose outermost add up to the peak.
-pub(crate) fn section(peak: &Peak, most_rows: usize, sources: &[SourceLine]) -> Section {
-    let title = format!(
-        "Peak: {} of {} memory, in step {} of iteration {}",
+/// "21.9 MiB of heap memory, in step `forward` of iteration 59".
+pub(crate) fn summary(peak: &Peak) -> String {
+    format!(
+        "{} of {} memory, in {}",
         bytes(peak.bytes),
         peak.memory,
-        quoted(&peak.step),
-        count(peak.iteration)
-    );
+        moment(&peak.step, peak.iteration)
+    )
+}
+
+/// Whether a peak is what the reader has to deal with: it has filled memory, or over half of it.
+pub(crate) fn is_the_problem(peak: &Peak, findings: &Findings) -> bool {
+    match &findings.out_of_memory {
+        Some(failed) if failed.failure.memory == peak.memory => failed.filled_by == FilledBy::Peak,
+        _ => {
+            let limit = status::usage_of(findings, peak.memory).and_then(|usage| usage.limit);
+            findings.leaks.is_empty() && limit.is_some_and(|limit| peak.bytes > limit / 2)
+        }
+    }
+}
+
+/// The table is a tree of about `most_rows` calls, whose outermost add up to the peak.
+pub(crate) fn section(peak: &Peak, most_rows: usize, sources: &[SourceLine]) -> Section {
+    let title = format!("Peak: {}", summary(peak));
     let share = |amount: u64| percent(amount as f64 / peak.bytes as f64);
     let is_visible = |amount: u64| amount > peak.bytes / 200;
     let parts = peak.parts.iter().filter(|&(_, &amount)| is_visible(amount));
@@ -68,7 +88,9 @@ pub(crate) fn section(peak: &Peak, most_rows: usize, sources: &[SourceLine]) -> 
         section.sentences.extend(dependency::files_and_crates(
             calls.iter().filter_map(|row| row.node.dependency),
         ));
-        section.tables.push(Table::new(columns, &rows, |_| (), with_figures));
+        section
+            .tables
+            .push(Table { needed_columns: 5, ..Table::new(columns, &rows, |_| (), with_figures) });
     }
     section
 }
@@ -78,10 +100,7 @@ fn cells(row: &Row<'_, '_>) -> [String; 4] {
     // A page would drop spaces at the start of a cell.
     let indent = "· ".repeat(row.depth);
     let names: Vec<_> = row.names.iter().copied().filter(|name| !name.is_empty()).collect();
-    let names = match names[..] {
-        [first, _, _, .., before, last] => format!("{first} > … > {before} > {last}"),
-        _ => names.join(" > "),
-    };
+    let names = without_middle(&names.join(" > "), MAX_CALL);
     let node = row.node;
     let (tensors, part) = match row.is_divided {
         true => (String::new(), ""),

@@ -3,6 +3,7 @@
 use leakfinder_recording::{Frame, Location};
 
 use crate::text::{quoted, shortened};
+use crate::units::count;
 
 pub(super) fn file_and_line(at: &Location) -> String {
     format!("{}:{}", shortened(&at.file), at.line)
@@ -19,4 +20,12 @@ pub(super) fn name_at(name: &str, at: Option<&Location>) -> String {
 /// A call by its line, or else by its function.
 pub(super) fn place_of(frame: &Frame) -> Option<String> {
     frame.at.as_ref().map(file_and_line).or_else(|| frame.function.as_deref().map(quoted))
+}
+
+/// A moment of the run: "step `forward` of iteration 3". The step `end` is no name of the user's.
+pub(super) fn moment(step: &str, iteration: u64) -> String {
+    match step {
+        "end" => format!("iteration {}", count(iteration)),
+        _ => format!("step {} of iteration {}", quoted(step), count(iteration)),
+    }
 }

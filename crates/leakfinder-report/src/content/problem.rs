@@ -8,8 +8,9 @@ use leakfinder_recording::{Frame, Kind, Location};
 use super::dependency::{self, inside_clause};
 use super::excerpt::{Excerpt, Excerpts};
 use super::places::{file_and_line, name_at, place_of};
-use super::{status, tensors};
-use crate::findings::{AllocationSite, Checkpoint, Findings, Leak, RouteRate, Unit};
+use super::status::{self, rate};
+use super::tensors;
+use crate::findings::{AllocationSite, Checkpoint, Findings, Leak, RouteRate};
 use crate::text::{printable, quoted, shortened};
 use crate::units::{bytes, count, percent, ranges};
 
@@ -32,6 +33,8 @@ pub(crate) struct Problem<'a> {
     /// The way by which a kept graph pins its tensors.
     #[cfg_attr(not(feature = "html"), allow(dead_code))]
     pub(crate) pinning: Option<Pinning>,
+    /// Its largest entry.
+    pub(crate) main: &'a Leak,
     /// Labelled sentences, the fix first.
     pub(crate) facts: Vec<(&'static str, String)>,
 }
@@ -95,6 +98,19 @@ impl<'a> Problem<'a> {
         (problems.collect(), rest)
     }
 
+    /// Leaves out the facts that only back the answer up.
+    pub(crate) fn shorten(&mut self) {
+        const EVIDENCE: [&str; 6] = ["kind", "reserved", "routes", "pattern", "rose", "so far"];
+        let (is_sure, has_line) =
+            (self.main.confidence == Confidence::High, self.main.kept_at.is_some());
+        self.facts.retain(|&(label, _)| match label {
+            "confidence" => !is_sure,
+            // Without a line, the calls and the checkpoints are all that the reader has.
+            "calls" | "step" | "allocated" => !has_line,
+            _ => !EVIDENCE.contains(&label),
+        });
+    }
+
     fn new(main: &'a Leak, group: &[&Leak], findings: &'a Findings) -> Self {
         let mut excerpts = Excerpts::new(&findings.sources);
         let at = main.kept_at.as_ref();
@@ -111,7 +127,10 @@ impl<'a> Problem<'a> {
         for site in sites.take(MAX_SITES) {
             let (share, step) = (percent(site.share), quoted(&site.step));
             let label = format!("{share} of it is allocated here, in {step}");
-            if site.frame.at.as_ref().is_some_and(|at| excerpts.mark(at, label, false)) {
+            // A second mark on the keeper's own call would only repeat it.
+            let is_keeper = cause_shown && site.frame.at.as_ref() == at;
+            if is_keeper || site.frame.at.as_ref().is_some_and(|at| excerpts.mark(at, label, false))
+            {
                 sites_shown = true;
             } else {
                 unshown_sites.push(site);
@@ -144,7 +163,7 @@ impl<'a> Problem<'a> {
                 "made by",
                 main.c_function.as_deref().filter(|_| main.kind != Kind::Native).map(quoted),
             ),
-            ("step", checkpoints(main)),
+            ("step", checkpoints(main).filter(|_| !is_whole_body(main))),
             ("calls", call_path(&main.call_path, at.is_some())),
             ("allocated", allocation(main, &unshown_sites, sites_shown)),
             ("confidence", Some(confidence(main))),
@@ -156,6 +175,7 @@ impl<'a> Problem<'a> {
             title: format!("{}{}{}", growth(group), step(main), between(main)),
             origin: at.filter(|_| !cause_shown),
             pinning: Pinning::of(main),
+            main,
             excerpts,
             facts: facts.filter(|(_, text)| !text.is_empty()).collect(),
         }
@@ -215,17 +235,15 @@ fn growth(group: &[&Leak]) -> String {
     format!("{} per {unit}{ranks}", rates.collect::<Vec<_>>().join(" and "))
 }
 
-/// A leak's rate, and its unit.
-pub(super) fn rate(leak: &Leak) -> (u64, &'static str) {
-    match (leak.unit, leak.bytes_per_second) {
-        (Unit::Tick, Some(bytes @ 1..)) => (bytes, "second"),
-        (Unit::Request, _) => (leak.bytes_per_iteration, "request"),
-        _ => (leak.bytes_per_iteration, "iteration"),
-    }
+/// True for the step `end` of a loop that has no checkpoints. Its name would say nothing.
+fn is_whole_body(leak: &Leak) -> bool {
+    leak.step.as_deref() == Some("end")
+        && leak.after.as_ref().is_none_or(|after| after.name == "next")
 }
 
 fn step(leak: &Leak) -> String {
     match (&leak.step, leak.confidence) {
+        _ if is_whole_body(leak) => String::new(),
         (Some(step), Confidence::Low) => format!(", allocated in step {}", quoted(step)),
         (Some(step), _) => format!(", in step {}", quoted(step)),
         (None, _) => String::new(),
@@ -236,7 +254,12 @@ fn between(leak: &Leak) -> String {
     let Some((after, before)) = leak.after.as_ref().zip(leak.before.as_ref()) else {
         return String::new();
     };
-    let phrase = format!(" (between {} and {})", quoted(&after.name), quoted(&before.name));
+    let phrase = match before.name.as_str() {
+        _ if is_whole_body(leak) => return String::new(),
+        "end" => format!(" (after {})", quoted(&after.name)),
+        _ if after.name == "next" => return String::new(),
+        _ => format!(" (between {} and {})", quoted(&after.name), quoted(&before.name)),
+    };
     // Steps that are named by their source text would bury the rest of the title.
     if phrase.len() <= 48 { phrase } else { String::new() }
 }
@@ -284,8 +307,9 @@ fn checkpoints(leak: &Leak) -> Option<String> {
 /// The calls from the loop to the keeper, unless the keeper's line is all there is to say.
 fn call_path(path: &[Frame], line_known: bool) -> Option<String> {
     let call = |frame: &Frame| match &frame.function {
-        Some(function) => Some(name_at(function, frame.at.as_ref())),
-        None => place_of(frame),
+        // The compiler's names for closures and async blocks say less than their lines do.
+        Some(function) if !function.starts_with('{') => Some(name_at(function, frame.at.as_ref())),
+        _ => frame.at.as_ref().map(file_and_line),
     };
     let mut calls: Vec<_> = path.iter().filter_map(call).take(MAX_CALLS + 1).collect();
     if let Some(outermost) = calls.get_mut(MAX_CALLS) {

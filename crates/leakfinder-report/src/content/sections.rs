@@ -6,10 +6,10 @@ use leakfinder_recording::{
 };
 
 use super::dependency::{self, inside_clause};
-use super::places::{file_and_line, name_at, place_of};
+use super::places::{file_and_line, moment, name_at, place_of};
 use super::table::Align::{Left, Right};
 use super::table::Table;
-use super::{problem, status, tensors};
+use super::{status, tensors};
 use crate::findings::{BisectionFinding, Findings, Leak, OutOfMemoryFinding, RankVerdict, TreeFit};
 use crate::text::{quoted, shortened};
 use crate::units::{UNKNOWN, bytes, count, counted, ranges, statistic};
@@ -58,7 +58,7 @@ fn growth_tables(leaks: &[&Leak], sources: &[SourceLine]) -> Vec<Table> {
     let columns =
         [("memory", Left), ("growth", Right), ("step", Left), ("kept at", Left), ("kind", Left)];
     let row = |leak: &&Leak| {
-        let (rate, unit) = problem::rate(leak);
+        let (rate, unit) = status::rate(leak);
         let function = || leak.call_path.first().and_then(place_of);
         let users_line = cell(leak.kept_at.as_ref().map(file_and_line).or_else(function));
         [
@@ -80,10 +80,18 @@ fn growth_tables(leaks: &[&Leak], sources: &[SourceLine]) -> Vec<Table> {
 pub(crate) fn trees(findings: &Findings) -> Option<Section> {
     let title =
         format!("Likely position: {}", findings.likely_step().map_or("unknown".into(), quoted));
-    let classic = findings.classic.as_ref().filter(|fit| fit.step.is_some());
-    let fits = [("regression tree", findings.tree.as_ref()), ("classic model", classic)];
-    let sentences = fits.into_iter().filter_map(|(name, fit)| Some(rule(name, fit?)));
+
+    let fits =
+        [("regression tree", findings.tree.as_ref()), ("classic model", findings.classic.as_ref())];
+    let sentences = fits
+        .into_iter()
+        .filter_map(|(name, fit)| Some(rule(name, fit.filter(|fit| predicts(fit))?)));
     Section::new(title, sentences, [])
+}
+
+/// A tree that does worse on held-out rows than their mean does has predicted nothing.
+pub(crate) fn predicts(fit: &TreeFit) -> bool {
+    fit.step.is_some() && fit.r2.is_none_or(|r2| r2 >= 0.0)
 }
 
 fn rule(name: &str, fit: &TreeFit) -> String {
@@ -146,12 +154,16 @@ pub(crate) fn bisection(findings: &Findings) -> Option<Section> {
             outcome(trial.outcome).to_owned(),
         ]
     };
-    let sentences = [Some(search.summary.clone()), comparison(search, findings.leaks.first())];
     Section::new(
         title,
-        sentences.into_iter().flatten(),
+        bisection_summary(search, findings),
         [Table::new(columns, &search.trials, |_| (), row)],
     )
+}
+
+/// What the cuts have found, and how that compares with watching.
+pub(crate) fn bisection_summary(search: &BisectionFinding, findings: &Findings) -> Vec<String> {
+    [search.summary.clone()].into_iter().chain(comparison(search, findings.leaks.first())).collect()
 }
 
 fn comparison(search: &BisectionFinding, passive: Option<&Leak>) -> Option<String> {
@@ -180,21 +192,30 @@ pub(crate) fn out_of_memory(findings: &Findings) -> Option<Section> {
     let title = format!("Out of memory on {}", failure.memory.place());
     let tables = [live_by_step("live, born in step", &failure.live), live_by_line(&failure.lines)];
     let mut sentences = vec![failed_request(failure)];
-    if let Some(call) = failure.inside.last()
-        && let Some(text) = dependency::source_text(call, &findings.sources)
-    {
-        sentences.push(format!("{} is {}", dependency::short_name(call), quoted(text)));
-    }
+    sentences.extend(failed_line(failure, &findings.sources));
     sentences.push(explanation.clone());
     Section::new(title, sentences, tables)
 }
 
+/// The text of the innermost line of a failed request, with its place.
+pub(crate) fn failed_line(failure: &OutOfMemory, sources: &[SourceLine]) -> Option<String> {
+    if let Some(call) = dependency::shown(&failure.inside) {
+        return Some(format!(
+            "{} is {}",
+            dependency::short_name(call),
+            quoted(dependency::source_text(call, sources)?)
+        ));
+    }
+    let at = failure.frame.as_ref()?.at.as_ref()?;
+    let source = sources.iter().find(|source| source.line == at.line && source.file == at.file)?;
+    Some(format!("line {} is {}", at.line, quoted(source.text.trim())))
+}
+
 pub(crate) fn failed_request(failure: &OutOfMemory) -> String {
     let mut request = format!(
-        "a request for {} failed in step {} of iteration {}",
+        "a request for {} failed in {}",
         bytes(failure.requested),
-        quoted(&failure.step),
-        count(failure.iteration)
+        moment(&failure.step, failure.iteration)
     );
     request.extend(failure.frame.as_ref().and_then(place_of).map(|place| format!(", at {place}")));
     request += &inside_clause(&failure.inside);

@@ -4,7 +4,7 @@ use leakfinder_analysis::{Usage, Verdict};
 use leakfinder_recording::Memory;
 
 use super::places::file_and_line;
-use crate::findings::Findings;
+use crate::findings::{Findings, Leak, Unit};
 use crate::text::{quoted, shortened};
 use crate::units::{bytes, counted, duration, percent, roughly};
 
@@ -13,6 +13,33 @@ pub(crate) fn verdict(verdict: Verdict) -> &'static str {
         Verdict::Leak => "leak",
         Verdict::NoLeak => "no leak",
         Verdict::Inconclusive => "inconclusive",
+    }
+}
+
+/// The first words of a report. A run that a failed allocation has ended is never cleared.
+pub(crate) fn answer(findings: &Findings) -> &'static str {
+    match findings.verdict {
+        Verdict::NoLeak | Verdict::Inconclusive if findings.fatal_failure().is_some() => {
+            "does not fit"
+        }
+        other => verdict(other),
+    }
+}
+
+/// What follows the run in the headline of `no_leak`: "; minor growth of 8 B per iteration, at src/train.rs:41".
+pub(crate) fn minor(findings: &Findings) -> Option<String> {
+    let largest = findings.minor.first().filter(|_| findings.verdict == Verdict::NoLeak)?;
+    let (rate, unit) = rate(largest);
+    let place = largest.kept_at.as_ref().map(|at| format!(", at {}", file_and_line(at)));
+    Some(format!("; minor growth of {} per {unit}{}", bytes(rate), place.unwrap_or_default()))
+}
+
+/// A leak's rate, and its unit.
+pub(super) fn rate(leak: &Leak) -> (u64, &'static str) {
+    match (leak.unit, leak.bytes_per_second) {
+        (Unit::Tick, Some(bytes @ 1..)) => (bytes, "second"),
+        (Unit::Request, _) => (leak.bytes_per_iteration, "request"),
+        _ => (leak.bytes_per_iteration, "iteration"),
     }
 }
 
@@ -77,8 +104,13 @@ pub(crate) fn full_in(iterations: u64) -> String {
 pub(crate) fn facts(findings: &Findings) -> Vec<(&'static str, String)> {
     let reason = findings.reason.iter().map(|reason| ("reason", reason.clone()));
     let usage = findings.usage.iter().filter_map(fullness).map(|text| ("limit", text));
-    let could_hide = findings.could_hide.filter(|_| findings.verdict == Verdict::NoLeak);
-    let could_hide = could_hide
-        .map(|rate| ("could hide", format!("a leak of up to {} per iteration", bytes(rate))));
-    reason.chain(could_hide).chain(usage).collect()
+    reason.chain(could_hide(findings).map(|text| ("could hide", text))).chain(usage).collect()
+}
+
+/// The fastest leak that a cleared run could have missed, if there is room for any.
+pub(crate) fn could_hide(findings: &Findings) -> Option<String> {
+    let rate =
+        findings.could_hide.filter(|&rate| rate > 0 && findings.verdict == Verdict::NoLeak)?;
+    let unit = if findings.in_flight.is_some() { "request" } else { "iteration" };
+    Some(format!("a leak of up to {} per {unit}", bytes(rate)))
 }

@@ -18,6 +18,8 @@ pub(crate) enum Align {
 pub(crate) struct Table {
     pub(crate) columns: Vec<(&'static str, Align)>,
     pub(crate) rows: Vec<Vec<String>>,
+    /// How many of the columns have to be shown, however little room there is.
+    pub(crate) needed_columns: usize,
     /// Says how many rows were left out, if any were.
     pub(crate) footer: Option<String>,
 }
@@ -37,6 +39,7 @@ impl Table {
         let omitted = (items.len() - shown.len()) as u64;
         Self {
             columns: columns.into(),
+            needed_columns: N,
             rows: shown.into_iter().map(|(_, item)| row(item).into()).collect(),
             footer: (omitted > 0)
                 .then(|| format!("and {}, in the JSON report", counted(omitted, "more row"))),

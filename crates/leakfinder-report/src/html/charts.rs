@@ -10,6 +10,8 @@ use crate::text::{printable, shortened};
 
 /// As many as the page has colours.
 const MAX_SERIES: usize = 8;
+/// A series that never reaches this is left out.
+const LEAST_BYTES: f64 = 4096.0;
 
 #[derive(Serialize)]
 pub(super) struct Chart {
@@ -43,8 +45,15 @@ enum Role {
 impl Chart {
     /// `None` if there is nothing to draw.
     fn new(title: String, mut series: Vec<Series>) -> Option<Self> {
-        series.retain(|series| !series.points.is_empty());
-        (!series.is_empty()).then_some(Self { title, series, axis: "iteration", steps: Vec::new() })
+        // A few stray bytes, or a level that never moves, would be drawn as if they mattered.
+        series.retain(|series| series.points.iter().any(|point| point.1 >= LEAST_BYTES));
+        let moves = |series: &Series| series.points.windows(2).any(|pair| pair[0].1 != pair[1].1);
+        series.iter().any(moves).then_some(Self {
+            title,
+            series,
+            axis: "iteration",
+            steps: Vec::new(),
+        })
     }
 
     pub(super) fn data(&self) -> String {
@@ -110,7 +119,12 @@ pub(super) fn all(findings: &Findings) -> Vec<Chart> {
             charts.extend(Chart::new(title, by_kind().chain(projection).collect()));
         }
     }
-    for memory in memories {
+    let growing = findings
+        .leaks
+        .iter()
+        .chain(&findings.minor)
+        .chain(findings.held.iter().map(|held| &held.growth));
+    for memory in BTreeSet::from_iter(growing.map(|growth| growth.memory)) {
         let curves = findings.curves.iter().filter(|curve| curve.memory == memory);
         let by_step =
             curves.filter_map(|curve| Some(Series::measured(curve.step.as_ref()?, curve)));

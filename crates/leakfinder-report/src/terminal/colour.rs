@@ -9,9 +9,10 @@ pub(super) const HEADING: Style = Style::new().bold();
 pub(super) const FAINT: Style = Style::new().dimmed();
 
 /// Whether a report carries colour codes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Colour {
     /// Text alone, fit for a log or a bug report.
+    #[default]
     Plain,
     /// Text with ANSI colour codes.
     Ansi,

@@ -5,6 +5,7 @@ use annotate_snippets::{Annotation, AnnotationKind, Level, Origin, Renderer, Sni
 use leakfinder_recording::Arrange;
 
 use super::Colour;
+use super::page::wrapped;
 use crate::content::{Excerpt, ExcerptLine, Problem};
 use crate::text::{printable, shortened_path};
 
@@ -13,16 +14,20 @@ const MAX_GAP: u32 = 1000;
 /// Wider than any excerpt, which is already cut to length.
 const UNLIMITED_WIDTH: usize = 1 << 16;
 
-pub(super) fn diagnostic(problem: &Problem<'_>, colour: Colour) -> String {
+pub(super) fn diagnostic(problem: &Problem<'_>, colour: Colour, columns: usize) -> String {
     let origin = problem.origin.map(|at| {
         let origin = Origin::path(printable(&shortened_path(&at.file)).into_owned());
         let origin = origin.line(at.line as usize);
         at.column.into_iter().fold(origin, |origin, column| origin.char_column(column as usize))
     });
-    let facts = problem
-        .facts
-        .iter()
-        .map(|(label, text)| Level::NOTE.with_name(*label).message(printable(text)));
+    let last_line =
+        problem.excerpts.iter().flat_map(|excerpt| &excerpt.lines).map(|line| line.number).max();
+    let gutter = last_line.unwrap_or(0).to_string().len() + " = ".len();
+    // The renderer aligns a fact's later lines with its first.
+    let facts = problem.facts.iter().map(|(label, text)| {
+        let width = columns.saturating_sub(gutter + label.len() + ": ".len());
+        Level::NOTE.with_name(*label).message(wrapped(text, width, 0, ""))
+    });
     let level = if problem.label == "leak" { Level::ERROR } else { Level::WARNING };
     let title = level.with_name(problem.label).primary_title(printable(&problem.title));
     let group =
@@ -31,7 +36,10 @@ pub(super) fn diagnostic(problem: &Problem<'_>, colour: Colour) -> String {
         Colour::Plain => Renderer::plain(),
         Colour::Ansi => Renderer::styled(),
     };
-    renderer.term_width(UNLIMITED_WIDTH).render(&[group]) + "\n"
+    let text = renderer.term_width(UNLIMITED_WIDTH).render(&[group]) + "\n";
+    // The renderer keeps a title on one line.
+    let title = wrapped(&problem.title, columns, problem.label.len() + ": ".len(), "  ");
+    text.replacen(printable(&problem.title).as_ref(), &title, 1)
 }
 
 fn snippets(excerpt: &Excerpt) -> Vec<Snippet<'_, Annotation<'_>>> {

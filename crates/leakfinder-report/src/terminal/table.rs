@@ -8,7 +8,8 @@ use super::colour::{Colour, FAINT};
 use crate::content::{Align, Table};
 use crate::text::printable;
 
-pub(super) fn table(table: &Table, colour: Colour) -> String {
+/// Trailing columns are left out for as long as the table is wider than `columns`.
+pub(super) fn table(table: &Table, colour: Colour, columns: usize) -> String {
     let header: Vec<Cow<'_, str>> = table.columns.iter().map(|&(name, _)| name.into()).collect();
     let rows: Vec<Vec<_>> =
         table.rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
@@ -17,6 +18,11 @@ pub(super) fn table(table: &Table, colour: Colour) -> String {
         for (width, cell) in widths.iter_mut().zip(row) {
             *width = cell.width().max(*width);
         }
+    }
+    while widths.len() > table.needed_columns
+        && widths.iter().map(|width| width + 2).sum::<usize>() > columns
+    {
+        widths.pop();
     }
     let line = |row: &[Cow<'_, str>]| {
         let mut line = String::new();

@@ -47,7 +47,8 @@ pub(crate) fn note(note: &Note) -> String {
             "The heap cannot be scanned ({error}), so the report gives the step that allocates the \
              memory, not the one that keeps it, and a census has no lines."
         ),
-        Note::PartialScan => {
+        Note::SourceChanged(file) => format!("{file} was changed while the program ran, so its text is not shown. Line numbers are those of the build."),
+Note::PartialScan => {
             "The heap is too large for the time or the memory that a scan may take, so the scan was \
              partial."
                 .into()
@@ -107,6 +108,17 @@ fn account(recording: &Recording, account: Account) -> String {
     }
 }
 
+/// True for a remark that neither limits the answer nor asks the user to do anything.
+pub(super) fn only_explains(remark: &Remark) -> bool {
+    matches!(
+        remark,
+        Remark::Stopped(..)
+            | Remark::Turnover(_)
+            | Remark::NoCheckpoints
+            | Remark::Bound { state: BoundState::Filling(_), .. }
+    )
+}
+
 pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
     match *remark {
         Remark::OtherThread(which, rate) => format!(
@@ -153,7 +165,13 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
             tables. Add `debug = \"line-tables-only\"` under `[profile.release]` in Cargo.toml, and \
             do not strip it."
             .into(),
-        Remark::Unresolved => "Memory was too short to read debug symbols, so a line is missing. A \
+        Remark::DebugFileMissing => "The line is missing, and the binary's debug information is in other \
+            files. Put its `.dwp` or `.debug` file beside it, or build with `split-debuginfo = \"off\"`."
+            .into(),
+Remark::BinaryReplaced(ref path) => format!(
+            "{path} was replaced while the program ran, so a line is missing. With a copy of the old \
+             file, `leakfinder report --binary FILE RECORDING` adds it."),
+Remark::Unresolved => "Memory was too short to read debug symbols, so a line is missing. A \
             recording has its address: `leakfinder run -- COMMAND` adds the line, and so does \
             `leakfinder report --binary PROGRAM RECORDING`."
             .into(),
@@ -173,7 +191,7 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
 }
 
 pub(super) fn accumulation(recording: &Recording) -> String {
-    let advice = match has_died(recording) {
+    let advice = match recording.fatal_failure().is_some() {
         true => "accumulate over fewer iterations, since this many do not fit",
         false => "a run that reaches that point will clear it",
     };
@@ -181,11 +199,6 @@ pub(super) fn accumulation(recording: &Recording) -> String {
         "None of this memory has been given back yet. If it is accumulation, such as a sum of \
          losses that is reset after `backward`, it is no leak: {advice}."
     )
-}
-
-fn has_died(recording: &Recording) -> bool {
-    let failure = recording.evidence.out_of_memory.as_ref();
-    failure.is_some_and(|failure| failure.iteration >= recording.sampled_iterations())
 }
 
 pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
@@ -204,6 +217,13 @@ pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
              leak from things that are built once; a run twice as long would settle it",
             account(recording, which),
             Bytes(rate)
+        ),
+        Doubt::NearTolerance { account: which, rate, highest } => format!(
+            "{} grows by about {} per iteration, but it may be up to {}, which is over the tolerance; a \
+             longer run would settle it",
+            account(recording, which),
+            Bytes(rate),
+            Bytes(highest)
         ),
         Doubt::Unassigned { account: which, rate } => format!(
             "{} grows by {} per iteration, but another finder's loop ran, and may be the cause; run \
@@ -240,7 +260,7 @@ fn too_short(recording: &Recording, seen: &[Seen]) -> String {
         _ => format!("only {} ended", counted(ended, "iteration")),
     }];
     parts.extend(seen.iter().map(course));
-    parts.push(match has_died(recording) {
+    parts.push(match recording.fatal_failure().is_some() {
         true => "an allocation then failed, too soon for any growth to show".into(),
         false => format!("it takes {MIN_ITERATIONS} iterations to rule out a slow leak"),
     });

@@ -6,7 +6,14 @@ use leakfinder_recording::{Bytes, OutOfMemory};
 use crate::findings::OutOfMemoryFinding;
 use crate::units::{bytes, count, counted};
 
-pub(super) fn finding(failure: &OutOfMemory, filling: Filling) -> OutOfMemoryFinding {
+/// What has built up is not worth a word below this share of all that was needed.
+const NEGLIGIBLE: f64 = 0.01;
+
+pub(super) fn finding(
+    failure: &OutOfMemory,
+    filling: Filling,
+    is_fatal: bool,
+) -> OutOfMemoryFinding {
     let Filling { filled_by, needed, built_up, capacity } = filling;
     let (alone, built_up) = (Bytes(needed - built_up), Bytes(built_up));
     let unseen = if failure.memory.is_host() {
@@ -35,10 +42,13 @@ pub(super) fn finding(failure: &OutOfMemory, filling: Filling) -> OutOfMemoryFin
             bytes(crowd.largest),
             count(crowd.fit)
         ),
+        (_, None) if filling.built_up < NEGLIGIBLE * needed => {
+            format!("One iteration's peak filled it: it needed {} up to here.", Bytes(needed))
+        }
         (_, None) => format!(
             "One iteration's peak filled it: it needed {alone} besides {built_up} that had built \
-             up. Make the batch or the sequence smaller."
+             up."
         ),
     };
-    OutOfMemoryFinding { failure: failure.clone(), filled_by, explanation }
+    OutOfMemoryFinding { failure: failure.clone(), filled_by, is_fatal, explanation }
 }

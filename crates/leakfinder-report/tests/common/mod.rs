@@ -172,6 +172,8 @@ pub(crate) fn full() -> Findings {
         memory: device,
         count: 1200,
         bytes: 1200 * MIB,
+        inside: Vec::new(),
+        tensors: Vec::new(),
     }];
     let live = |step: &str, bytes| vec![StepBytes { step: step.into(), memory: device, bytes }];
     findings.out_of_memory = Some(OutOfMemoryFinding {
@@ -186,9 +188,11 @@ pub(crate) fn full() -> Findings {
             lines: lines.clone(),
             failures: 2,
             in_flight: None,
+            left: None,
         },
         filled_by: FilledBy::Leak,
         explanation: "a leak filled the device: 1.2 GiB had built up".into(),
+        is_fatal: true,
     });
     findings.census = Some(Census { iteration: 380, lines, other: live("setup", 512 * MIB) });
     findings.bisection = Some(bisection());

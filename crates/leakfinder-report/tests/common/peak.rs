@@ -34,6 +34,7 @@ pub(crate) fn recording(text: &str) -> Recording {
         bytes: mib * MIB,
         blocks: 1,
         largest: mib * MIB,
+        tensors: None,
     };
     let peak = Peak {
         memory: Memory::Heap,
@@ -51,6 +52,7 @@ pub(crate) fn recording(text: &str) -> Recording {
             .into(),
         step_ends: vec![(400, 0), (800, 1)],
         unresolved: None,
+        fields: Vec::new(),
     };
     let mut recording = Recording {
         steps: vec![step(text), step("backward")],

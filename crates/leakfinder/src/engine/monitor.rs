@@ -33,7 +33,7 @@ impl Monitor {
     pub(crate) fn new(options: &Options) -> Self {
         Self {
             options: options.clone(),
-            screen: Screen::new(options.tolerance),
+            screen: Screen::new(options.tolerance()),
             growing: Vec::new(),
             leaking: Vec::new(),
             judged_at: 0,

@@ -7,11 +7,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_analysis::{Sequel, Usage};
+use leakfinder_probe::os::terminal_columns;
 use leakfinder_recording::{Flow, Memory, Note};
-use leakfinder_report::{Colour, Findings, Leak, live, terminal};
+use leakfinder_report::{Colour, Findings, Layout, Leak, live, terminal};
 use tracing::Level;
 
 use crate::low_memory::LowMemory;
+use crate::supervisor;
 
 /// What has to wait until the session's lock is released.
 pub(crate) enum Notice {
@@ -167,7 +169,16 @@ fn say(message: &str) {
 }
 
 pub(crate) fn report_to_stderr(findings: &Findings) {
-    to_stderr(&terminal(findings, Colour::for_stderr()));
+    if !supervisor::will_report() {
+        to_stderr(&short_report(findings));
+    }
+}
+
+fn short_report(findings: &Findings) -> String {
+    terminal(
+        findings,
+        Layout { is_full: false, colour: Colour::for_stderr(), columns: terminal_columns() },
+    )
 }
 
 /// Reports a failed allocation from inside the allocator.
@@ -176,8 +187,10 @@ pub(crate) fn report_to_stderr(findings: &Findings) {
 /// have failed to allocate too, and is then waiting for this thread.
 pub(crate) fn failure_to_stderr(findings: &Findings, in_full: bool) {
     let text = match &findings.out_of_memory {
-        Some(failure) if !in_full => format!("leakfinder: {}", live::failure(failure)),
-        _ => terminal(findings, Colour::for_stderr()),
+        Some(failure) if !in_full || supervisor::will_report() => {
+            format!("leakfinder: {}", live::failure(failure))
+        }
+        _ => short_report(findings),
     };
     _ = write_unlocked(&as_line(&text));
 }

@@ -14,6 +14,9 @@ type Backend = Autodiff<NdArray>;
 
 fn main() {
     let fixed = std::env::args().any(|argument| argument == "--fixed");
+    if std::env::args().any(|argument| argument == "--without-backward") {
+        return validate(fixed);
+    }
     let device = Default::default();
     let mut model = LinearConfig::new(64, 32).init::<Backend>(&device);
     let (mut optimizer, mut history) = (AdamConfig::new().init(), Vec::new());
@@ -37,4 +40,20 @@ fn main() {
         checkpoint!("log");
     }
     println!("{}", finder.finish());
+}
+
+/// Runs forward passes that no backward pass follows.
+fn validate(fixed: bool) {
+    let device = Default::default();
+    let model = LinearConfig::new(64, 32).init::<Backend>(&device);
+    let finder = LeakFinder::new();
+    for _ in finder.watch(0..300) {
+        let inputs = Tensor::<Backend, 2>::random([32, 64], Distribution::Default, &device);
+        match fixed {
+            true => drop(burn::module::AutodiffModule::valid(&model).forward(inputs.inner())),
+            false => drop(model.forward(inputs)),
+        }
+        checkpoint!("validate");
+    }
+    println!("{:#}", finder.finish());
 }

@@ -52,3 +52,12 @@ pub(super) fn space_limits() -> [Option<u64>; 2] {
 pub(crate) fn space_limit() -> Option<u64> {
     space_limits().into_iter().flatten().min()
 }
+
+/// The width of the terminal that stderr goes to, if it goes to one.
+pub fn terminal_columns() -> Option<usize> {
+    let mut size = libc::winsize { ws_row: 0, ws_col: 0, ws_xpixel: 0, ws_ypixel: 0 };
+    // SAFETY: this request fills in a `winsize`, and nothing else.
+    let is_known =
+        unsafe { libc::ioctl(libc::STDERR_FILENO, libc::TIOCGWINSZ, &raw mut size) } == 0;
+    (is_known && size.ws_col > 0).then_some(size.ws_col.into())
+}

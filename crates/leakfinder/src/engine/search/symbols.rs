@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use leakfinder_analysis::Sites;
 use leakfinder_probe::os::{self, Binary};
 use leakfinder_probe::symbols::Reader;
-use leakfinder_probe::{OwnMemory, SiteId, once, reserve, rust_uses_malloc, symbols};
+use leakfinder_probe::{OwnMemory, SiteId, once, own_room, reserve, rust_uses_malloc, symbols};
 use leakfinder_recording::scan::{Site, Stack};
 use leakfinder_recording::{Build, Recording, Symbol};
 
@@ -16,8 +16,11 @@ use crate::caller::Caller;
 use crate::engine::meter::Rooms;
 use crate::engine::own_thread;
 
-/// What reading symbols takes, however small the binary is.
-const FIXED_COST: u64 = 14 << 20;
+/// What reading symbols allocates, however few they are, and what each address adds to that.
+const FIXED_COST: u64 = 3 << 20;
+const COST_PER_ADDRESS: u64 = 2 << 10;
+/// What a reader with tables needs besides, however small the binary is.
+const LEAST_TABLES: u64 = 8 << 20;
 
 fn binary() -> &'static Binary {
     static BINARY: OnceLock<Binary> = OnceLock::new();
@@ -49,11 +52,13 @@ fn read(offsets: Vec<u64>) -> Resolved {
 }
 
 /// Whether symbols can be read now. The finder's reserve is given up if that is what it takes.
-fn make_room(rooms: &Rooms) -> bool {
+fn make_room(rooms: &Rooms, addresses: usize) -> bool {
     let Some(reader) = symbols::reader() else { return false };
-    let tables = if reader == Reader::WithTables { 2 * binary_size() } else { 0 };
+    let tables = if reader == Reader::WithTables { LEAST_TABLES + 2 * binary_size() } else { 0 };
     let mapping = if rooms.is_address_space_limited() { binary_size() } else { 0 };
-    let (mut cost, left) = (FIXED_COST + tables + mapping, rooms.left_on_host());
+    // The finder's own heap is mapped already, so it has room even when the program has none.
+    let answers = (FIXED_COST + COST_PER_ADDRESS * addresses as u64).saturating_sub(own_room());
+    let (mut cost, left) = (answers + tables + mapping, rooms.left_on_host());
     if left < cost {
         // All but the mapping can reuse what malloc holds free, though not all of that is in one piece.
         let reusable =
@@ -115,7 +120,7 @@ impl Symbols {
         if self.reader.is_none() {
             let stack = |site| Stack { addresses: offsets_of(site), ..Stack::default() };
             let unknown = self.sites.unknown(&Vec::from_iter(sites.map(stack)));
-            if !unknown.is_empty() && make_room(rooms) {
+            if !unknown.is_empty() && make_room(rooms, unknown.len()) {
                 self.reader = own_thread::spawn(move || read(unknown)).ok();
             }
         }
@@ -149,7 +154,7 @@ impl Symbols {
         if unknown.is_empty() {
             return true;
         }
-        let has_room = make_room(rooms);
+        let has_room = make_room(rooms, unknown.len());
         if has_room {
             self.take_in(read(unknown));
         }

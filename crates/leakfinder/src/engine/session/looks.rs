@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use leakfinder_analysis::Growth;
+use leakfinder_probe::symbols;
 
 use super::Session;
 use crate::engine::meter::Meter;
@@ -90,6 +91,7 @@ impl Session {
         }
         if let Some(snapshot) = snapshot {
             self.recording.add_snapshot(Arc::new(snapshot));
+            self.recording.evidence.debug_info = symbols::obstacle();
             let open_requests = self.meter.as_mut().map(Meter::open_requests);
             self.recording.evidence.open_requests = open_requests.unwrap_or_default();
         }
