@@ -26,6 +26,9 @@ pub const MIN_ITERATIONS: u64 = 20;
 /// A younger series rules growth out if it has no room for this share of it.
 const ROOM_FOR: f64 = 0.5;
 
+/// A count of random events is this many deviations under its mean once in a hundred times.
+const UNLUCKY: f64 = 2.3;
+
 /// What memory does at the end of a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Course {
@@ -65,8 +68,7 @@ pub(crate) fn course(series: &Series) -> Course {
         // A class is read seldom. If the total shows the same growth, it knows its pace better.
         let same =
             stop.and_then(Course::trend).filter(|trend| trend.rate <= 2.0 * found.trend.rate);
-        let gap =
-            same.and_then(|trend| trend.pace.gap()).unwrap_or(u64::MAX).min(found.longest_gap);
+        let gap = same.and_then(|trend| trend.pace.gap()).unwrap_or(u64::MAX).min(found.usual_gap);
         let mut younger = [&series.all].into_iter().chain(&series.older[..index]);
         younger
             .all(|younger| allows(younger, class, &found, gap))
@@ -115,7 +117,10 @@ pub(crate) fn could_hide(floor: &Floor) -> f64 {
         let rises = floor.between(from, floor.end).iter().map(|rise| rise.bytes);
         // The next rise may have been just about to come.
         let next = rises.clone().fold(0.0, f64::max);
-        (rises.sum::<f64>() + next + floor.noise_since(from)) / (floor.end - from).max(1) as f64
+        // Rises that come at random may have been fewer than usual, by this many deviations.
+        let chance = UNLUCKY * rises.clone().map(|bytes| bytes * bytes).sum::<f64>().sqrt();
+        (rises.sum::<f64>() + next + chance + floor.noise_since(from))
+            / (floor.end - from).max(1) as f64
     };
     over(last_third(floor.end)).max(over(floor.end / 3))
 }

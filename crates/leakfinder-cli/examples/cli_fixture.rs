@@ -40,6 +40,17 @@ fn main() {
             train(ITERATIONS, Duration::ZERO, false, "log");
             process::exit(9);
         }
+        "prints" => {
+            let finder = LeakFinder::new();
+            finder.watch(0..ITERATIONS).for_each(|_| _ = black_box(vec![1_u8; BATCH_BYTES].leak()));
+            println!("{}", finder.finish());
+        }
+        "too-large" => {
+            let finder = LeakFinder::new();
+            for iteration in finder.watch(0..ITERATIONS) {
+                black_box(vec![1_u8; if iteration < 50 { BATCH_BYTES } else { 4 << 30 }]);
+            }
+        }
         "large" => fill_memory(40 << 20, u64::MAX),
         "large-killed" => fill_memory(40 << 20, 3),
         "medium" => fill_memory(4 << 20, u64::MAX),

@@ -48,9 +48,11 @@ fn holder(line: u32, rate: u64, gain: Gain) -> Holder {
         is_contested: false,
         intakes: None,
         tasks: None,
-        graph_roots: Vec::new(),
-        is_never_drained: Vec::new(),
-        oversized: Vec::new(),
+        graph_roots: None,
+        is_never_drained: false,
+        oversized: None,
+        slots: None,
+        tensors: Vec::new(),
     }
 }
 

@@ -37,7 +37,8 @@ pub(super) struct Lasting {
     pub(super) is_shown: bool,
     pub(super) is_dense: bool,
     pub(super) blocks_per_iteration: f64,
-    pub(super) longest_gap: u64,
+    /// The median wait between two rises. The longest may be that of growth which is dying away.
+    pub(super) usual_gap: u64,
     spread: f64,
 }
 
@@ -231,7 +232,7 @@ impl Layer<'_> {
             is_shown,
             is_dense: rises.len() >= MANY,
             blocks_per_iteration: rises.iter().map(|rise| rise.blocks).sum::<f64>() / span as f64,
-            longest_gap: gap,
+            usual_gap: median(gaps(rises).map(|gap| gap as f64)) as u64,
             spread: interval.spread,
         }
     }

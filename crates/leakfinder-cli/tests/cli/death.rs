@@ -78,3 +78,20 @@ fn report_adds_them_from_the_binary_that_ran_and_from_no_other() {
     with("/bin/sh").exits(2).says("/bin/sh");
     with("missing").exits(2).says("missing");
 }
+
+#[test]
+fn a_clean_loop_that_dies_of_one_request_does_not_fit() {
+    let sandbox = Sandbox::new();
+    // Printing a backtrace may fail to allocate too, which must not hide the request that was fatal.
+    let script =
+        format!(r#"{TIGHT}; RUST_BACKTRACE=1 LEAKFINDER_OUT=run.jsonl exec "$FIXTURE" too-large"#);
+    sandbox
+        .start_script(&script)
+        .finish()
+        .says("does not fit: a request for 4.0 GiB failed in iteration 50");
+    sandbox
+        .leakfinder(&["report", "run.jsonl"])
+        .exits(1)
+        .prints("does not fit: a request for 4.0 GiB");
+    assert_eq!(sandbox.leakfinder(&["report", "--json", "run.jsonl"]).json()["verdict"], "no_leak");
+}

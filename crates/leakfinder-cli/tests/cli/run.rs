@@ -136,3 +136,12 @@ fn under_mpirun_the_one_leaking_rank_of_four_is_named() {
     assert_eq!(report["leaks"][0]["rank"], 2);
     assert_eq!(report["leaks"][0]["ranks"], json!([2]));
 }
+
+#[test]
+fn a_report_is_printed_once_whoever_prints_it() {
+    for scenario in ["prints", "leak"] {
+        let run = Sandbox::new().leakfinder(&["run", "--", &fixture(), scenario]).exits(1);
+        let all = run.stdout + &run.stderr;
+        assert_eq!(all.matches("= help:").count(), 1, "{all}");
+    }
+}

@@ -83,3 +83,16 @@ pub(super) fn obstacle(binary: &Binary) -> Option<DebugInfo> {
         [".debug_addr", ".gnu_debuglink"].iter().any(|name| file.section_by_name(name).is_some());
     is_separate.then_some(DebugInfo::Separate)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_file_at_a_binarys_path_is_not_read() {
+        let own = crate::os::binary().unwrap();
+        assert_eq!(obstacle(&own), None);
+        let replaced = Some(DebugInfo::Replaced(own.path.display().to_string()));
+        assert_eq!(obstacle(&Binary { build_id: Some(vec![1; 20]), ..own }), replaced);
+    }
+}

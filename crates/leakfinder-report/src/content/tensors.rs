@@ -7,10 +7,20 @@ use crate::units::{bytes, count, counted, roughly};
 
 /// The first `most` shapes: "30 × f32[32, 256], f32[10], …".
 pub(crate) fn shapes(tensors: &[Tensors], most: usize) -> String {
+    // Tensors with a graph and without are listed apart, but would read alike.
+    let mut merged = Vec::<Tensors>::new();
+    for next in tensors {
+        match merged
+            .iter_mut()
+            .find(|known| (&known.shape, known.dtype) == (&next.shape, next.dtype))
+        {
+            Some(known) => known.count = known.count.saturating_add(next.count),
+            None => merged.push(next.clone()),
+        }
+    }
     let shown: Vec<_> =
-        tensors.iter().take(most).map(|tensors| shortened(&tensors.to_string())).collect();
-    let rest = if tensors.len() > most { ", …" } else { "" };
-    shown.join(", ") + rest
+        merged.iter().take(most).map(|tensors| shortened(&tensors.to_string())).collect();
+    shown.join(", ") + if merged.len() > most { ", …" } else { "" }
 }
 
 /// "45.0 KiB per token, for 410 tokens; at most 52,000 fit under the limit".

@@ -195,3 +195,33 @@ fn the_json_follows_the_contract() {
         assert!(report["tree"]["r2"].as_f64().unwrap() > 0.9, "{report:#}");
     });
 }
+
+#[test]
+fn slow_growth_that_builds_up_is_a_leak_unless_the_user_has_set_the_tolerance() {
+    isolated(|| {
+        only_leak(&run(LeakFinder::builder(), 80_000, |_| 900), "log");
+        let tolerated = run(LeakFinder::builder().tolerance(1024), 80_000, |_| 900);
+        assert_verdict(&tolerated, Verdict::NoLeak);
+        assert!(
+            tolerated.to_string().contains("; minor growth of 900 B per iteration"),
+            "{tolerated}"
+        );
+        assert_verdict(&run(LeakFinder::builder(), 2000, |_| 900), Verdict::NoLeak);
+    });
+}
+
+#[test]
+fn a_rate_that_may_be_over_the_tolerance_is_not_cleared() {
+    isolated(|| {
+        let rarely = |iteration| if scattered(iteration as usize, 10) == 0 { 9000 } else { 0 };
+        let rate =
+            run(LeakFinder::builder().tolerance(0), 400, rarely).leaks()[0].bytes_per_iteration;
+        assert_verdict(
+            &run(LeakFinder::builder().tolerance(rate + rate / 20), 400, rarely),
+            Verdict::Inconclusive,
+        );
+        let cleared = run(LeakFinder::builder().tolerance(3 * rate), 400, rarely);
+        assert_verdict(&cleared, Verdict::NoLeak);
+        assert!(cleared.findings().could_hide > Some(rate + rate / 20), "{cleared:#}");
+    });
+}

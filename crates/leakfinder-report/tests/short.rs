@@ -1,0 +1,94 @@
+//! Golden files of the short report, one for each kind of answer. A change to what users read shows
+//! in their diff. After one, run `INSTA_UPDATE=always cargo test --package leakfinder-report`.
+
+mod common;
+
+use insta::assert_snapshot;
+use leakfinder_analysis::{FilledBy, Verdict};
+use leakfinder_report::{Findings, Layout, findings, terminal};
+use unicode_width::UnicodeWidthStr;
+
+/// The report, which must have no more than `most` lines besides those of the source.
+#[track_caller]
+fn short(findings: &Findings, most: usize) -> String {
+    let report = terminal(findings, Layout::default());
+    let is_source = |line: &&str| {
+        line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|')
+    };
+    let prose: Vec<_> = report.lines().filter(|line| !is_source(line)).collect();
+    assert!(prose.len() <= most && prose.iter().all(|line| line.width() <= 100), "{report}");
+    report
+}
+
+/// The findings of a recording that the command's tests keep as a sample.
+fn sample(name: &str) -> Findings {
+    let path =
+        format!("{}/../leakfinder-cli/tests/samples/{name}.jsonl.gz", env!("CARGO_MANIFEST_DIR"));
+    let mut unpacked = tempfile::NamedTempFile::new().unwrap();
+    let mut packed = flate2::read::GzDecoder::new(std::fs::File::open(path).unwrap());
+    std::io::copy(&mut packed, &mut unpacked).unwrap();
+    findings(&leakfinder_recording::file::read(unpacked.path()).unwrap())
+}
+
+fn cleared() -> Findings {
+    Findings {
+        verdict: Verdict::NoLeak,
+        leaks: Vec::new(),
+        could_hide: Some(24),
+        ..common::typical()
+    }
+}
+
+#[test]
+fn one_leak() {
+    assert_snapshot!(short(&sample("v4/quickstart"), 25));
+}
+
+#[test]
+fn a_kv_cache() {
+    assert_snapshot!(short(&sample("v4/generate"), 25));
+}
+
+#[test]
+fn a_server() {
+    assert_snapshot!(short(&sample("v3/server"), 25));
+}
+
+#[test]
+fn a_leak_that_has_filled_memory() {
+    assert_snapshot!(short(&sample("v3/filled_by_leak"), 25));
+}
+
+#[test]
+fn does_not_fit() {
+    let findings = sample("v4/does_not_fit");
+    assert_eq!(findings.fatal_failure().map(|failed| failed.filled_by), Some(FilledBy::Peak));
+    assert_snapshot!(short(&findings, 30));
+}
+
+#[test]
+fn a_graph_that_is_held() {
+    assert_snapshot!(short(&sample("v3/held_cycle"), 25));
+}
+
+#[test]
+fn clean() {
+    assert_snapshot!(short(&cleared(), 5));
+}
+
+#[test]
+fn clean_with_minor_growth() {
+    assert_snapshot!(short(&Findings { minor: common::full().minor, ..cleared() }, 5));
+}
+
+#[test]
+fn inconclusive() {
+    assert_snapshot!(short(&sample("v1/short"), 5));
+}
+
+#[test]
+fn prose_wraps_to_a_narrow_terminal() {
+    let findings = Findings { sources: Vec::new(), ..common::typical() };
+    let report = terminal(&findings, Layout { columns: Some(60), ..Layout::default() });
+    assert!(report.lines().all(|line| line.width() <= 60), "{report}");
+}
