@@ -53,7 +53,7 @@ fn main() {
         }
         "large" => fill_memory(40 << 20, u64::MAX),
         "large-killed" => fill_memory(40 << 20, 3),
-        "medium" => fill_memory(4 << 20, u64::MAX),
+        "medium" => fill_memory(1 << 20, u64::MAX),
         "idle" => leak_without_traffic(),
         "cuts" => train_with_cuts(true, || {}),
         "cuts-clean" => train_with_cuts(false, || {}),

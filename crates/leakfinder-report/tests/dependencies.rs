@@ -63,6 +63,10 @@ fn plain(findings: &Findings) -> String {
     terminal(findings, Layout::FULL)
 }
 
+fn unwrapped(report: &str) -> String {
+    Vec::from_iter(report.split_whitespace()).join(" ")
+}
+
 fn changes(before: &Findings, after: &Findings) -> Vec<Change> {
     diff(before, after).leaks.iter().map(|leak| leak.change).collect()
 }
@@ -80,7 +84,10 @@ fn merged<const N: usize>(runs: [Findings; N]) -> Vec<(Option<u32>, Vec<u32>)> {
 fn a_leak_shows_the_users_call_and_then_the_dependencys_line() {
     let report = plain(&run("1.0.0", &[(300, KEYS, 9000)]));
     assert_snapshot!(report.split("\n\n").next().unwrap());
-    assert!(report.ends_with("src/train.rs:21, inside zoo 1.0.0 (src/models/decoder.rs:300)\n"));
+    assert!(
+        unwrapped(&report)
+            .ends_with("src/train.rs:21, inside zoo 1.0.0 (src/models/decoder.rs:300)")
+    );
 }
 
 #[test]
@@ -103,11 +110,11 @@ fn minor_growth_and_a_failed_allocation_name_the_crate_and_show_the_source() {
     let report = plain(&findings);
     for expected in [
         "src/train.rs:23 > decoder.rs:300",
-        "decoder.rs:300  zoo 1.0.0  keys = Tensor::cat(",
+        "decoder.rs:300 zoo 1.0.0 keys = Tensor::cat(",
         "at src/train.rs:17, inside zoo 1.0.0 (src/models/decoder.rs:301)",
         "decoder.rs:301 is `values = Tensor::cat(",
     ] {
-        assert!(report.contains(expected), "no {expected:?} in\n{report}");
+        assert!(unwrapped(&report).contains(expected), "no {expected:?} in\n{report}");
     }
 }
 

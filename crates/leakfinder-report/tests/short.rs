@@ -61,7 +61,7 @@ fn a_leak_that_has_filled_memory() {
 
 #[test]
 fn does_not_fit() {
-    let findings = sample("v4/does_not_fit");
+    let findings = sample("v4/filled_by_peak");
     assert_eq!(findings.fatal_failure().map(|failed| failed.filled_by), Some(FilledBy::Peak));
     assert_snapshot!(short(&findings, 30));
 }

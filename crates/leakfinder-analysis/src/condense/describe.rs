@@ -120,7 +120,7 @@ pub(super) fn add_buffers(
     buffers.arrange_by_key(|&((gained, _), _)| Reverse(gained));
     buffers.truncate(MAX_BUFFERS);
 
-    for ((gained, gain), blocks) in buffers {
+    for &((gained, gain), ref blocks) in &buffers {
         let size = |block: usize| graph.blocks[block].size as f64;
         let scale = gained as f64 / blocks.iter().map(|&block| size(block)).sum::<f64>().max(1.0);
         let witness = |&block: &usize| Witness { block, bytes: scale * size(block), gain };
@@ -135,8 +135,11 @@ pub(super) fn add_buffers(
             for holding in holdings(graph, &witnesses) {
                 add_holding(&mut holders[index].holds, holding);
             }
-            if holders[index].tensors.is_empty() {
-                holders[index].tensors = graph.tensors.among(blocks.into_iter());
+            if holders[index].kind == Kind::GrowingBuffer || holders[index].tensors.is_empty() {
+                // One line may make several buffers, as it does a cache's keys and values.
+                let of_place = buffers.iter().flat_map(|(_, blocks)| blocks.iter().copied());
+                let of_place = of_place.filter(|&block| graph.place(block) == places[index]);
+                holders[index].tensors = graph.tensors.among(of_place);
             }
             continue;
         }
@@ -146,7 +149,7 @@ pub(super) fn add_buffers(
             holds: holdings(graph, &witnesses),
             sites: sites(graph, &witnesses),
             tensors: graph.tensors.among(blocks.iter().copied()),
-            c_function: c_function(graph, blocks.into_iter()),
+            c_function: c_function(graph, blocks.iter().copied()),
             ..made_with(graph, largest, kind, before_loop)
         });
         places.push(graph.place(largest));

@@ -18,8 +18,9 @@ fn the_leaking_step_is_proved_and_the_program_goes_no_further() {
 }
 
 #[test]
-fn the_terminal_report_has_the_trials() {
-    let run = Sandbox::new().leakfinder(&["bisect", "--", "sh", "-c", r#""$FIXTURE" cuts"#]);
+fn the_full_report_has_the_trials() {
+    let run =
+        Sandbox::new().leakfinder(&["bisect", "--full", "--", "sh", "-c", r#""$FIXTURE" cuts"#]);
     run.exits(1).prints("started").prints("trial");
 }
 

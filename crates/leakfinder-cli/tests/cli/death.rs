@@ -8,7 +8,7 @@ use crate::harness::{Sandbox, fixture, fixture_line, wait_for};
 /// Room for the fixture's symbols and a dozen of its large batches.
 const ROOMY: &str = "ulimit -c 0; ulimit -d 600000";
 /// Room for a few of its smaller batches, and none for symbols.
-const TIGHT: &str = "ulimit -c 0; ulimit -d 40000";
+const TIGHT: &str = "ulimit -c 0; ulimit -d 14000";
 
 fn kept_line(report: &Value) -> Option<u64> {
     report["leaks"][0]["kept_at"]["line"].as_u64()

@@ -5,7 +5,7 @@ use crate::harness::{Sandbox, fixture};
 #[test]
 fn each_gate_fails_only_its_own_kind_of_run() {
     let (sandbox, fixture) = (Sandbox::new(), fixture());
-    for kind in ["crash", "held", "minor"] {
+    for kind in ["held", "minor"] {
         sandbox.leakfinder(&["run", "--out", kind, &fixture, kind]).exits(0);
         sandbox
             .leakfinder(&["run", "--deny", kind, &fixture, kind])

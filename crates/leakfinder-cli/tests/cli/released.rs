@@ -45,13 +45,13 @@ fn answer(report: &Value) -> Vec<Value> {
     iter::once(pick(report, &whole)).chain(leaks.map(|leak| pick(leak, &of_leak))).collect()
 }
 
-/// The sites of the first peak, without an empty `inside`, which earlier releases did not write.
+/// The sites of the first peak, without the empty fields that earlier releases did not write.
 fn peak_sites(report: &Value) -> Vec<Value> {
     let mut sites = report["peaks"][0]["sites"].as_array().cloned().unwrap_or_default();
     for site in &mut sites {
-        if site["inside"].as_array().is_some_and(Vec::is_empty) {
-            site.as_object_mut().unwrap().remove("inside");
-        }
+        let is_empty =
+            |field: &Value| field.is_null() || field.as_array().is_some_and(Vec::is_empty);
+        site.as_object_mut().unwrap().retain(|_, field| !is_empty(field));
     }
     sites
 }

@@ -4,7 +4,7 @@
 //! vote on where the fields lie, and each is then read at those places.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use leakfinder_recording::Tensors;
@@ -149,15 +149,17 @@ impl<'a> SmallBlocks<'a> {
         let is_other_field =
             |at: usize| at == places.storage || Layout::span(places.layout).contains(&at);
         (FIRST_FIELD..all().next()?.len()).filter(|&at| !is_other_field(at)).find_map(|at| {
-            let none =
-                all().map(|words| words[at] as u8).max().filter(|max| NO_OP.contains(max))?;
+            let numbers = || all().map(|words| words[at] as u8);
+            // If all tensors have a graph, the highest number is that of an op.
+            let none = numbers().max()?.max(*NO_OP.start());
             let has_operand = |words: &Words| {
                 words[at + 1..].iter().take(4).any(|&word| looks_like_a_pointer(word))
             };
             // A tensor's id is such a number too in a young program, but no two have the same.
-            let leaves = all().filter(|words| words[at] as u8 == none).count();
-            let is_op =
-                leaves > 1 && all().all(|words| words[at] as u8 == none || has_operand(&words));
+            let has_repeats = BTreeSet::from_iter(numbers()).len() < tensors.len();
+            let is_op = NO_OP.contains(&none)
+                && has_repeats
+                && all().all(|words| words[at] as u8 == none || has_operand(&words));
             is_op.then_some((at, none))
         })
     }

@@ -90,7 +90,7 @@ fn one_iteration_has_a_timeline_and_a_flame_graph_in_light_and_dark() {
     let Some(mut browser) = Browser::start() else { return };
     let name = "<img src=x>'\"";
     browser.open(&html(&common::peak::one_iteration(name)));
-    assert_eq!(browser.eval("document.querySelectorAll('.chart:first-child circle').length"), 2);
+    assert_eq!(browser.eval("document.querySelectorAll('.chart:first-child circle').length"), 1);
     assert!(browser.text(".chart:first-child text").contains("800 MiB"), "it must reach the peak");
     assert_eq!(browser.text(".chart .step"), format!("{name}\nbackward"));
     let largest = ".flame button[title^='model.rs:40']";

@@ -1,8 +1,8 @@
 //! What requests have in common: their lanes, the names of their steps, and the ledger's clock.
 //!
 //! Its lock is never held while the user's code runs. A request that has ended is only put in a
-//! channel. It is *settled* later, as a rule by the finder's own thread: its lane is closed, and the
-//! ledger is read. What was measured is then queued until the session takes it.
+//! channel. It is *settled* by the next request that starts, or else by the finder's own thread: its
+//! lane is closed, and the ledger is read. What was measured is then queued until the session takes it.
 
 mod catalog;
 mod family;
@@ -34,11 +34,7 @@ use crate::lock::lock;
 
 /// Each takes some 10 KiB, and a thread's slot. Further requests count as their threads' work.
 const MAX_LANES: usize = 8192;
-/// A request that starts settles those that have ended if more than one in this many of all requests
-/// are waiting. A young server's readings are thus never late, however busy the finder's thread is.
-const UNSETTLED_ONE_IN: u64 = 64;
-/// It also does if more than this many are waiting, since each keeps its lane.
-const MAX_UNSETTLED: u64 = 64;
+
 /// The most requests that can end while none starts, before their ends have to take the lock.
 const CHANNEL_LEN: usize = 1024;
 
@@ -251,13 +247,6 @@ impl State {
         for _ in 0..CHANNEL_LEN {
             let Ok((mut work, end)) = self.unsettled.try_recv() else { return };
             work.settle(self, end);
-        }
-    }
-
-    /// Settles the requests that have ended, if too many of the `ended` iterations are waiting.
-    fn settle_if_overdue(&mut self, ended: u64) {
-        if ended.saturating_sub(self.iterations) > MAX_UNSETTLED.min(ended / UNSETTLED_ONE_IN) {
-            self.settle();
         }
     }
 

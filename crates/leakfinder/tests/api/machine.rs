@@ -112,7 +112,7 @@ fn allocations_may_fail_inside_eprintln_and_beside_it() {
         }
         drop(finder.finish());
     });
-    assert!(stderr.contains("Out of memory") && stderr.contains("survived"), "{stderr}");
+    assert!(stderr.contains("does not fit") && stderr.contains("survived"), "{stderr}");
 }
 
 #[test]

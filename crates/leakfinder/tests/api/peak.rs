@@ -177,7 +177,7 @@ fn the_largest_value_of_a_field_does_fit_and_a_fifth_more_does_not() {
         let fit = peak_of(&report).fit.as_ref().unwrap();
         let largest = fit.largest.unwrap() as usize;
         assert!(fits(largest) && !fits(largest + largest / 5), "{report}");
-        assert!(report.to_string().contains("with the square of `len`"), "{report}");
+        assert!(format!("{report:#}").contains("with the square of `len`"), "{report:#}");
     });
 }
 
@@ -206,7 +206,7 @@ fn a_first_iteration_that_dies_on_the_host_is_explained_at_once() {
         );
     });
     let (at_the_failure, _) = stderr.split_once("refused: true").unwrap();
-    assert!(at_the_failure.starts_with("Out of memory on host"), "{stderr}");
+    assert!(at_the_failure.starts_with("does not fit: a request for 2.5 GiB"), "{stderr}");
     assert!(
         at_the_failure.contains("Peak: 1.0 GiB") && at_the_failure.contains("peak.rs:"),
         "{stderr}"

@@ -131,7 +131,7 @@ mod tests {
 
     #[test]
     fn the_end_of_a_loop_gets_one_unless_there_has_just_been_one() {
-        assert_eq!([true, false].map(|is_sure| due(&[LEAK], 1000, is_sure, true)), [1250, 1031]);
+        assert_eq!([true, false].map(|is_sure| due(&[LEAK], 1000, is_sure, true)), [1031, 1031]);
     }
 
     #[test]

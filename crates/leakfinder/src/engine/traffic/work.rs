@@ -97,7 +97,8 @@ impl Work {
     pub(crate) fn start(&mut self) {
         self.step_began = Instant::now();
         let take = |state: &mut State| {
-            state.settle_if_overdue(self.traffic.ended.load(Relaxed));
+            // Settling moves the clock on, by which this request's blocks get their time of birth.
+            state.settle();
             let mut lane = match &self.role {
                 Role::HandedOff(handoff) => handoff.take_lane(state)?,
                 _ => state.take_lane(self.route)?,
