@@ -91,6 +91,19 @@ fn the_stale_slots_of_a_bounded_channel_take_no_part_of_a_graph_chain() {
     });
 }
 
+#[test]
+fn a_table_of_chains_is_known_before_any_slot_has_had_a_second_turn() {
+    isolated(|| {
+        let (row, zero) = (trainable_row(2000), Tensor::new(0_f32, &Device::Cpu).unwrap());
+        let (finder, mut totals) = (LeakFinder::new(), vec![zero; 5000]);
+        for total in finder.watch(totals.iter_mut().take(200)) {
+            let mean = row.sin().unwrap().mean_all().unwrap();
+            *total = (&*total + mean).unwrap(); // the keeper
+        }
+        assert_keeper(&finder.finish(), Kind::GraphChain);
+    });
+}
+
 /// The recurrent states of several streams, some of which advance together in each batch.
 struct Streams {
     states: Vec<Tensor>,

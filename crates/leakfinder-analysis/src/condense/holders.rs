@@ -1,6 +1,7 @@
 //! The collections, lists and chains that hold what piles up.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use leakfinder_recording::Arrange;
 use leakfinder_recording::scan::Edge;
@@ -72,9 +73,30 @@ pub(super) fn find(graph: &Graph<'_>, piles: &[Pile]) -> Vec<Group> {
                 group.has_rival |= group.held.count_of(&entries) > 0;
             }
         }
-        groups.push(Group { shape: Shape::Collection, holders, held, has_rival: false });
+        groups.push(match young_chains(graph, &holders) {
+            Some(holders) => Group { shape: Shape::Chain, holders, held, has_rival: false },
+            None => Group { shape: Shape::Collection, holders, held, has_rival: false },
+        });
     }
     groups
+}
+
+/// The new items of a table, if they were computed from the values that it was first filled with.
+///
+/// Each slot is then a chain of its own. With many slots, memory may run out before any has a second
+/// link, so the chains cannot be known by their links.
+fn young_chains(graph: &Graph<'_>, table: &[usize]) -> Option<Vec<usize>> {
+    let items = edges_from(graph, table).map(|edge| edge.to);
+    let (new, first): (Vec<_>, Vec<_>) = items
+        .filter(|&item| graph.roles[item] == Role::Tensor)
+        .partition(|&item| graph.is_in_a_pile(item));
+    let first_stacks = BTreeSet::from_iter(first.iter().map(|&item| graph.blocks[item].stack));
+    let replaces_its_operand = |&item: &usize| {
+        let is_same_line = |edge: &Edge| graph.place(edge.to) == graph.place(item);
+        let ops = graph.reach([item], is_same_line).members;
+        edges_from(graph, &ops).any(|edge| first_stacks.contains(&graph.blocks[edge.to].stack))
+    };
+    (!new.is_empty() && !first.is_empty() && new.iter().all(replaces_its_operand)).then_some(new)
 }
 
 fn edges_from<'a>(graph: &'a Graph<'_>, blocks: &'a [usize]) -> impl Iterator<Item = &'a Edge> {
