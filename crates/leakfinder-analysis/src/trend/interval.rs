@@ -17,6 +17,8 @@ const LATE: f64 = 1.25;
 const SIGNIFICANT: f64 = 2.0;
 /// It must also be this early, at which the second half has about half the bytes of the first.
 const EARLY: f64 = 0.42;
+/// Any program builds things in so many first iterations.
+const WARM_UP: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Interval {
@@ -65,6 +67,15 @@ pub(super) fn thins_out(rises: &[Rise], from: u64, to: u64) -> bool {
     let mean = rises.iter().map(|rise| rise.bytes * place(rise)).sum::<f64>() / total(rises);
     let error = (12.0 * effective_count(rises.iter().map(|rise| rise.bytes))).sqrt().recip();
     mean < EARLY.min(0.5 - SIGNIFICANT * error)
+}
+
+/// How much likelier the times of `rises` are for the new highs of a random need, as an arena has
+/// them, than for events at a constant rate. The chance of a new high in the n-th iteration is 1/n.
+pub(super) fn odds_of_highs(rises: &[Rise], end: u64) -> f64 {
+    let start = rises.first().map_or(end, |first| first.since);
+    let span = (end.saturating_sub(start) as f64).max(2.0 * WARM_UP);
+    let times = rises.iter().map(|rise| (rise.at - start) as f64).filter(|&time| time > WARM_UP);
+    times.map(|time| (span / (time * (span / WARM_UP).ln())).ln()).sum::<f64>().exp()
 }
 
 pub(super) fn total(rises: &[Rise]) -> f64 {

@@ -4,7 +4,7 @@
 //! stretch up to the end with the narrowest interval stands for the growth.
 
 use super::floor::{Floor, Rise};
-use super::interval::{Interval, JUMP, median, thins_out, total};
+use super::interval::{Interval, JUMP, median, odds_of_highs, thins_out, total};
 use super::pace::{Pace, Trend, last_third};
 
 /// Growth is shown if its interval is no wider than this, which keeps it above a twentieth of the rate.
@@ -23,6 +23,8 @@ const PER_HALVING: f64 = 3.5;
 const STANDS_OUT: f64 = 4.0;
 /// Without blocks it takes so many times as much.
 const STRICTER: f64 = 1.5;
+/// Uneven rises are shown to be growth only if they are less likely than this to be ever rarer highs.
+const UNLIKE_HIGHS: f64 = 0.1;
 /// Rises at most so many usual gaps apart are one burst.
 const BURST: f64 = 4.0;
 /// Growth quickens if each third of it is this much faster than the one before.
@@ -74,22 +76,42 @@ pub(super) fn lasting(floor: &Floor, end: u64) -> Option<Lasting> {
     let unsettled = floor.settling + floor.settling / 4;
     let settled = end.checked_sub(unsettled).filter(|_| unsettled > 0);
     let up_to = |cut: u64| {
+        let odds_of_highs = odds_of_highs(floor.between(0, cut), cut);
         let mut rest = floor.between(0, cut).to_vec();
         let layers = std::iter::from_fn(|| peel(&mut rest));
         let test = |rises: Vec<Rise>| {
             let was_faster = thins_out(&rises, 0, cut);
-            let of =
-                |rises| Layer { floor, rises, end: cut, unsettled: end - cut }.best(was_faster);
+            let of = |rises| {
+                Layer { floor, rises, end: cut, unsettled: end - cut, odds_of_highs }
+                    .best(was_faster)
+            };
             of(&rises).into_iter().chain(of(&bursts(&rises))).reduce(Lasting::better)
         };
         let in_layers = layers.filter_map(test).reduce(Lasting::with);
-        // A bounded neighbour leaves small rises among the large ones, but none above its noise.
         let noise = floor.noise_since(0);
-        let above_noise = floor.between(0, cut).iter().filter(|rise| rise.bytes > noise);
-        let above_noise = (noise > 0.0).then(|| test(above_noise.copied().collect())).flatten();
+        let above_noise =
+            (noise > 0.0).then(|| test(above(noise, floor.between(0, cut)))).flatten();
         in_layers.into_iter().chain(above_noise).reduce(Lasting::better)
     };
     settled.into_iter().chain([end]).filter_map(up_to).reduce(Lasting::better)
+}
+
+/// The rises above `noise`. A bounded neighbour leaves small rises among them, but never so many that
+/// they outweigh a large one. Up to the last time that they did, the large ones were only the largest
+/// items of something that was filling.
+fn above(noise: f64, rises: &[Rise]) -> Vec<Rise> {
+    let (mut large, mut small) = (Vec::new(), 0.0);
+    for rise in rises {
+        if rise.bytes <= noise {
+            small += rise.bytes;
+            continue;
+        }
+        if std::mem::take(&mut small) > rise.bytes {
+            large.clear();
+        }
+        large.push(*rise);
+    }
+    large
 }
 
 /// Takes the usual part off each rise, and leaves the jumps.
@@ -114,6 +136,11 @@ fn gaps(rises: &[Rise]) -> impl DoubleEndedIterator<Item = u64> {
     rises.windows(2).map(|pair| pair[1].since - pair[0].since)
 }
 
+fn are_equal(rises: &[Rise]) -> bool {
+    let usual = median(rises.iter().map(|rise| rise.bytes));
+    rises.iter().all(|rise| (rise.bytes / usual - 1.0).abs() < REGULAR)
+}
+
 fn bursts(rises: &[Rise]) -> Vec<Rise> {
     let near = BURST * median(gaps(rises).map(|gap| gap as f64));
     let merge = |burst: &[Rise]| Rise {
@@ -132,6 +159,8 @@ struct Layer<'a> {
     end: u64,
     /// How many iterations after `end` are left out.
     unsettled: u64,
+    /// That of all the floor's rises.
+    odds_of_highs: f64,
 }
 
 impl Layer<'_> {
@@ -175,7 +204,12 @@ impl Layer<'_> {
         // After faster growth, the tail of a cache that is filling up looks like a slow leak.
         let lately = rises.iter().filter(|rise| rise.at >= last_third(self.end)).count();
         let is_brisk = piles_up && rises.len() >= MANY && lately >= MANY / 2;
-        let is_its_own = !was_faster || interval.spread < REGULAR || is_brisk;
+        // An arena adds a block of whatever size it lacks. A rare leak keeps the same thing each time.
+        let is_arena_like =
+            piles_up && !is_brisk && interval.spread >= REGULAR && !are_equal(rises);
+        let odds_of_highs = if is_arena_like { self.odds_of_highs } else { 0.0 };
+        let is_its_own =
+            !(was_faster || odds_of_highs > 1.0) || interval.spread < REGULAR || is_brisk;
         if !stands_out || !goes_on || !is_its_own || thins_out(rises, start, last.at + 1) {
             return None;
         }
@@ -191,8 +225,10 @@ impl Layer<'_> {
             false if is_even && is_clear => SHOWN * enough,
             false => SHOWN_WITHOUT_BLOCKS * enough,
         };
-        let is_shown =
-            span >= SHORTEST && rises.len() >= needed as usize && interval.spread <= widest;
+        let is_shown = span >= SHORTEST
+            && rises.len() >= needed as usize
+            && interval.spread <= widest
+            && odds_of_highs < UNLIKE_HIGHS;
         let is_suspect = (piles_up && rises.len() > 3 && lately > 1)
             || (is_even && interval.spread <= SHOWN * enough);
         (is_shown || is_suspect).then_some((interval, is_shown))

@@ -143,6 +143,37 @@ fn random_look_alikes_raise_no_alarm() {
 }
 
 #[test]
+fn an_arena_that_extends_at_ever_rarer_highs_is_hardly_ever_growth() {
+    let arena = |seed| {
+        let (mut size, mut blocks) = (0, 0);
+        judge(1000, |i| {
+            let need = (-4e6 * random(seed, i).ln()) as u64;
+            if need > size {
+                (size, blocks) = (need, blocks + 1);
+            }
+            (size, blocks)
+        })
+    };
+    let alarms = count_rising(500, arena);
+    assert!(alarms <= 5, "{alarms}");
+}
+
+#[test]
+fn a_cache_of_uneven_items_that_has_filled_is_no_growth() {
+    let cache = |seed| {
+        let mut items = VecDeque::new();
+        judge(600, |i| {
+            items.push_back((240_000.0 * random(seed, i)) as u64);
+            while items.iter().sum::<u64>() > 48 << 20 {
+                items.pop_front();
+            }
+            (items.iter().sum(), items.len() as u64)
+        })
+    };
+    assert_eq!(count_rising(200, cache), 0);
+}
+
+#[test]
 fn a_periodic_leak_shows_beside_a_full_buffer_of_uneven_items() {
     let leak = |i: u64| Level::new((i / 10 * 45_000) as i64, (i / 10) as i64);
     let found = count_rising(200, |seed| {
