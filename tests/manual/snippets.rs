@@ -135,3 +135,18 @@ fn heap_profiles(finder: Arc<LeakFinder>) {
 fn by_the_clock() {
     let _finder = LeakFinder::builder().every(Duration::from_secs(1)).build();
 }
+
+fn generation(prompts: Vec<String>, max_tokens: usize, next_token: fn(&str) -> Result<()>) -> Result<()> {
+    let finder = LeakFinder::new();
+    for prompt in finder.watch(prompts) {
+        checkpoint!("tokenize", len = prompt.len());
+        for _ in 0..max_tokens {
+            next_token(&prompt)?;
+            checkpoint!("decode");
+        }
+    }
+    println!("{}", finder.finish());
+
+    let finder = LeakFinder::builder().bound_at("bpe/model.rs:583", 8 << 20).build();
+    Ok(())
+}

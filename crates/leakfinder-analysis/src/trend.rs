@@ -23,8 +23,6 @@ pub(crate) use series::{Class, Series};
 
 /// The fewest iterations that can be judged.
 pub const MIN_ITERATIONS: u64 = 20;
-/// A younger series rules growth out if it has no room for this share of it.
-const ROOM_FOR: f64 = 0.5;
 
 /// A count of random events is this many deviations under its mean once in a hundred times.
 const UNLUCKY: f64 = 2.3;
@@ -62,13 +60,12 @@ pub(crate) fn course(series: &Series) -> Course {
     if total.end < MIN_ITERATIONS {
         return Course::Flat;
     }
-    let stop = stopped(total);
+    // The noise may hide rises of its own size.
+    let usual_rise = total.usual_rise().max(total.noise_since(last_third(total.end)));
     let in_class = |(index, class): (usize, &Class)| {
         let found = lasting(&class.bytes, class.bytes.end)?;
-        // A class is read seldom. If the total shows the same growth, it knows its pace better.
-        let same =
-            stop.and_then(Course::trend).filter(|trend| trend.rate <= 2.0 * found.trend.rate);
-        let gap = same.and_then(|trend| trend.pace.gap()).unwrap_or(u64::MAX).min(found.usual_gap);
+        // A class is read seldom, so the size of the total's rises tells its pace better.
+        let gap = (found.usual_gap as f64).min(UNLUCKY * usual_rise / found.trend.rate);
         let mut younger = [&series.all].into_iter().chain(&series.older[..index]);
         younger
             .all(|younger| allows(younger, class, &found, gap))
@@ -78,23 +75,14 @@ pub(crate) fn course(series: &Series) -> Course {
     let found = lasting(total, total.end).into_iter().chain(in_classes).reduce(Lasting::better);
     match found {
         Some(found) if found.is_shown => Course::Rising(series.with_noise(found.trend)),
-        found => stop.or(found.map(|f| Course::Unclear(f.trend))).unwrap_or(Course::Flat),
+        found => stopped(total).or(found.map(|f| Course::Unclear(f.trend))).unwrap_or(Course::Flat),
     }
 }
 
 /// A fixed set of blocks grows older too, but then the younger series stand still.
-fn allows(younger: &Class, older: &Class, found: &Lasting, gap: u64) -> bool {
-    let (gap, since) = (gap as f64, found.trend.onset);
+fn allows(younger: &Class, older: &Class, found: &Lasting, gap: f64) -> bool {
     let has_room = |floor: &Floor, rate: f64| {
-        let ends = floor.rises.iter().map(|rise| rise.at).filter(|&at| at > since);
-        let mut room = floor.noise_since(last_third(floor.end).min(older.bytes.end));
-        let mut rises = floor.rises.iter().rev();
-        ends.rev().chain([since]).all(|at| {
-            let needed = rate * (floor.end.saturating_sub(at) as f64 - 2.0 * gap);
-            let is_enough = room >= ROOM_FOR * needed;
-            room += rises.next().map_or(0.0, |rise| rise.bytes);
-            is_enough
-        })
+        floor.has_room(rate, gap, found.trend.onset, last_third(floor.end).min(older.bytes.end))
     };
     found.blocks_per_iteration > 0.0
         && has_room(&younger.bytes, found.trend.rate)

@@ -67,7 +67,7 @@ fn does_not_fit() {
 }
 
 #[test]
-fn a_graph_that_is_held() {
+fn held_memory() {
     assert_snapshot!(short(&sample("v3/held_cycle"), 25));
 }
 

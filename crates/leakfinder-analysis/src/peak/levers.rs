@@ -29,9 +29,9 @@ pub enum Lever {
         /// Whether a graph is being recorded.
         has_graph: bool,
     },
-    /// The graph and its gradients are most of the peak.
+    /// The graph and its gradients are much of the peak.
     Batch,
-    /// The results of ops are most of the peak, and no graph was seen to keep them.
+    /// The results of ops are much of the peak, and no graph was seen to keep them.
     Activations,
     /// A KV cache is a good part of it.
     KvCache(KvCache),
@@ -101,6 +101,11 @@ pub(super) fn levers(
     }
     if is_most(of(Part::Earlier).saturating_sub(of_cache), peak.bytes) {
         levers.push(Lever::Leftovers);
+    }
+    // Where no one part is most of it, the batch is still the easiest to change.
+    let of_batch = of(Part::Graph) + of(Part::Backward);
+    if levers.is_empty() && has_died(recording, peak) && of_batch >= WORTH_ADVICE {
+        levers.push(if has_trained(parts) { Lever::Batch } else { Lever::Activations });
     }
     levers
 }

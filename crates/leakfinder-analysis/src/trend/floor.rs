@@ -6,6 +6,8 @@ use leakfinder_recording::Level;
 
 /// The first iterations build lazy state, and say nothing of the rest.
 pub(crate) const WARM_UP: u64 = 2;
+/// A floor rules growth out if it has no room for this share of it.
+const ROOM_FOR: f64 = 0.5;
 /// Keeps sums of levels and iterations from overflowing, whatever a file claims.
 const MAX_VALUE: i64 = 1 << 52;
 
@@ -88,6 +90,26 @@ impl Floor {
     /// The most that was given back of what was there in iteration `from` or later.
     pub(crate) fn noise_since(&self, from: u64) -> f64 {
         self.noise.iter().rfind(|noise| noise.0 >= from).map_or(0.0, |noise| noise.1)
+    }
+
+    /// Whether its rises, and the noise from `noisy_from` on, leave room for growth by `rate` from any
+    /// iteration after `since` to the end. That growth comes every `gap` iterations.
+    pub(crate) fn has_room(&self, rate: f64, gap: f64, since: u64, noisy_from: u64) -> bool {
+        let ends = self.rises.iter().map(|rise| rise.at).filter(|&at| at > since);
+        let mut room = self.noise_since(noisy_from);
+        let mut rises = self.rises.iter().rev();
+        ends.rev().chain([since]).all(|at| {
+            let needed = rate * (self.end.saturating_sub(at) as f64 - 2.0 * gap);
+            let is_enough = room >= ROOM_FOR * needed;
+            room += rises.next().map_or(0.0, |rise| rise.bytes);
+            is_enough
+        })
+    }
+
+    /// The size of the rise that a byte has come with, on average.
+    pub(crate) fn usual_rise(&self) -> f64 {
+        let sizes = || self.rises.iter().map(|rise| rise.bytes);
+        sizes().map(|size| size * size).sum::<f64>() / sizes().sum::<f64>().max(1.0)
     }
 
     /// Whether its first half rose more than twice as much as its second.

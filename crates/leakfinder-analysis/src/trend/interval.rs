@@ -17,8 +17,8 @@ const LATE: f64 = 1.25;
 const SIGNIFICANT: f64 = 2.0;
 /// It must also be this early, at which the second half has about half the bytes of the first.
 const EARLY: f64 = 0.42;
-/// Any program builds things in so many first iterations.
-const WARM_UP: f64 = 4.0;
+/// Highs are so frequent in so many first iterations that those would outweigh all the rest.
+const CROWDED: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Interval {
@@ -73,9 +73,9 @@ pub(super) fn thins_out(rises: &[Rise], from: u64, to: u64) -> bool {
 /// them, than for events at a constant rate. The chance of a new high in the n-th iteration is 1/n.
 pub(super) fn odds_of_highs(rises: &[Rise], end: u64) -> f64 {
     let start = rises.first().map_or(end, |first| first.since);
-    let span = (end.saturating_sub(start) as f64).max(2.0 * WARM_UP);
-    let times = rises.iter().map(|rise| (rise.at - start) as f64).filter(|&time| time > WARM_UP);
-    times.map(|time| (span / (time * (span / WARM_UP).ln())).ln()).sum::<f64>().exp()
+    let span = (end.saturating_sub(start) as f64).max(2.0 * CROWDED);
+    let times = rises.iter().map(|rise| (rise.at - start) as f64).filter(|&time| time > CROWDED);
+    times.map(|time| (span / (time * (span / CROWDED).ln())).ln()).sum::<f64>().exp()
 }
 
 pub(super) fn total(rises: &[Rise]) -> f64 {

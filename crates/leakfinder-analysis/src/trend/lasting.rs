@@ -76,11 +76,11 @@ pub(super) fn lasting(floor: &Floor, end: u64) -> Option<Lasting> {
     let unsettled = floor.settling + floor.settling / 4;
     let settled = end.checked_sub(unsettled).filter(|_| unsettled > 0);
     let up_to = |cut: u64| {
-        let odds_of_highs = odds_of_highs(floor.between(0, cut), cut);
         let mut rest = floor.between(0, cut).to_vec();
         let layers = std::iter::from_fn(|| peel(&mut rest));
         let test = |rises: Vec<Rise>| {
             let was_faster = thins_out(&rises, 0, cut);
+            let odds_of_highs = odds_of_highs(&rises, cut);
             let of = |rises| {
                 Layer { floor, rises, end: cut, unsettled: end - cut, odds_of_highs }
                     .best(was_faster)
@@ -93,7 +93,12 @@ pub(super) fn lasting(floor: &Floor, end: u64) -> Option<Lasting> {
             (noise > 0.0).then(|| test(above(noise, floor.between(0, cut)))).flatten();
         in_layers.into_iter().chain(above_noise).reduce(Lasting::better)
     };
-    settled.into_iter().chain([end]).filter_map(up_to).reduce(Lasting::better)
+    let may_go_on = |found: &Lasting| {
+        let (Trend { rate, pace, .. }, cut) = (found.trend, end - unsettled);
+        pace.gap().is_none_or(|gap| floor.has_room(rate, gap as f64, cut, cut))
+    };
+    let before_the_end = settled.and_then(up_to).filter(may_go_on);
+    before_the_end.into_iter().chain(up_to(end)).reduce(Lasting::better)
 }
 
 /// The rises above `noise`. A bounded neighbour leaves small rises among them, but never so many that
@@ -136,9 +141,9 @@ fn gaps(rises: &[Rise]) -> impl DoubleEndedIterator<Item = u64> {
     rises.windows(2).map(|pair| pair[1].since - pair[0].since)
 }
 
-fn are_equal(rises: &[Rise]) -> bool {
-    let usual = median(rises.iter().map(|rise| rise.bytes));
-    rises.iter().all(|rise| (rise.bytes / usual - 1.0).abs() < REGULAR)
+fn are_equal(values: &[f64]) -> bool {
+    let usual = median(values.iter().copied());
+    values.iter().all(|value| (value / usual - 1.0).abs() < REGULAR)
 }
 
 fn bursts(rises: &[Rise]) -> Vec<Rise> {
@@ -159,7 +164,7 @@ struct Layer<'a> {
     end: u64,
     /// How many iterations after `end` are left out.
     unsettled: u64,
-    /// That of all the floor's rises.
+    /// That of all its rises, and not only of a stretch.
     odds_of_highs: f64,
 }
 
@@ -204,9 +209,10 @@ impl Layer<'_> {
         // After faster growth, the tail of a cache that is filling up looks like a slow leak.
         let lately = rises.iter().filter(|rise| rise.at >= last_third(self.end)).count();
         let is_brisk = piles_up && rises.len() >= MANY && lately >= MANY / 2;
-        // An arena adds a block of whatever size it lacks. A rare leak keeps the same thing each time.
-        let is_arena_like =
-            piles_up && !is_brisk && interval.spread >= REGULAR && !are_equal(rises);
+        // An arena adds whatever it lacks, at any time. A rare leak has a size or a period.
+        let has_a_pattern = are_equal(&Vec::from_iter(rises.iter().map(|rise| rise.bytes)))
+            || are_equal(&Vec::from_iter(gaps(rises).map(|gap| gap as f64)));
+        let is_arena_like = piles_up && !is_brisk && interval.spread >= REGULAR && !has_a_pattern;
         let odds_of_highs = if is_arena_like { self.odds_of_highs } else { 0.0 };
         let is_its_own =
             !(was_faster || odds_of_highs > 1.0) || interval.spread < REGULAR || is_brisk;

@@ -163,7 +163,7 @@ fn a_cache_of_uneven_items_that_has_filled_is_no_growth() {
     let cache = |seed| {
         let mut items = VecDeque::new();
         judge(600, |i| {
-            items.push_back((240_000.0 * random(seed, i)) as u64);
+            items.push_back(((200_000 + 1000 * seed) as f64 * random(seed, i)) as u64);
             while items.iter().sum::<u64>() > 48 << 20 {
                 items.pop_front();
             }

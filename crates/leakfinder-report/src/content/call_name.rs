@@ -3,16 +3,8 @@
 //! Every module's function is called `forward`, and line tables do not say of which type. The line
 //! that calls it does: `self.attn.forward(&x)`.
 
-/// What a line calls.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct CallName<'a> {
-    pub(super) text: &'a str,
-    /// True if that is a module's name, and not a function's.
-    pub(super) is_module: bool,
-}
-
 /// The name of the call that begins at `column` of `line`, which counts from 1.
-pub(super) fn call_name(line: &str, column: u32) -> Option<CallName<'_>> {
+pub(super) fn call_name(line: &str, column: u32) -> Option<&str> {
     let (start, _) = line.char_indices().nth(column.checked_sub(1)? as usize)?;
     let (before, call) = line.split_at(start);
     let (path, arguments) = call.split_once('(')?;
@@ -26,7 +18,7 @@ pub(super) fn call_name(line: &str, column: u32) -> Option<CallName<'_>> {
     };
     // Of a long path, the type and the function say all.
     let start = path.rmatch_indices("::").nth(1).map_or(0, |(at, _)| at + 2);
-    Some(CallName { text: module.unwrap_or(&path[start..]), is_module: module.is_some() })
+    Some(module.unwrap_or(&path[start..]))
 }
 
 fn is_in_name(character: char) -> bool {
@@ -50,7 +42,7 @@ mod tests {
     use super::*;
 
     fn name<'a>(line: &'a str, call: &str) -> Option<&'a str> {
-        Some(call_name(line, line.find(call)? as u32 + 1)?.text)
+        call_name(line, line.find(call)? as u32 + 1)
     }
 
     #[test]

@@ -109,11 +109,11 @@ fn calls<'a>(share: &'a PeakShare, sources: &[SourceLine]) -> Vec<Node<'a>> {
         };
         let written = text.zip(at).and_then(|(text, at)| call_name(text, at.column?));
         let name = match (all.get(index + 1), &share.op, written) {
-            (Some(callee), _, written) => {
-                written.map(|name| name.text.to_owned()).or(callee.1.clone())
-            }
-            (None, Some(op), Some(name)) if name.is_module => Some(format!("{}: {op}", name.text)),
-            (None, op, written) => op.clone().or(written.map(|name| name.text.to_owned())),
+            // A call such as `map` or `try_fold` only leads to its closure, whose own calls say more.
+            (Some((_, Some(callee), _)), ..) if callee.contains("{closure") => continue,
+            (Some((_, callee, _)), _, written) => written.map(Into::into).or((*callee).clone()),
+            (None, Some(op), Some(name)) if !name.ends_with(op) => Some(format!("{name}: {op}")),
+            (None, op, written) => op.clone().or(written.map(Into::into)),
         };
         let place = match call {
             Some(call) => dependency::short_name(call),
