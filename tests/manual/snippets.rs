@@ -136,12 +136,13 @@ fn by_the_clock() {
     let _finder = LeakFinder::builder().every(Duration::from_secs(1)).build();
 }
 
-fn generation(prompts: Vec<String>, max_tokens: usize, next_token: fn(&str) -> Result<()>) -> Result<()> {
+fn generation(prompts: Vec<String>, max_tokens: usize, tokenize: fn(String) -> Result<Vec<u32>>, next_token: fn(&[u32]) -> Result<u32>) -> Result<()> {
     let finder = LeakFinder::new();
     for prompt in finder.watch(prompts) {
-        checkpoint!("tokenize", len = prompt.len());
+        let mut tokens = tokenize(prompt)?;
+        checkpoint!("tokenize", len = tokens.len());
         for _ in 0..max_tokens {
-            next_token(&prompt)?;
+            tokens.push(next_token(&tokens)?);
             checkpoint!("decode");
         }
     }

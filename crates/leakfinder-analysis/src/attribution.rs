@@ -22,8 +22,9 @@ use crate::levels::Levels;
 const EXPLAINED: f64 = 0.5;
 /// A holder that has gained this many times the rise is mostly a buffer that is being filled.
 const TOO_MUCH: f64 = 2.5;
-/// By [`Gain`]: the share of the rise that must be unexplained for such a holder to be taken.
+/// A holder whose [`Gain`] is steady is taken only if this share of the rise is still unexplained.
 const ROOM_FOR_STEADY: f64 = 0.05;
+/// The same for one whose gain is uneven.
 const ROOM_FOR_UNEVEN: f64 = 0.5;
 /// Less than this share of a rise, with no holder that was located, is a few stray blocks.
 const STRAY: f64 = 0.02;

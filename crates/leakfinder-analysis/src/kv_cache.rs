@@ -3,12 +3,16 @@
 //! Models spell that cache in many ways, but it always looks the same: two sets of tensors without a
 //! graph, alike but for their last dimension, that get longer in one dimension in the middle.
 
-use leakfinder_recording::{Holder, Kind, Memory, Recording, Tensors};
+use std::ops::RangeInclusive;
+
+use leakfinder_recording::{Holder, Kind, Memory, Recording, SourceLine, Tensors};
 
 use crate::usage::room_left;
 
-/// A token is the iteration if the cache grows by between this and its inverse of a token in each.
-const ABOUT_ONE: f64 = 0.6;
+/// A cache that gains so many tokens per iteration is within one generation.
+const ABOUT_ONE: RangeInclusive<f64> = 0.6..=1.7;
+/// No model has more heads.
+const MOST_HEADS: u64 = 128;
 
 /// A KV cache, with its keys and its values together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +41,15 @@ impl<'a> Half<'a> {
         let could_grow =
             |length: u64| length > 1 && gained.is_multiple_of((tensors.bytes / length).max(1));
         let (dimension, &tokens) =
-            outer.iter().enumerate().max_by_key(|&(_, &length)| (could_grow(length), length))?;
+            outer.iter().enumerate().max_by_key(|&(dimension, &length)| {
+                // As a rule the tokens come after the heads, and the rows of a batch first.
+                let is_the_longest = outer.iter().all(|&other| other <= length);
+                (
+                    could_grow(length),
+                    is_the_longest && (dimension == 0 || length > MOST_HEADS),
+                    dimension,
+                )
+            })?;
         (dimension > 0 && tokens > 1 && tensors.has_graph != Some(true))
             .then_some(Self { tensors, tokens })
     }
@@ -48,7 +60,7 @@ impl<'a> Half<'a> {
 
     pub(crate) fn matches(&self, other: &Self) -> bool {
         let outer = |tensors: &'a Tensors| tensors.shape.split_last().map(|(_, outer)| outer);
-        outer(self.tensors) == outer(other.tensors)
+        outer(self.tensors) == outer(other.tensors) && self.tensors.dtype == other.tensors.dtype
     }
 }
 
@@ -101,23 +113,21 @@ fn cache_of<'a>(
         bytes_per_token,
         tokens: own.half.tokens,
         tokens_that_fit: tokens_that_fit(recording, own.memory, own.half.tokens, bytes_per_token),
-        is_one_generation: (ABOUT_ONE..=1.0 / ABOUT_ONE).contains(&tokens_per_iteration),
+        is_one_generation: ABOUT_ONE.contains(&tokens_per_iteration),
     })
 }
 
-/// Whether "kv" is in the path of a call that leads to the holder, or in the text of the user's line.
+/// Whether the word "kv" is in the path of a call that leads to the holder, or in the text of the user's line.
 fn is_named_kv(recording: &Recording, holder: &Holder) -> bool {
     let users = holder.path.first().and_then(|frame| frame.at.as_ref());
-    let text = users.and_then(|at| {
-        recording
-            .evidence
-            .sources
-            .iter()
-            .find(|source| source.line == at.line && source.file == at.file)
-    });
+    let text =
+        users.and_then(|at| SourceLine::find(&recording.evidence.sources, &at.file, at.line));
     let files =
         holder.inside.iter().filter_map(|call| call.at.as_ref()).chain(users).map(|at| &at.file);
-    files.chain(text.map(|source| &source.text)).any(|name| name.contains("kv"))
+    let names = files.map(String::as_str).chain(text);
+    names
+        .flat_map(|name| name.split(|c: char| !c.is_alphanumeric()))
+        .any(|word| ["kv", "kvs", "KvCache"].contains(&word))
 }
 
 /// How many tokens a cache that has `tokens` now can have before memory is full.
@@ -151,11 +161,14 @@ mod tests {
         assert_eq!(tokens(&[1, 8, 101, 64], 8 * 50 * 64), Some(101));
         assert_eq!(tokens(&[1, 101, 8, 64], 8 * 50 * 64), Some(101));
         assert_eq!(tokens(&[1, 32, 21, 64], 32 * 10 * 64), Some(21), "fewer tokens than heads");
+        assert_eq!(tokens(&[1, 32, 20, 64], 32 * 10 * 64), Some(20), "either could have grown");
+        assert_eq!(tokens(&[1, 500, 8, 64], 0), Some(500));
     }
 
     #[test]
     fn rows_that_are_collected_are_no_cache() {
         assert_eq!(tokens(&[301, 3, 32, 32], 150 * 3 * 32 * 32), None);
+        assert_eq!(tokens(&[100, 3, 32, 32], 50 * 3 * 32 * 32), None);
         assert_eq!(tokens(&[301, 64], 150 * 64), None);
     }
 }

@@ -64,12 +64,7 @@ impl Loaded<(Run, Findings)> {
         let mut findings = merge_ranks(self.items);
         findings.notes.extend(self.unreadable.iter().map(|error| format!("Left out: {error}")));
         if complete || findings.verdict == Verdict::Leak {
-            // A run that a failed allocation has ended did not do its job, whatever its verdict.
-            let status = if findings.fatal_failure().is_some() {
-                Status::Leak
-            } else {
-                findings.verdict.into()
-            };
+            let status = Status::of(&findings);
             return (findings, status);
         }
         findings.verdict = Verdict::Inconclusive;

@@ -17,6 +17,13 @@ pub(crate) enum Status {
     Inconclusive = 3,
 }
 
+impl Status {
+    /// A run that a failed allocation has ended did not do its job, whatever its verdict.
+    pub(crate) fn of(findings: &Findings) -> Self {
+        if findings.fatal_failure().is_some() { Self::Leak } else { findings.verdict.into() }
+    }
+}
+
 impl From<Verdict> for Status {
     fn from(verdict: Verdict) -> Self {
         match verdict {

@@ -28,9 +28,6 @@ pub(crate) fn watch(path: &Path) -> anyhow::Result<Status> {
     }
     let Some(findings) = job.findings() else { return Ok(Status::Inconclusive) };
     output::print(findings, Form::default())?;
-    Ok(if job.has_bad_files() && Status::from(findings.verdict) != Status::Leak {
-        Status::Error
-    } else {
-        findings.verdict.into()
-    })
+    let status = Status::of(findings);
+    Ok(if job.has_bad_files() && status != Status::Leak { Status::Error } else { status })
 }

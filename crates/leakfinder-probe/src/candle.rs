@@ -2,8 +2,8 @@
 //!
 //! A tensor is an `Arc` with two lists, its dimensions and its strides, and with a pointer to its
 //! storage. The storage is an `Arc` around an enum of buffers, one variant for each dtype. The
-//! compiler chooses the order of fields, so each is found by its values, and all that is read is
-//! checked against the size of the buffer.
+//! compiler chooses the order of fields, so each is found by its values. The order within a `Vec` and a
+//! layout is assumed, and all that is read is checked against the size of the buffer.
 
 use leakfinder_recording::{DType, Memory};
 

@@ -93,6 +93,11 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
+    /// The text of one line among `sources`.
+    pub fn find<'a>(sources: &'a [Self], file: &str, line: u32) -> Option<&'a str> {
+        Some(&sources.iter().find(|source| source.line == line && source.file == file)?.text)
+    }
+
     /// Reads each file once, at the first of its `paths` that can be read. A file that was changed after
     /// `started` may no longer be what was compiled, so its name is returned in place of its lines.
     pub(crate) fn read<'a>(

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use leakfinder_analysis::Verdict;
-use leakfinder_recording::{DependencyCall, Location, Memory};
+use leakfinder_recording::{DependencyCall, Location, Memory, SourceLine};
 use serde::Serialize;
 
 use crate::findings::{Findings, Leak, Peak};
@@ -119,9 +119,7 @@ pub fn diff(before: &Findings, after: &Findings) -> Diff {
 /// The bare code of one of the user's lines, if the recording has its text.
 fn code_at(findings: &Findings, at: Option<&Location>) -> Option<String> {
     let at = at?;
-    let line =
-        findings.sources.iter().find(|source| source.line == at.line && source.file == at.file)?;
-    Some(bare_code(&line.text))
+    SourceLine::find(&findings.sources, &at.file, at.line).map(bare_code)
 }
 
 fn peaks(before: &Findings, after: &Findings) -> Vec<PeakChange> {

@@ -185,6 +185,12 @@ pub enum Unit {
 }
 
 impl Leak {
+    /// Whether it is kept for nothing even where it is no leak, as a graph or the rest of a view is.
+    pub(crate) fn is_waste(&self) -> bool {
+        matches!(self.kind, Kind::GraphChain | Kind::RetainedGraph | Kind::Unreachable)
+            || self.view.is_some()
+    }
+
     /// Growth of which nothing is known but its memory and rate.
     #[doc(hidden)]
     pub fn new(memory: Memory, bytes_per_iteration: u64) -> Self {

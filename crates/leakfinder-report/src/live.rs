@@ -113,5 +113,11 @@ pub fn changes(earlier: Option<&Findings>, now: &Findings) -> Vec<String> {
 /// A file's name that is the same for two reports only if they give the same answer.
 pub fn fingerprint(findings: &Findings) -> String {
     let lines = findings.leaks.iter().filter(|leak| leak.kept_at.is_some()).count();
-    format!("{}-{}-{lines}-{}", findings.verdict, findings.leaks.len(), findings.iterations)
+    let failures = findings.out_of_memory.as_ref().map_or(0, |failed| failed.failure.failures);
+    format!(
+        "{}-{}-{lines}-{}-{failures}",
+        findings.verdict,
+        findings.leaks.len(),
+        findings.iterations
+    )
 }

@@ -98,6 +98,7 @@ fn gravity(findings: &Findings) -> impl Ord + use<> {
     let largest = findings.leaks.iter().chain(&findings.minor).map(|leak| leak.bytes_per_iteration);
     (
         findings.verdict == Verdict::Leak,
+        findings.fatal_failure().is_some(),
         findings.verdict == Verdict::Inconclusive,
         findings.bisection.as_ref().map(|bisection| bisection.step.is_some()),
         findings.out_of_memory.is_some(),

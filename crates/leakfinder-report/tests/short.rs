@@ -1,6 +1,7 @@
 //! Golden files of the short report, one for each kind of answer. A change to what users read shows
 //! in their diff. After one, run `INSTA_UPDATE=always cargo test --package leakfinder-report`.
 
+#[allow(dead_code, unused_imports, reason = "these tests use only some of the findings")]
 mod common;
 
 use insta::assert_snapshot;

@@ -1,6 +1,7 @@
 //! What a finder gives back.
 
 use std::fmt;
+use std::io::{self, IsTerminal};
 
 use leakfinder_analysis::Verdict;
 use leakfinder_probe::os::terminal_columns;
@@ -201,7 +202,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let coloured = !f.alternate() && Colour::for_stderr() == Colour::Ansi;
         let colour = if coloured { Colour::for_stdout() } else { Colour::Plain };
-        let layout = Layout { is_full: f.alternate(), colour, columns: terminal_columns() };
+        let columns = terminal_columns().filter(|_| io::stdout().is_terminal());
+        let layout = Layout { is_full: f.alternate(), colour, columns };
         supervisor::tell_shown(&self.findings);
         f.write_str(leakfinder_report::terminal(&self.findings, layout).trim_end())
     }

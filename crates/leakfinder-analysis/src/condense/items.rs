@@ -1,6 +1,6 @@
 //! What a collection's items show of how it is used. The advice depends on that.
 
-use leakfinder_recording::{Arrange, Slots};
+use leakfinder_recording::{Arrange, Container, Slots};
 
 use super::graph::Graph;
 use super::roles::commonest;
@@ -14,8 +14,11 @@ pub(super) fn oversized(graph: &Graph<'_>, witnesses: &[Witness]) -> Option<(u64
     let (mut buffers, mut bytes) = (Vec::new(), 0.0);
     for witness in witnesses {
         let block = &graph.blocks[witness.block];
-        if let Some(filled) =
-            block.filled.filter(|filled| filled.saturating_mul(OVERSIZED) < block.size)
+        // A `VecDeque` has its head where a `Vec` has its length.
+        let is_a_queue = graph.site(witness.block).container == Some(Container::Queue);
+        if !is_a_queue
+            && let Some(filled) =
+                block.filled.filter(|filled| filled.saturating_mul(OVERSIZED) < block.size)
         {
             buffers.push((block.size, filled));
             bytes += witness.bytes;

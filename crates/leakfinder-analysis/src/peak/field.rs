@@ -52,6 +52,9 @@ impl FieldFit {
         let steeper =
             if is_training { (1.0 + constant.max(0.0) / fastest).min(WITH_GRADIENTS) } else { 1.0 };
         let free = (varying + (room - constant - varying) / steeper).max(0.0);
+        if free == 0.0 {
+            return 0.0;
+        }
         2.0 * free / (linear + (linear * linear + 4.0 * square * free).sqrt())
     }
 }

@@ -143,7 +143,9 @@ fn kv_cache(recording: &Recording, peak: &Peak) -> Option<KvCache> {
     ((alike.len() > 1 && has_cat) || is_in_cache(first_line)).then(|| KvCache {
         bytes_per_token,
         tokens,
-        tokens_that_fit: tokens_that_fit(recording, peak.memory, 0, bytes_per_token),
+        // The cache may be gone by now or not, but it did fit.
+        tokens_that_fit: tokens_that_fit(recording, peak.memory, 0, bytes_per_token)
+            .map(|most| most.max(tokens)),
         is_one_generation: false,
     })
 }

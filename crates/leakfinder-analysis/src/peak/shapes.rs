@@ -59,7 +59,8 @@ fn power(shape: &[u64], value: u64, weights: &Weights) -> usize {
     }
 }
 
-/// The fit for the field that shows in the most of the peak's own tensors. `room` is what an iteration may add.
+/// The fit for the first field that shows in a good part of the peak's own tensors.
+/// `room` is what an iteration may add.
 pub(super) fn best_fit(
     recording: &Recording,
     peak: &Peak,
@@ -78,14 +79,14 @@ pub(super) fn best_fit(
 
     // A field that is no size, such as a loss, shows in no shape. Nor can a 1 be told from any other.
     let sizes = peak.fields.iter().filter(|(_, value)| *value > 1.0 && value.fract() == 0.0);
-    let shown = sizes.map(|(name, value)| {
-        let value = *value as u64;
-        let is_in = |shape: &[u64]| shape.iter().any(|length| length.is_multiple_of(value));
-        (name, value, bytes_where(&|shape| is_in(shape) || power(shape, value, &weights) == 2))
-    });
-    // Of fields that show alike, as a batch's rows and its length do, the user's first is taken.
-    let (name, value, _) =
-        shown.into_iter().find(|shown| shown.2 > 0.0 && shown.2 >= added / 4.0)?;
+    let shows = |&(_, value): &(&String, u64)| {
+        let is_square = |shape: &[u64]| power(shape, value, &weights) == 2;
+        let is_a_factor = |shape: &[u64]| shape.iter().any(|length| length.is_multiple_of(value));
+        // Any small number divides most shapes, so some tensor has to have the value itself.
+        bytes_where(&|shape| shape.contains(&value) || is_square(shape)) > 0.0
+            && bytes_where(&|shape| is_a_factor(shape) || is_square(shape)) >= added / 4.0
+    };
+    let (name, value) = sizes.map(|(name, value)| (name, *value as u64)).find(shows)?;
 
     let mut terms = [0.0; 3];
     for share in &own {

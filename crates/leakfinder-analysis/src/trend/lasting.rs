@@ -157,6 +157,53 @@ fn bursts(rises: &[Rise]) -> Vec<Rise> {
     rises.chunk_by(|a, b| ((b.since - a.at) as f64) < near).map(merge).collect()
 }
 
+/// The rises of a layer from some point to its end.
+struct Stretch<'a> {
+    rises: &'a [Rise],
+    last: &'a Rise,
+    interval: Interval,
+    /// The iterations from its first rise to the layer's end.
+    span: u64,
+    /// The most that was given back meanwhile.
+    noise: f64,
+    /// Whether its rises come with more blocks, the last of them too.
+    piles_up: bool,
+    /// How many of its rises are in the last third of the run.
+    lately: usize,
+}
+
+impl<'a> Stretch<'a> {
+    fn new(layer: &Layer<'_>, rises: &'a [Rise]) -> Option<Self> {
+        let (interval, start) = (Interval::of(rises)?, rises.first()?.since);
+        let span = layer.end - start;
+        Some(Self {
+            rises,
+            last: rises.last()?,
+            interval,
+            span,
+            // Whatever came and went long before so long a stretch has no part in it.
+            noise: layer.floor.noise_since(if span > layer.end / 2 { start } else { 0 }),
+            piles_up: layer.piles_up(rises) && layer.piles_up(&rises[rises.len() * 2 / 3..]),
+            lately: rises.iter().filter(|rise| rise.at >= last_third(layer.end)).count(),
+        })
+    }
+
+    fn is_regular(&self) -> bool {
+        self.interval.spread < REGULAR
+    }
+
+    fn is_brisk(&self) -> bool {
+        self.piles_up && self.rises.len() >= MANY && self.lately >= MANY / 2
+    }
+
+    /// An arena adds a block of whatever it lacks, at any time. A rare leak has a size or a period.
+    fn may_be_highs(&self) -> bool {
+        let has_a_pattern = are_equal(&Vec::from_iter(self.rises.iter().map(|rise| rise.bytes)))
+            || are_equal(&Vec::from_iter(gaps(self.rises).map(|gap| gap as f64)));
+        self.piles_up && !self.is_brisk() && !self.is_regular() && !has_a_pattern
+    }
+}
+
 /// Rises of a like size.
 struct Layer<'a> {
     floor: &'a Floor,
@@ -164,7 +211,7 @@ struct Layer<'a> {
     end: u64,
     /// How many iterations after `end` are left out.
     unsettled: u64,
-    /// That of all its rises, and not only of a stretch.
+    /// The odds that all of its rises, and not only those of a stretch, are an arena's new highs.
     odds_of_highs: f64,
 }
 
@@ -184,60 +231,60 @@ impl Layer<'_> {
 
     /// The interval of a stretch that looks like growth, and whether it shows that.
     fn test(&self, rises: &[Rise], was_faster: bool) -> Option<(Interval, bool)> {
-        let (floor, interval) = (self.floor, Interval::of(rises)?);
-        let (start, last) = (rises[0].since, rises.last()?);
-        let span = self.end - start;
-        // Whatever came and went long before so long a stretch has no part in it.
-        let noise = floor.noise_since(if span > self.end / 2 { start } else { 0 });
-        let piles_up = self.piles_up(rises) && self.piles_up(&rises[rises.len() * 2 / 3..]);
-        let margin = if piles_up { STANDS_OUT } else { STANDS_OUT * STRICTER };
-        let stands_out = match self.unsettled {
-            0 => total(rises) > margin * noise,
-            unsettled => {
-                span as f64
-                    >= unsettled as f64 * if piles_up { margin } else { margin * STANDS_OUT }
-            }
-        };
-
-        // A dip of a full buffer in the same account can hide the last rises, but not their blocks.
-        let heard_until = self.end.min(floor.end.saturating_sub(floor.unordered));
-        let silence = |since: u64| heard_until.saturating_sub(since) as f64;
-        let is_hidden = silence(floor.last_gain) <= interval.patience(last)
-            && interval.rate * silence(last.at) <= STANDS_OUT * noise
-            && silence(last.at) <= span as f64 / STANDS_OUT;
-        let goes_on = silence(last.at) <= interval.patience(last) || is_hidden;
+        let stretch = Stretch::new(self, rises)?;
+        let (interval, piles_up, lately) = (stretch.interval, stretch.piles_up, stretch.lately);
+        let odds_of_highs = if stretch.may_be_highs() { self.odds_of_highs } else { 0.0 };
         // After faster growth, the tail of a cache that is filling up looks like a slow leak.
-        let lately = rises.iter().filter(|rise| rise.at >= last_third(self.end)).count();
-        let is_brisk = piles_up && rises.len() >= MANY && lately >= MANY / 2;
-        // An arena adds whatever it lacks, at any time. A rare leak has a size or a period.
-        let has_a_pattern = are_equal(&Vec::from_iter(rises.iter().map(|rise| rise.bytes)))
-            || are_equal(&Vec::from_iter(gaps(rises).map(|gap| gap as f64)));
-        let is_arena_like = piles_up && !is_brisk && interval.spread >= REGULAR && !has_a_pattern;
-        let odds_of_highs = if is_arena_like { self.odds_of_highs } else { 0.0 };
-        let is_its_own =
-            !(was_faster || odds_of_highs > 1.0) || interval.spread < REGULAR || is_brisk;
-        if !stands_out || !goes_on || !is_its_own || thins_out(rises, start, last.at + 1) {
+        let is_a_tail = was_faster && !stretch.is_regular() && !stretch.is_brisk();
+        if is_a_tail || odds_of_highs > 1.0 || !self.stands_out(&stretch) || !self.goes_on(&stretch)
+        {
             return None;
         }
 
-        let needed = (1.0 + PER_HALVING * (self.end as f64 / span as f64).log2()).min(MANY as f64);
+        let needed =
+            (1.0 + PER_HALVING * (self.end as f64 / stretch.span as f64).log2()).min(MANY as f64);
         // A few ever rarer highs can line up by chance.
         let enough = (rises.len() as f64 / MANY as f64).min(1.0);
-        // They do not go on at one pace from the first to the last, as a copied buffer does.
-        let is_even = floor.counts_blocks && !was_faster && rises.len() >= MANY / 2 && lately > 1;
-        let is_clear = rises.len() > MANY * 3 / 4 && total(rises) > STANDS_OUT * STANDS_OUT * noise;
+        // Such highs do not go on at one pace from the first to the last, as a copied buffer does.
+        let is_even =
+            self.floor.counts_blocks && !was_faster && rises.len() >= MANY / 2 && lately > 1;
+        let is_clear =
+            rises.len() > MANY * 3 / 4 && total(rises) > STANDS_OUT * STANDS_OUT * stretch.noise;
         let widest = match piles_up {
             true => SHOWN,
             false if is_even && is_clear => SHOWN * enough,
             false => SHOWN_WITHOUT_BLOCKS * enough,
         };
-        let is_shown = span >= SHORTEST
+        let is_shown = stretch.span >= SHORTEST
             && rises.len() >= needed as usize
             && interval.spread <= widest
             && odds_of_highs < UNLIKE_HIGHS;
         let is_suspect = (piles_up && rises.len() > 3 && lately > 1)
             || (is_even && interval.spread <= SHOWN * enough);
         (is_shown || is_suspect).then_some((interval, is_shown))
+    }
+
+    /// Whether a stretch is larger than what was given back, or has outlasted that.
+    fn stands_out(&self, stretch: &Stretch<'_>) -> bool {
+        let margin = if stretch.piles_up { STANDS_OUT } else { STANDS_OUT * STRICTER };
+        if self.unsettled == 0 {
+            return total(stretch.rises) > margin * stretch.noise;
+        }
+        let margin = if stretch.piles_up { margin } else { margin * STANDS_OUT };
+        stretch.span as f64 >= self.unsettled as f64 * margin
+    }
+
+    /// Whether a stretch keeps its pace, and its next rise is not overdue.
+    fn goes_on(&self, stretch: &Stretch<'_>) -> bool {
+        let (floor, &Stretch { rises, last, interval, noise, span, .. }) = (self.floor, stretch);
+        let heard_until = self.end.min(floor.end.saturating_sub(floor.unordered));
+        let silence = |since: u64| heard_until.saturating_sub(since) as f64;
+        // A dip of a full buffer in the same account can hide the last rises, but not their blocks.
+        let is_hidden = silence(floor.last_gain) <= interval.patience(last)
+            && interval.rate * silence(last.at) <= STANDS_OUT * noise
+            && silence(last.at) <= span as f64 / STANDS_OUT;
+        (silence(last.at) <= interval.patience(last) || is_hidden)
+            && !thins_out(rises, rises[0].since, last.at + 1)
     }
 
     /// Whether most rises come with more blocks. Ever rarer highs only replace one.

@@ -65,7 +65,8 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
                 heads.read_vec(buffer, capacity, word);
             }
             let target = index.find(word);
-            (pointer, previous) = (target.map(|to| (to, previous)), word);
+            let buffer = target.filter(|&to| word == blocks[to].address.get());
+            (pointer, previous) = (buffer.map(|to| (to, previous)), word);
             if let Some(to) = target
                 && to != from
                 && incoming[to] < MAX_EDGES_INTO_A_BLOCK

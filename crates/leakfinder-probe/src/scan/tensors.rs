@@ -14,15 +14,14 @@ use super::index::{Index, looks_like_a_pointer};
 use crate::blocks::LiveBlock;
 use crate::candle::{Elements, FIRST_FIELD, Layout, List, MAX_WORDS, WORD};
 
-/// A tensor without a graph has the count of candle's ops where another has the number of its own.
-/// That count is 34 in candle 0.8, and 36 in 0.11.
+/// candle stores "no op" as the first number after that of its last op: 34 in 0.8, and 36 in 0.11.
 const NO_OP: RangeInclusive<u8> = 33..=47;
 
 /// Keeps the words of the small blocks while a scan reads them.
 pub(super) struct SmallBlocks<'a> {
     blocks: &'a [LiveBlock],
-    /// By block: where its words begin, if it is small and was read.
-    starts: Vec<Option<u32>>,
+    /// By block: where its words begin if it is small, and how many of them were read.
+    read: Vec<Option<(u32, u8)>>,
     /// Inverted, so that no later sweep takes these copies for pointers.
     words: Vec<usize>,
 }
@@ -50,7 +49,7 @@ struct Places {
 
 impl<'a> SmallBlocks<'a> {
     pub(super) fn new(blocks: &'a [LiveBlock]) -> Self {
-        Self { blocks, starts: vec![None; blocks.len()], words: Vec::new() }
+        Self { blocks, read: vec![None; blocks.len()], words: Vec::new() }
     }
 
     /// A block's words must come in order, with no other block's between them.
@@ -58,15 +57,19 @@ impl<'a> SmallBlocks<'a> {
     pub(super) fn read(&mut self, block: usize, offset: usize, word: usize) {
         let len = self.blocks[block].size / WORD;
         if offset == 0 && len <= MAX_WORDS && self.words.try_reserve(len).is_ok() {
-            self.starts[block] = u32::try_from(self.words.len()).ok();
+            self.read[block] = u32::try_from(self.words.len()).ok().map(|start| (start, 0));
         }
-        if self.starts[block].is_some() {
+        if let Some((_, count)) = &mut self.read[block] {
+            *count += 1;
             self.words.push(!word);
         }
     }
 
     fn words_of(&self, block: usize) -> Option<Words> {
-        let (start, len) = (self.starts[block]? as usize, self.blocks[block].size / WORD);
+        let (start, len) = self.read[block].map(|(start, count)| (start as usize, count.into()))?;
+        if len != self.blocks[block].size / WORD {
+            return None;
+        }
         let mut words = Words { all: [0; MAX_WORDS], len };
         for (word, inverted) in words.all.iter_mut().zip(self.words.get(start..start + len)?) {
             *word = !inverted;
@@ -88,7 +91,8 @@ impl<'a> SmallBlocks<'a> {
                 let tensor = words.and_then(|words| self.tensor(index, &words, places));
                 found.extend(tensor.map(|tensor| (block, tensor)));
             }
-            let op = self.place_of_op(&Vec::from_iter(found.iter().map(|found| found.0)), places);
+            let op =
+                self.place_of_op(index, &Vec::from_iter(found.iter().map(|found| found.0)), places);
             for (block, (mut tensor, data)) in found {
                 let words = self.words_of(block);
                 tensor.has_graph = op.zip(words).map(|((at, none), words)| words[at] as u8 != none);
@@ -143,24 +147,46 @@ impl<'a> SmallBlocks<'a> {
     }
 
     /// The word whose first byte is the number of a tensor's op, and the number that stands for none.
-    /// It is the first at which all `tensors` have that number, or a lower one and then an operand.
-    fn place_of_op(&self, tensors: &[usize], places: Places) -> Option<(usize, u8)> {
+    /// All `tensors`, which are sorted, have that number there, or a lower one and then an operand.
+    fn place_of_op(
+        &self,
+        index: &Index<'_>,
+        tensors: &[usize],
+        places: Places,
+    ) -> Option<(usize, u8)> {
         let all = || tensors.iter().filter_map(|&block| self.words_of(block));
+        let is_a_tensor = |word: usize| {
+            index.starting_at(word).is_some_and(|block| tensors.binary_search(&block).is_ok())
+        };
         let is_other_field =
             |at: usize| at == places.storage || Layout::span(places.layout).contains(&at);
-        (FIRST_FIELD..all().next()?.len()).filter(|&at| !is_other_field(at)).find_map(|at| {
-            let numbers = || all().map(|words| words[at] as u8);
+        let mut uniform = None;
+        for at in (FIRST_FIELD..all().next()?.len()).filter(|&at| !is_other_field(at)) {
+            let numbers = BTreeSet::from_iter(all().map(|words| words[at] as u8));
             // If all tensors have a graph, the highest number is that of an op.
-            let none = numbers().max()?.max(*NO_OP.start());
-            let has_operand = |words: &Words| {
-                words[at + 1..].iter().take(4).any(|&word| looks_like_a_pointer(word))
+            let none = *numbers.last()?.max(NO_OP.start());
+            let with_op = || all().filter(|words| words[at] as u8 != none);
+            let has_operand = |words: &Words, is_one: &dyn Fn(usize) -> bool| {
+                words[at + 1..].iter().take(4).any(|&word| is_one(word))
             };
             // A tensor's id is such a number too in a young program, but no two have the same.
-            let has_repeats = BTreeSet::from_iter(numbers()).len() < tensors.len();
-            let is_op = NO_OP.contains(&none)
-                && has_repeats
-                && all().all(|words| words[at] as u8 == none || has_operand(&words));
-            is_op.then_some((at, none))
-        })
+            let is_possible = NO_OP.contains(&none)
+                && numbers.len() < tensors.len()
+                && with_op().all(|words| has_operand(&words, &looks_like_a_pointer));
+            if !is_possible {
+                continue;
+            }
+            // A device's number is followed by pointers too, but by none to a tensor.
+
+            let has_graphs = with_op().any(|words| has_operand(&words, &is_a_tensor));
+            if has_graphs && numbers.contains(&none) {
+                return Some((at, none));
+            }
+            // A word that says the same of all tensors may be a stale one, so a better may follow.
+            if has_graphs || with_op().next().is_none() {
+                uniform.get_or_insert((at, none));
+            }
+        }
+        uniform
     }
 }

@@ -3,7 +3,8 @@
 //! A peak is read long after its moment, when most of its tensors are gone. But a tensor's blocks are
 //! always freed in one order: its elements, its storage, its dimensions, its strides, whatever its graph
 //! alone has kept, and itself. So once a large buffer of the peak is freed, the thread reads the next
-//! blocks that it frees. If any of them is not what it should be, nothing is noted.
+//! blocks that it frees. A shape is noted only if the storage points at the buffer, and the dimensions
+//! multiply to its length. Any block between the strides and the tensor shows that there is a graph.
 
 use std::alloc;
 use std::cell::Cell;
@@ -55,6 +56,11 @@ pub(super) fn is_followed() -> bool {
 
 /// Takes note of the free of a large buffer, or of one on a device.
 pub(super) fn buffer_freed(memory: Memory, address: Address, record: &Record) {
+    // On a device, the first block of a graph to be freed is an operand's buffer.
+    if let Some((earlier, awaited)) = TRAIL.get() {
+        advance(earlier, awaited, address, &[]);
+        await_next(None);
+    }
     if peak::is_part(memory, record.epoch) {
         let (size, site, epoch) = (record.size, record.site, peak::epoch(memory));
         await_next(Some((Buffer { memory, address, size, site, epoch }, Awaited::Storage)));

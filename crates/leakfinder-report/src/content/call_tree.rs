@@ -105,12 +105,12 @@ fn calls<'a>(share: &'a PeakShare, sources: &[SourceLine]) -> Vec<Node<'a>> {
     for (index, &(at, function, call)) in all.iter().enumerate() {
         let text = match call {
             Some(call) => dependency::source_line(call, sources),
-            None => at.and_then(|at| users_line(at, sources)),
+            None => at.and_then(|at| SourceLine::find(sources, &at.file, at.line)),
         };
         let written = text.zip(at).and_then(|(text, at)| call_name(text, at.column?));
         let name = match (all.get(index + 1), &share.op, written) {
-            // A call such as `map` or `try_fold` only leads to its closure, whose own calls say more.
-            (Some((_, Some(callee), _)), ..) if callee.contains("{closure") => continue,
+            // A call such as `try_fold`, or an `await`, only leads to code whose own calls say more.
+            (Some((_, Some(callee), _)), ..) if has_no_name(callee) => continue,
             (Some((_, callee, _)), _, written) => written.map(Into::into).or((*callee).clone()),
             (None, Some(op), Some(name)) if !name.ends_with(op) => Some(format!("{name}: {op}")),
             (None, op, written) => op.clone().or(written.map(Into::into)),
@@ -124,14 +124,15 @@ fn calls<'a>(share: &'a PeakShare, sources: &[SourceLine]) -> Vec<Node<'a>> {
     calls
 }
 
+/// Whether a function is a closure or an async block, which the compiler names in braces.
+fn has_no_name(function: &str) -> bool {
+    function.starts_with('{') || function.ends_with('}')
+}
+
 /// A line with no more than the last folder of its file, since a table has little room.
 fn short_line(at: &Location) -> String {
     let start = at.file.rmatch_indices('/').nth(1).map_or(0, |(slash, _)| slash + 1);
     format!("{}:{}", shortened(&at.file[start..]), at.line)
-}
-
-fn users_line<'a>(at: &Location, sources: &'a [SourceLine]) -> Option<&'a str> {
-    Some(&sources.iter().find(|source| source.line == at.line && source.file == at.file)?.text)
 }
 
 impl<'a> Node<'a> {

@@ -93,8 +93,7 @@ pub(crate) fn source_text<'a>(call: &DependencyCall, sources: &'a [SourceLine]) 
 
 /// The same with its indent, so that columns count.
 pub(super) fn source_line<'a>(call: &DependencyCall, sources: &'a [SourceLine]) -> Option<&'a str> {
-    let (file, line) = (call.source_file()?, call.at.as_ref()?.line);
-    Some(&sources.iter().find(|source| source.line == line && source.file == file)?.text)
+    SourceLine::find(sources, &call.source_file()?, call.at.as_ref()?.line)
 }
 
 /// The table that explains the short names of `calls`. It is `None` if there are no calls.

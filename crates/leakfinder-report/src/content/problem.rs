@@ -50,7 +50,9 @@ pub(crate) struct Pinning {
 
 impl Pinning {
     fn of(leak: &Leak) -> Option<Self> {
-        let pinned = leak.tensors.iter().map(|one| (shortened(&one.to_string()), bytes(one.bytes)));
+        let pinned = tensors::by_shape(&leak.tensors)
+            .into_iter()
+            .map(|one| (shortened(&one.to_string()), bytes(one.bytes)));
         Some(Self {
             keeper: file_and_line(leak.kept_at.as_ref()?),
             root: shortened(&leak.graph_root.as_ref()?.to_string()),

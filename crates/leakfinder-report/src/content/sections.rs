@@ -1,6 +1,6 @@
 //! The evidence that follows the findings: sentences and tables under a heading.
 
-use leakfinder_analysis::{StepRow, Verdict};
+use leakfinder_analysis::{FilledBy, StepRow, Verdict};
 use leakfinder_recording::{
     Bytes, Census, CensusLine, OutOfMemory, SourceLine, StepBytes, Trial, TrialOutcome,
 };
@@ -10,7 +10,9 @@ use super::places::{file_and_line, moment, name_at, place_of};
 use super::table::Align::{Left, Right};
 use super::table::Table;
 use super::{status, tensors};
-use crate::findings::{BisectionFinding, Findings, Leak, OutOfMemoryFinding, RankVerdict, TreeFit};
+use crate::findings::{
+    BisectionFinding, Findings, Leak, OutOfMemoryFinding, Peak, RankVerdict, TreeFit,
+};
 use crate::text::{quoted, shortened};
 use crate::units::{UNKNOWN, bytes, count, counted, ranges, statistic};
 
@@ -188,9 +190,14 @@ fn outcome(outcome: TrialOutcome) -> &'static str {
 }
 
 pub(crate) fn out_of_memory(findings: &Findings) -> Option<Section> {
-    let OutOfMemoryFinding { failure, explanation, .. } = findings.out_of_memory.as_ref()?;
+    let OutOfMemoryFinding { failure, explanation, filled_by, .. } =
+        findings.out_of_memory.as_ref()?;
     let title = format!("Out of memory on {}", failure.memory.place());
-    let tables = [live_by_step("live, born in step", &failure.live), live_by_line(&failure.lines)];
+    // A peak that is to blame follows, and has the same lines as a tree.
+    let has_tree = |peak: &Peak| peak.memory == failure.memory && !peak.sites.is_empty();
+    let is_repeated = *filled_by == FilledBy::Peak && findings.peaks.iter().any(has_tree);
+    let lines: &[_] = if is_repeated { &[] } else { &failure.lines };
+    let tables = [live_by_step("live, born in step", &failure.live), live_by_line(lines)];
     let mut sentences = vec![failed_request(failure)];
     sentences.extend(failed_line(failure, &findings.sources));
     sentences.push(explanation.clone());
@@ -207,8 +214,8 @@ pub(crate) fn failed_line(failure: &OutOfMemory, sources: &[SourceLine]) -> Opti
         ));
     }
     let at = failure.frame.as_ref()?.at.as_ref()?;
-    let source = sources.iter().find(|source| source.line == at.line && source.file == at.file)?;
-    Some(format!("line {} is {}", at.line, quoted(source.text.trim())))
+    let text = SourceLine::find(sources, &at.file, at.line)?;
+    Some(format!("line {} is {}", at.line, quoted(text.trim())))
 }
 
 pub(crate) fn failed_request(failure: &OutOfMemory) -> String {

@@ -5,19 +5,26 @@ use leakfinder_recording::Tensors;
 use crate::text::shortened;
 use crate::units::{bytes, count, counted, roughly};
 
-/// The first `most` shapes: "30 × f32[32, 256], f32[10], …".
-pub(crate) fn shapes(tensors: &[Tensors], most: usize) -> String {
-    // Tensors with a graph and without are listed apart, but would read alike.
+/// One entry for each shape. Tensors with a graph and without are listed apart, but would read alike.
+pub(super) fn by_shape(tensors: &[Tensors]) -> Vec<Tensors> {
     let mut merged = Vec::<Tensors>::new();
     for next in tensors {
-        match merged
-            .iter_mut()
-            .find(|known| (&known.shape, known.dtype) == (&next.shape, next.dtype))
-        {
-            Some(known) => known.count = known.count.saturating_add(next.count),
+        let is_alike =
+            |known: &&mut Tensors| (&known.shape, known.dtype) == (&next.shape, next.dtype);
+        match merged.iter_mut().find(is_alike) {
+            Some(known) => {
+                known.count = known.count.saturating_add(next.count);
+                known.bytes = known.bytes.saturating_add(next.bytes);
+            }
             None => merged.push(next.clone()),
         }
     }
+    merged
+}
+
+/// The first `most` shapes: "30 × f32[32, 256], f32[10], …".
+pub(crate) fn shapes(tensors: &[Tensors], most: usize) -> String {
+    let merged = by_shape(tensors);
     let shown: Vec<_> =
         merged.iter().take(most).map(|tensors| shortened(&tensors.to_string())).collect();
     shown.join(", ") + if merged.len() > most { ", …" } else { "" }

@@ -1,17 +1,16 @@
 //! The short report: the answer, its lines and its fix, on one screen.
 
 use leakfinder_analysis::Verdict;
-use leakfinder_recording::Kind;
 
 use super::page::Page;
 use crate::content::{Problem, headline, peak, sections, status};
-use crate::findings::{Findings, Leak};
+use crate::findings::Findings;
 use crate::units::counted;
 
 /// The first problem is drawn with its source, and up to this many in all get a line.
 const MAX_PROBLEMS: usize = 4;
 const MAX_PEAK_ROWS: usize = 10;
-const HOW_TO_SEE_MORE: &str = "print the report with `{:#}`, or give the command `--full`";
+const HOW_TO_SEE_MORE: &str = "print the report with `{:#}`, or use `leakfinder report --full`";
 
 pub(super) fn write(page: &mut Page, findings: &Findings) {
     write_answer(page, findings);
@@ -89,13 +88,9 @@ fn write_further_leaks(page: &mut Page, problems: &[Problem<'_>], smaller: usize
 
 /// In a run without a leak, the largest of what is held for nothing, such as a graph.
 fn write_waste(page: &mut Page, findings: &Findings) {
-    let is_waste = |held: &Leak| {
-        matches!(held.kind, Kind::GraphChain | Kind::RetainedGraph | Kind::Unreachable)
-            || held.view.is_some()
-    };
     let (mut held, _) = Problem::largest_held(findings);
     if let Some(problem) =
-        held.iter_mut().find(|held| findings.leaks.is_empty() && is_waste(held.main))
+        held.iter_mut().find(|held| findings.leaks.is_empty() && held.main.is_waste())
     {
         problem.shorten();
         page.problem(problem);

@@ -63,7 +63,9 @@ pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
         );
     }
     match (leak.kind, leak.view) {
-(Kind::RetainedGraph, _) if is_burns(leak) => "burn keeps the graph of this call, and no backward pass releases it".into(),
+        (Kind::RetainedGraph, _) if is_burns(leak) => {
+            "burn keeps the graph of this call, and no backward pass releases it".into()
+        }
         (Kind::GraphChain, _) => {
             "this tensor is computed from its own earlier value, so its graph \
             reaches back through every iteration"
@@ -80,8 +82,10 @@ pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
         (Kind::GrowingCollection, None) if container(keeper) == Some(Container::Links) => {
             "each node made here keeps the one before it alive".into()
         }
-        (Kind::GrowingCollection, None) if is_unread_channel(keeper) => "nothing is read from this channel".into(),
-(Kind::GrowingCollection, None) => format!("{collection} is still growing"),
+        (Kind::GrowingCollection, None) if is_unread_channel(keeper) => {
+            "nothing is read from this channel".into()
+        }
+        (Kind::GrowingCollection, None) => format!("{collection} is still growing"),
         (Kind::GrowingBuffer, _) => {
             "this buffer is replaced by a larger one again and again".into()
         }
@@ -93,7 +97,9 @@ pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
             None => "memory from `malloc` is not freed".into(),
         },
         (Kind::Mapping, _) if keeper.basis == Basis::ThreadStacks => {
-            "the stacks of threads are never released; they take address space, and little of it is resident".into()
+            "the stacks of threads are never released; they take address space, and little of \
+            it is resident"
+                .into()
         }
         (Kind::Mapping, _) => "memory is mapped and not unmapped".into(),
         _ if leak.call_path.is_empty() => "what keeps it is unknown".into(),
@@ -103,8 +109,7 @@ pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
 
 /// The cause and the fix of memory that is no leak. A graph or a view is waste all the same.
 pub(super) fn of_held(leak: &Leak, keeper: &Keeper, pattern: Pattern) -> (String, String) {
-    let is_waste = matches!(leak.kind, Kind::GraphChain | Kind::RetainedGraph | Kind::Unreachable);
-    if is_waste || leak.view.is_some() {
+    if leak.is_waste() {
         return (leak.cause.clone(), leak.fix.clone());
     }
     let what = match (keeper.basis, leak.kind) {

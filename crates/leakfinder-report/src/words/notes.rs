@@ -47,8 +47,11 @@ pub(crate) fn note(note: &Note) -> String {
             "The heap cannot be scanned ({error}), so the report gives the step that allocates the \
              memory, not the one that keeps it, and a census has no lines."
         ),
-        Note::SourceChanged(file) => format!("{file} was changed while the program ran, so its text is not shown. Line numbers are those of the build."),
-Note::PartialScan => {
+        Note::SourceChanged(file) => format!(
+            "{file} was changed while the program ran, so its text is not shown. Line numbers are \
+             those of the build."
+        ),
+        Note::PartialScan => {
             "The heap is too large for the time or the memory that a scan may take, so the scan was \
              partial."
                 .into()
@@ -133,14 +136,15 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
             "New {memory} memory replaces older memory at the same rate, as in a buffer that was \
              filled before the loop. That is not counted as growth."
         ),
-        Remark::Bound { name: ref step, bytes: most, state } => { let most = bytes(most);
+        Remark::Bound { ref name, bytes: most, state } => {
+            let most = bytes(most);
             match state {
                 BoundState::Filling(total) => {
-                    format!("`{step}` is still growing, at {} of its declared {most}.", bytes(total))
+                    format!("`{name}` is still growing, at {} of its declared {most}.", bytes(total))
                 }
-                BoundState::Outgrown => format!("`{step}` has outgrown its declared bound of {most}."),
+                BoundState::Outgrown => format!("`{name}` has outgrown its declared bound of {most}."),
                 BoundState::NoSuchStep => {
-                    format!("A bound was declared for `{step}`, but no step has that name.")
+                    format!("A bound was declared for `{name}`, but no step has that name.")
                 }
             }
         }
@@ -168,10 +172,11 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
         Remark::DebugFileMissing => "The line is missing, and the binary's debug information is in other \
             files. Put its `.dwp` or `.debug` file beside it, or build with `split-debuginfo = \"off\"`."
             .into(),
-Remark::BinaryReplaced(ref path) => format!(
+        Remark::BinaryReplaced(ref path) => format!(
             "{path} was replaced while the program ran, so a line is missing. With a copy of the old \
-             file, `leakfinder report --binary FILE RECORDING` adds it."),
-Remark::Unresolved => "Memory was too short to read debug symbols, so a line is missing. A \
+             file, `leakfinder report --binary FILE RECORDING` adds it."
+        ),
+        Remark::Unresolved => "Memory was too short to read debug symbols, so a line is missing. A \
             recording has its address: `leakfinder run -- COMMAND` adds the line, and so does \
             `leakfinder report --binary PROGRAM RECORDING`."
             .into(),
