@@ -75,8 +75,10 @@ pub(crate) fn score(seeds: Range<u64>) -> Result<bool> {
         all_met &= is_met;
     }
     for (seed, run) in &runs {
-        if let Some((name, ..)) = MEASURES.iter().find(|measure| measure.1(run) == Some(false)) {
-            println!("{SEED}={seed} misses `{name}`: {}; {}", run.verdict, run.description);
+        let missed = MEASURES.iter().filter(|measure| measure.1(run) == Some(false));
+        let missed = Vec::from_iter(missed.map(|measure| measure.0)).join("`, `");
+        if !missed.is_empty() {
+            println!("{SEED}={seed} misses `{missed}`: {}; {}", run.verdict, run.description);
         }
     }
     Ok(all_met)

@@ -145,8 +145,10 @@ impl Assessment {
             let overhead = account
                 .step
                 .map_or_else(|| counters::could_hide(recording, account.memory), |_| 0.0);
+            // Growth that is known is told of, but there may be room for more beside it.
+            let known = growth.filter(|_| is_known).map_or(0.0, |growth| growth.trend.rate);
             self.could_hide +=
-                if is_known { 0.0 } else { trend::could_hide(&series.all.bytes).max(overhead) };
+                (trend::could_hide(&series.all.bytes).max(overhead) - known).max(0.0);
         }
         let Some(growth) = growth else { return };
         let rate = growth.trend.rate;

@@ -103,11 +103,11 @@ fn stopped(floor: &Floor) -> Option<Course> {
 pub(crate) fn could_hide(floor: &Floor) -> f64 {
     let over = |from: u64| {
         let rises = floor.between(from, floor.end).iter().map(|rise| rise.bytes);
-        // The next rise may have been just about to come.
-        let next = rises.clone().fold(0.0, f64::max);
-        // Rises that come at random may have been fewer than usual, by this many deviations.
-        let chance = UNLUCKY * rises.clone().map(|bytes| bytes * bytes).sum::<f64>().sqrt();
-        (rises.sum::<f64>() + next + chance + floor.noise_since(from))
+        // Rises that come at random may have been fewer than usual. This is Poisson's upper limit.
+        let largest = rises.clone().fold(0.0, f64::max);
+        let deviation =
+            rises.clone().chain([largest]).map(|bytes| bytes * bytes).sum::<f64>().sqrt();
+        (rises.sum::<f64>() + UNLUCKY * (deviation + largest) + floor.noise_since(from))
             / (floor.end - from).max(1) as f64
     };
     over(last_third(floor.end)).max(over(floor.end / 3))

@@ -146,6 +146,7 @@ fn are_equal(values: &[f64]) -> bool {
     values.iter().all(|value| (value / usual - 1.0).abs() < REGULAR)
 }
 
+/// The same rises with those that lie close together merged, or none if they do not come in bursts.
 fn bursts(rises: &[Rise]) -> Vec<Rise> {
     let near = BURST * median(gaps(rises).map(|gap| gap as f64));
     let merge = |burst: &[Rise]| Rise {
@@ -154,7 +155,13 @@ fn bursts(rises: &[Rise]) -> Vec<Rise> {
         bytes: total(burst),
         blocks: burst.iter().map(|rise| rise.blocks).sum(),
     };
-    rises.chunk_by(|a, b| ((b.since - a.at) as f64) < near).map(merge).collect()
+    let bursts: Vec<_> =
+        rises.chunk_by(|a, b| ((b.since - a.at) as f64) < near).map(merge).collect();
+    // A rate leaves out the last rise. One that dwarfs the others is no burst, but new and faster growth.
+    let is_alike = |(last, others): (&Rise, &[Rise])| {
+        others.iter().any(|other| JUMP * other.bytes >= last.bytes)
+    };
+    if bursts.split_last().is_some_and(is_alike) { bursts } else { Vec::new() }
 }
 
 /// The rises of a layer from some point to its end.

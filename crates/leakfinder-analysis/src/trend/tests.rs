@@ -57,6 +57,18 @@ fn a_leak_has_not_stopped_because_the_last_requests_in_flight_were_clean() {
 }
 
 #[test]
+fn a_late_leak_is_not_one_more_jump_of_a_doubling_list() {
+    let (mut leaked, mut blocks) = (0, 1);
+    let trend = rising(judge(640, |i| {
+        if i > 260 && i % 6 == 5 {
+            (leaked, blocks) = (leaked + 10_000 + (20_000.0 * random(0, i)) as u64, blocks + 4);
+        }
+        (4 * (i + 1).next_power_of_two() + leaked, blocks)
+    }));
+    assert!((3000.0..3700.0).contains(&trend.rate), "{trend:?}");
+}
+
+#[test]
 fn a_late_leak_has_its_onset() {
     for (iterations, onset) in [(400, 260), (400, 375), (2000, 1970)] {
         let trend = rising(judge(iterations, |i| (500 * (i + 1).saturating_sub(onset), i)));
