@@ -74,6 +74,8 @@ impl SimpleBackend for Weights {
         self.map.get(shape, name, init, ty, on)
     }
 
+    // `tests/frameworks/candle-0.9` builds this crate on a candle whose trait lacks the method.
+    #[cfg(feature = "latest-candle")]
     fn get_unchecked(&self, name: &str, ty: DType, on: &Device) -> Result<Tensor> {
         self.map.get_unchecked(name, ty, on)
     }
