@@ -202,7 +202,12 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let coloured = !f.alternate() && Colour::for_stderr() == Colour::Ansi;
         let colour = if coloured { Colour::for_stdout() } else { Colour::Plain };
-        let columns = terminal_columns().filter(|_| io::stdout().is_terminal());
+        // A binary with the feature `off` has none of the probe.
+        let columns = if cfg!(feature = "off") || !io::stdout().is_terminal() {
+            None
+        } else {
+            terminal_columns()
+        };
         let layout = Layout { is_full: f.alternate(), colour, columns };
         supervisor::tell_shown(&self.findings);
         f.write_str(leakfinder_report::terminal(&self.findings, layout).trim_end())
