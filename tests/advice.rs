@@ -9,6 +9,7 @@ use std::sync::mpsc;
 use std::{cell::RefCell, hint::black_box};
 
 use candle_core::{DType, Device, Result, Tensor, Var};
+use candle_nn::rnn::{GRUState, RNN};
 use leakfinder::{Builder, Confidence, Kind, LeakFinder, Pattern, Report, Verdict, checkpoint};
 use support::*;
 
@@ -75,6 +76,24 @@ fn a_running_sum() {
         assert_cures(add_up(|sum| sum), "value.detach()", add_up(|sum| sum.detach()));
         let of_numbers = |sum: &mut f32, _| number(&losses()?).map(|loss| *sum += loss);
         assert_cures(add_up(|sum| sum), NUMBER, of_numbers);
+    });
+}
+
+#[test]
+fn a_state_that_a_dependency_carries_forward() {
+    isolated(|| {
+        let weights = trainer::Weights::new(0, &Device::Cpu);
+        let cell = candle_nn::gru(64, 64, Default::default(), weights.builder()).unwrap();
+        let input = Tensor::ones((8, 64), DType::F32, &Device::Cpu).unwrap();
+        let advance = |carry: fn(&Tensor) -> Tensor| {
+            let (cell, input) = (&cell, &input);
+            move |state: &mut Option<GRUState>, _| {
+                let h = carry(state.as_ref().map_or(input, GRUState::h));
+                *state = Some(cell.step(input, &GRUState { h })?);
+                Ok(())
+            }
+        };
+        assert_cures(advance(Tensor::clone), "pass it detached tensors", advance(Tensor::detach));
     });
 }
 

@@ -174,7 +174,7 @@ fn the_spans_of_instrumented_futures_are_requests_and_steps() {
 fn the_example_leaks_when_clients_hang_up_until_it_is_fixed() {
     isolated(|| {
         let run = |fixed| {
-            let (finder, runtime) = (Arc::new(LeakFinder::new()), Runtime::new().unwrap());
+            let (finder, runtime) = (Arc::new(LeakFinder::new()), app::runtime().unwrap());
             let app = app::router(candle_core::Device::Cpu, fixed).unwrap();
             let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
             let server = listener.local_addr().unwrap();

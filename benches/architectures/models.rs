@@ -10,9 +10,10 @@ use serde_json::json;
 
 use crate::weights::Weights;
 
-/// Runs a model on a batch of so many rows and tokens. The second argument is how many tokens are in
-/// its cache. At 0 the cache is reset first.
+/// Runs a model on one batch. The second argument is the number of tokens already in its cache. At 0
+/// the cache is reset first.
 pub(crate) type Model = Box<dyn FnMut(Batch, usize) -> Result<Tensor>>;
+/// The number of rows, and of tokens in each.
 pub(crate) type Batch = (usize, usize);
 
 /// What is made larger, and the size from which its largest is predicted.

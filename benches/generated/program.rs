@@ -34,12 +34,12 @@ enum Rarity {
     Always,
     Every(usize),
     OneIn(usize),
-    /// In the first five of so many.
+    /// In the first five iterations of each period of this length.
     Bursts(usize),
 }
 
 impl Rarity {
-    /// One that leaves at least four events, or ten on average, in so many iterations.
+    /// One that leaves at least four events, or ten on average, in `iterations`.
     fn pick(iterations: usize, rng: &mut SmallRng) -> Self {
         match rng.random_range(0..10) {
             0 | 1 => Self::Every(rng.random_range(2..=iterations / 5)),

@@ -23,7 +23,7 @@ use serde_json::Value;
 use support::allocator::{Choice, Chosen};
 use support::worker::{own_program, status_bytes};
 use support::{Result, judge, median, run_parts, show, size, time};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Builder;
 
 #[global_allocator]
 static ALLOCATOR: Chosen = Chosen;
@@ -33,7 +33,7 @@ const ROLE: &str = "BENCH_SERVER";
 /// The name of the [`Model`] that this process serves.
 const MODEL: &str = "BENCH_MODEL";
 const TURNS: usize = 20;
-/// In a run that leaks, one request in so many is cancelled.
+/// In a run that leaks, one request in this many is cancelled.
 const IMPATIENT: usize = 11;
 
 /// A model to serve, and the targets beside the bare server.
@@ -77,7 +77,7 @@ fn serve(is_watched: bool) -> Result {
         _ => app::router(candle_core::Device::Cpu, false)?,
     };
     let app = finder.iter().fold(app, |app, finder| app.layer(TowerLayer::new(finder.clone())));
-    let runtime = Runtime::new()?;
+    let runtime = app::runtime()?;
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
     println!("{}", listener.local_addr()?);
     runtime.spawn(axum::serve(listener, app).into_future());

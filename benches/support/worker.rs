@@ -18,7 +18,7 @@ const JOB_VARIABLE: &str = "BENCH_JOB";
 /// Sets a worker's replies apart from what a profiler prints.
 const REPLY: &str = "reply: ";
 
-/// Blocks of so many sizes, 16 bytes apart, cover all that a tiny loop asks for often.
+/// Blocks of this many sizes, 16 bytes apart, cover all that a tiny loop asks for often.
 pub(crate) const ALL_SMALL_SIZES: usize = 21;
 
 /// What a worker does.

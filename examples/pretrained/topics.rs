@@ -11,7 +11,7 @@ const SUBJECTS: [[&str; 4]; COUNT] = [
 
 pub(crate) const COUNT: usize = 3;
 
-/// A text of so many sentences, and the index of its topic.
+/// A text with the given number of sentences, and the index of its topic.
 pub(crate) fn text(sentences: usize, rng: &mut impl Rng) -> (String, u32) {
     let topic = rng.random_range(0..COUNT);
     let sentence = |_| {

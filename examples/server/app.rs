@@ -79,3 +79,14 @@ async fn embed(server: Arc<Server>, text: String) -> Result<String> {
     server.sessions.lock().unwrap().remove(&id);
     Ok(format!("{embedding:?}"))
 }
+
+/// A runtime with no more blocking threads than the model uses.
+///
+/// Each thread that multiplies matrices keeps a buffer of its own. tokio's default pool adds threads
+/// at random moments, up to 512, so memory would go on rising for a long time.
+pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread()
+        .max_blocking_threads(MODEL_THREADS)
+        .enable_all()
+        .build()
+}

@@ -19,7 +19,7 @@ pub(crate) struct Load {
     pub(crate) server: SocketAddr,
     pub(crate) path: &'static str,
     pub(crate) requests: usize,
-    /// One request in so many is impatient.
+    /// One request in this many is impatient.
     pub(crate) impatient: Option<usize>,
 }
 
@@ -42,7 +42,7 @@ impl Load {
             let start = Instant::now();
             connection.write_all(request.as_bytes()).await?;
             connection.flush().await?;
-            if self.impatient.is_some_and(|so_many| number.is_multiple_of(so_many)) {
+            if self.impatient.is_some_and(|period| number.is_multiple_of(period)) {
                 tokio::time::sleep(PATIENCE).await;
                 connection = connect().await?;
             } else {

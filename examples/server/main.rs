@@ -13,7 +13,6 @@ use leakfinder::{LeakFinder, TowerLayer};
 use load::Load;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::net::TcpListener;
-use tokio::runtime::Runtime;
 use trainer::Options;
 
 #[global_allocator]
@@ -34,7 +33,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .route("/metrics", get(async move || metrics.render()))
         .route("/debug/pprof/heap", get(heap));
 
-    let runtime = Runtime::new()?;
+    let runtime = app::runtime()?;
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
     let server = listener.local_addr()?;
     eprintln!("see http://{server}/metrics and http://{server}/debug/pprof/heap");

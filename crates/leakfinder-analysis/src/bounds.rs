@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use leakfinder_recording::{Location, Recording};
+use leakfinder_recording::{DependencyCall, Location, Recording};
 
 use crate::keeper::Keeper;
 use crate::remark::{BoundState, Remark};
@@ -36,10 +36,7 @@ impl Declared<'_> {
         }
         let Some(holder) = &keeper.holder else { return false };
         let users = holder.path.first().and_then(|frame| frame.at.clone());
-        let inside = holder
-            .inside
-            .iter()
-            .filter_map(|call| Some(Location { file: call.source_file()?, ..call.at.clone()? }));
+        let inside = holder.inside.iter().filter_map(DependencyCall::source_location);
         users
             .into_iter()
             .chain(keeper.stored_at.clone())

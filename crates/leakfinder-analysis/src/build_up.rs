@@ -10,7 +10,7 @@ use crate::trend::{JUMP, Pace, Trend, median};
 
 /// Lazily built state makes fewer new highs than this.
 pub const FEWEST_HIGHS: usize = 4;
-/// A value of a random size all but never makes so many before it falls back.
+/// A value of a random size all but never makes this many before it falls back.
 const SURE_HIGHS: usize = 8;
 /// It has filled once it has this share of its bytes. The rest is drift.
 const FILLED: f64 = 0.95;

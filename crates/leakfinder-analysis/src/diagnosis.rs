@@ -218,7 +218,6 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
     let undecided = tolerance::undecided(recording, &minor).map(|keeper| Doubt::NearTolerance {
         account: recording.accounts[keeper.main().account],
         rate: keeper.rate(),
-        highest: keeper.highest_rate(),
     });
     let doubt = blind
         .or(unsettled.map(|(_, doubt)| doubt))

@@ -13,6 +13,7 @@ use crate::growth::Growth;
 use crate::kv_cache::{self, Buffer, KvCache};
 use crate::models::{self, Condition};
 use crate::requests::Routes;
+use crate::trend::Trend;
 use crate::{order, stores};
 
 /// A holder seen to join this many iterations is beyond doubt.
@@ -95,11 +96,11 @@ pub enum Basis {
     NoHolderFound,
     /// One buffer holds the growth.
     OneBuffer,
-    /// The pages of a reservation of so many bytes are being written to.
+    /// The pages of a reservation of this many bytes are being written to.
     Reservation(u64),
-    /// Nothing points to what so many iterations left.
+    /// Nothing points to what this many iterations left.
     NoPointer(u64),
-    /// What a call outside Rust made in so many iterations is still live.
+    /// What a call outside Rust made in this many iterations is still live.
     NeverReleased(u64),
     /// The stacks of threads pile up.
     ThreadStacks,
@@ -228,15 +229,22 @@ impl Keeper {
 
     /// Bytes per iteration.
     pub fn rate(&self) -> f64 {
-        self.parts.iter().map(|(growth, share)| growth.trend.rate * share).sum()
+        self.share_of(|trend| trend.rate)
     }
 
     /// The upper end of that rate's interval.
     pub(crate) fn highest_rate(&self) -> f64 {
-        self.parts
-            .iter()
-            .map(|(growth, share)| growth.trend.rate * (1.0 + growth.trend.spread) * share)
-            .sum()
+        self.share_of(Trend::highest_rate)
+    }
+
+    /// The part of that rate which the evidence vouches for. See [`Trend::assured_rate`].
+    pub(crate) fn assured_rate(&self) -> f64 {
+        self.share_of(Trend::assured_rate)
+    }
+
+    /// Adds up its share of one figure of each account that it has a part in.
+    fn share_of(&self, figure: impl Fn(&Trend) -> f64) -> f64 {
+        self.parts.iter().map(|(growth, share)| figure(&growth.trend) * share).sum()
     }
 
     /// Bytes per second, at the pace of the iterations since the growth began.
@@ -263,8 +271,7 @@ impl Keeper {
 
     /// The bytes that have built up.
     pub fn total(&self) -> u64 {
-        let parts = self.parts.iter().map(|(growth, share)| growth.trend.total as f64 * share);
-        (parts.sum::<f64>() as u64).saturating_add(self.earlier)
+        (self.share_of(|trend| trend.total as f64) as u64).saturating_add(self.earlier)
     }
 
     /// What it will hold when its reservation is full, if it is plain data in a collection that was

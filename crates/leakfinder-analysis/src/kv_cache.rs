@@ -9,7 +9,7 @@ use leakfinder_recording::{Holder, Kind, Memory, Recording, SourceLine, Tensors}
 
 use crate::usage::room_left;
 
-/// A cache that gains so many tokens per iteration is within one generation.
+/// The tokens per iteration that count as one, which is the pace within a generation.
 const ABOUT_ONE: RangeInclusive<f64> = 0.6..=1.7;
 /// No model has more heads.
 const MOST_HEADS: u64 = 128;

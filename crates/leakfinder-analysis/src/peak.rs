@@ -1,6 +1,7 @@
 //! Explains the highest moment of each memory, and what would lower it.
 
 mod field;
+mod kv_cache;
 mod levers;
 mod lines;
 mod polynomial;
@@ -13,7 +14,7 @@ use leakfinder_recording::{Memory, Part, Peak, Recording, StepId};
 
 pub use self::field::FieldFit;
 pub use self::levers::Lever;
-use self::levers::{has_graph, has_trained, levers};
+use self::levers::{has_died, has_graph, has_trained, levers};
 pub use self::lines::PeakLine;
 use self::lines::by_line;
 use crate::levels::Levels;
@@ -55,20 +56,10 @@ fn from_flows(recording: &Recording) -> impl Iterator<Item = Peak> {
             }
         }
     }
-    highest.into_iter().filter(|(_, high)| high.0 > 0).map(|(memory, (bytes, iteration, step))| {
-        Peak {
-            memory,
-            bytes: bytes as u64,
-            iteration,
-            step,
-            older: 0,
-            shares: Vec::new(),
-            course: Vec::new(),
-            step_ends: Vec::new(),
-            fields: Vec::new(),
-            unresolved: None,
-        }
-    })
+    highest
+        .into_iter()
+        .filter(|(_, high)| high.0 > 0)
+        .map(|(memory, (bytes, iteration, step))| Peak::new(memory, bytes as u64, iteration, step))
 }
 
 fn break_down(recording: &Recording, peak: Arc<Peak>, usage: &[Usage]) -> Breakdown {
@@ -81,18 +72,14 @@ fn break_down(recording: &Recording, peak: Arc<Peak>, usage: &[Usage]) -> Breakd
     parts.extend([(Part::Earlier, earlier + lasting), (Part::Unknown, unshared - older - lasting)]);
     parts.retain(|_, bytes| *bytes > 0);
     let usage = usage.iter().find(|usage| usage.place == peak.memory.place());
-    let room = usage.and_then(|usage| Some(usage.limit?.saturating_sub(usage.used?) as f64));
+    let room = usage.and_then(Usage::left).map(|left| left as f64);
     let is_training = has_trained(&parts) || has_graph(&peak);
     let fit = field::best_fit(recording, peak.memory, room, is_training)
         .or_else(|| shapes::best_fit(recording, &peak, room, is_training));
-    Breakdown {
-        sites: by_line(peak.shares.iter()),
-        older,
-        fit,
-        levers: levers(recording, &peak, &parts),
-        parts,
-        peak,
-    }
+    let sites = by_line(peak.shares.iter());
+    let cache = kv_cache::among(recording, peak.memory, &sites);
+    let levers = levers(&peak, &parts, cache, has_died(recording, &peak));
+    Breakdown { peak, sites, older, parts, fit, levers }
 }
 
 /// What the loop's steps had live both before and after the peak's iteration.

@@ -31,8 +31,6 @@ pub enum Doubt {
         account: Account,
         /// Its likeliest bytes per iteration.
         rate: f64,
-        /// The upper end of that rate's interval.
-        highest: f64,
     },
     /// An account outside the loop's thread grows, and another finder's loop may be the cause.
     Unassigned {
@@ -74,7 +72,7 @@ pub struct Seen {
 /// Something that was seen and not blamed.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remark {
-    /// An account grows by so many bytes per iteration, but only the loop's thread is judged.
+    /// An account grows by this many bytes per iteration, but only the loop's thread is judged.
     OtherThread(Account, f64),
     /// An account grew until this iteration.
     Stopped(Account, u64),
@@ -91,7 +89,7 @@ pub enum Remark {
     },
     /// Ever more requests are in flight, and the memory outside their steps grows with them.
     Crowding,
-    /// A device has lost so many bytes to something that no hook saw, in this process or another.
+    /// A device has lost this many bytes to something that no hook saw, in this process or another.
     DeviceTaken(Memory, u64),
     /// Only counters were read.
     NoAllocator,
@@ -105,7 +103,7 @@ pub enum Remark {
     BinaryReplaced(String),
     /// The symbols of the stacks are still to be read.
     Unresolved,
-    /// Resident memory grew by so many bytes while live memory did not.
+    /// Resident memory grew by this many bytes while live memory did not.
     Slack(f64),
     /// A device's pool has given out memory that the hook has not seen.
     PastHook {
@@ -121,7 +119,7 @@ pub enum Remark {
 /// How a declared bound stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BoundState {
-    /// Its step is still growing, and has kept so many bytes.
+    /// Its step is still growing, and has kept this many bytes.
     Filling(u64),
     /// Its step has kept more.
     Outgrown,

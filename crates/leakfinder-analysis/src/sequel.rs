@@ -13,7 +13,7 @@ const STILL: f64 = 0.1;
 pub enum Sequel {
     /// At least half of it has been freed.
     GivenBack,
-    /// It stands still, with so many bytes.
+    /// It stands still, with this many bytes.
     Stopped(u64),
     /// Neither: it may only have slowed, or paused between rare events.
     Faded,

@@ -7,9 +7,9 @@ use leakfinder_recording::{Arrange, Level, Memory, Place, Recording, Sample};
 use crate::levels::{Levels, last_room, resident_change};
 use crate::trend::{Pace, Trend, floor_of};
 
-/// Growth of so many bytes per iteration is large on any machine.
+/// Growth of this many bytes per iteration is large on any machine.
 const LARGE: f64 = 16.0 * 1024.0 * 1024.0;
-/// So is growth that would fill memory within so many iterations.
+/// So is growth that would fill memory within this many iterations.
 const SOON: f64 = 300.0;
 /// Lazily built state and a value kept for the next iteration explain two rises, but not three.
 const RISES: usize = 3;
@@ -23,7 +23,7 @@ const JUMP: f64 = 3.0;
 /// Where memory has built up and been given back, a rise must last this many times as long.
 const OUTLASTS: usize = 4;
 
-/// From how many bytes per iteration growth is large, if so many bytes are `left`.
+/// From how many bytes per iteration growth is large, given the bytes that are `left`.
 pub fn large_rate(left: Option<u64>) -> f64 {
     left.map_or(LARGE, |left| (left as f64 / SOON).min(LARGE))
 }
@@ -179,7 +179,7 @@ mod tests {
 
     const MIB: i64 = 1 << 20;
 
-    /// A run whose one step has so many MiB live after each iteration, each in a block of its own.
+    /// A run whose one step has the given MiB live after each iteration, each in a block of its own.
     fn run(levels: &[i64]) -> Recording {
         let step = Step { name: "step".into(), role: StepRole::Checkpoint, at: None, after: None };
         let mut recording = Recording { steps: vec![step], ..Recording::default() };

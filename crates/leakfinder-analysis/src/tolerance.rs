@@ -1,6 +1,7 @@
 //! Which growth is a leak, and which is minor.
 
 use leakfinder_recording::Recording;
+use rustc_hash::FxHashMap;
 
 use crate::keeper::Keeper;
 use crate::usage::room_left;
@@ -16,15 +17,14 @@ const DAY_IN_SECONDS: f64 = 24.0 * 60.0 * 60.0;
 /// The leaks, and the minor growth. The small parts of one step count together.
 pub(crate) fn divide(recording: &Recording, keepers: Vec<Keeper>) -> (Vec<Keeper>, Vec<Keeper>) {
     let is_over = |rate: f64| rate.round() >= recording.run.tolerance as f64;
-    let small = keepers.iter().filter(|keeper| !is_over(keeper.rate()));
-    let small: Vec<_> = small.map(|keeper| (keeper.memory, keeper.step, keeper.rate())).collect();
+    let mut small_by_step = FxHashMap::<_, f64>::default();
+    for keeper in keepers.iter().filter(|keeper| !is_over(keeper.assured_rate())) {
+        *small_by_step.entry((keeper.memory, keeper.step)).or_default() += keeper.assured_rate();
+    }
     keepers.into_iter().partition(|keeper| {
-        let beside =
-            small.iter().filter(|other| (other.0, other.1) == (keeper.memory, keeper.step));
-        let sum: f64 = beside.map(|other| other.2).sum();
-        is_over(keeper.rate())
-            || (is_over(sum) && keeper.rate() >= TRICKLE * sum)
-            || does_harm(recording, keeper)
+        let rate = keeper.assured_rate();
+        let small = small_by_step.get(&(keeper.memory, keeper.step)).copied().unwrap_or(0.0);
+        is_over(rate) || (is_over(small) && rate >= TRICKLE * small) || does_harm(recording, keeper)
     })
 }
 
@@ -41,4 +41,45 @@ fn does_harm(recording: &Recording, keeper: &Keeper) -> bool {
 /// The minor growth whose rate may be over the tolerance after all, by the upper end of its interval.
 pub(crate) fn undecided<'a>(recording: &Recording, minor: &'a [Keeper]) -> Option<&'a Keeper> {
     minor.iter().find(|keeper| keeper.highest_rate().round() >= recording.run.tolerance as f64)
+}
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::Memory;
+
+    use super::*;
+    use crate::growth::Growth;
+    use crate::trend::Trend;
+
+    /// Whether 1 MB of growth is a leak under a tolerance of 1,000 bytes, and if not, whether it may be.
+    fn judge(rate: f64, spread: f64, noise: u64) -> (bool, bool) {
+        let mut recording = Recording::default();
+        recording.run.tolerance = 1000;
+        let growth = Growth {
+            account: 0,
+            memory: Memory::Heap,
+            step: None,
+            trend: Trend { spread, noise, ..Trend::steady(rate, 0, 1_000_000) },
+            is_large: false,
+            is_surge: false,
+            is_spread: false,
+            is_stacks: false,
+        };
+        let keeper = Keeper::unknown(Memory::Heap, vec![(growth, 1.0)]);
+        let (leaks, minor) = divide(&recording, vec![keeper]);
+        (!leaks.is_empty(), undecided(&recording, &minor).is_some())
+    }
+
+    #[test]
+    fn among_large_swings_the_whole_interval_must_be_over_the_tolerance() {
+        assert_eq!(judge(2000.0, 1.0, 500_000), (false, true));
+        assert_eq!(judge(2000.0, 0.5, 500_000), (true, false));
+        assert_eq!(judge(2000.0, 1.0, 0), (true, false));
+    }
+
+    #[test]
+    fn growth_is_cleared_only_if_its_whole_interval_is_under_the_tolerance() {
+        assert_eq!(judge(200.0, 2.0, 0), (false, true));
+        assert_eq!(judge(200.0, 1.5, 0), (false, false));
+    }
 }

@@ -7,7 +7,7 @@ use crate::growth::Growth;
 use crate::levels::{Levels, last_gauges, last_room};
 use crate::trend::MIN_ITERATIONS;
 
-/// The peaks of so many of the latest samples are taken to come again.
+/// The peaks of this many of the latest samples are taken to come again.
 const RECENT_PEAKS: usize = 64;
 
 /// How full the host or a device is, and when it will run out.
@@ -32,16 +32,22 @@ pub struct Usage {
     pub seconds_left: Option<f64>,
 }
 
+impl Usage {
+    /// How many more bytes the place can give, if that is known.
+    pub(crate) fn left(&self) -> Option<u64> {
+        Some(self.limit?.saturating_sub(self.used?))
+    }
+}
+
 /// The host's usage, then each device's, with `growing` projected to the limit.
 pub fn usage(recording: &Recording, growing: &[Growth]) -> Vec<Usage> {
     let devices = recording.evidence.devices.iter().map(|device| Place::Cuda(device.ordinal));
     [Place::Host].into_iter().chain(devices).map(|place| of(recording, growing, place)).collect()
 }
 
-/// How many more bytes a place can give, if that is known.
+/// How many more bytes a place can give at the end of the recording.
 pub(crate) fn room_left(recording: &Recording, place: Place) -> Option<u64> {
-    let usage = of(recording, &[], place);
-    Some(usage.limit?.saturating_sub(usage.used?))
+    of(recording, &[], place).left()
 }
 
 fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {

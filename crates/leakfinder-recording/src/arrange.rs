@@ -30,7 +30,7 @@ impl<T> Arrange<T> for [T] {
     }
 }
 
-/// Where each of so many items belongs.
+/// Where each item belongs.
 #[inline(never)]
 fn places(len: usize, compare: &mut dyn FnMut(usize, usize) -> Ordering) -> Vec<usize> {
     let (mut order, mut places) = (Vec::from_iter(0..len), vec![0; len]);

@@ -33,6 +33,22 @@ pub struct Peak {
 }
 
 impl Peak {
+    /// A peak of which only the size and the moment are known.
+    pub fn new(memory: Memory, bytes: u64, iteration: u64, step: StepId) -> Self {
+        Self {
+            memory,
+            bytes,
+            iteration,
+            step,
+            older: 0,
+            shares: Vec::new(),
+            course: Vec::new(),
+            step_ends: Vec::new(),
+            fields: Vec::new(),
+            unresolved: None,
+        }
+    }
+
     /// For each share its own stack, and then the one beside it.
     pub fn stacks(&self) -> Vec<Stack> {
         let addresses = self.shares.iter().flat_map(|share| [&share.addresses, &share.beside]);

@@ -145,10 +145,8 @@ impl Recording {
         // The tree of a peak names each call by its text.
         let of_peaks =
             self.peaks.iter().flat_map(|peak| &peak.shares).flat_map(|share| &share.inside);
-        let in_dependencies: Vec<_> = innermost
-            .chain(of_peaks)
-            .filter_map(|call| Some(Location { file: call.source_file()?, ..call.at.clone()? }))
-            .collect();
+        let in_dependencies: Vec<_> =
+            innermost.chain(of_peaks).filter_map(|call| call.source_location()).collect();
         let wanted = wanted.chain(in_dependencies.iter().filter(is_missing));
         let (lines, changed) = SourceLine::read(wanted, paths, self.run.start_time());
         self.evidence.sources.extend(lines);

@@ -61,7 +61,7 @@ impl Run {
     }
 }
 
-/// The user's word that a step keeps no more than so much.
+/// A limit that the user has declared for what one step keeps.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bound {
     /// The step's name.
@@ -70,7 +70,7 @@ pub struct Bound {
     pub bytes: u64,
 }
 
-/// The user's word that what is kept at some place in the source stays under so much.
+/// A limit that the user has declared for what is kept at one place in the source.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BoundAt {
     /// The end of a file's path, with or without a line: `bpe/model.rs:583`.

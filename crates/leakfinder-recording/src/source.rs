@@ -69,15 +69,16 @@ impl DependencyCall {
         Self { package, version, function: frame.function, at: frame.at }
     }
 
-    /// The name under which a recording stores the lines of this call's file, as in
+    /// This call's place, with the file named as a recording stores its lines, as in
     /// `candle-transformers-0.11.1/src/models/llama.rs`.
     #[doc(hidden)]
-    pub fn source_file(&self) -> Option<String> {
-        let file = &self.at.as_ref()?.file;
-        Some(match &self.version {
-            Some(version) => format!("{}-{version}/{file}", self.package),
-            None => format!("{}/{file}", self.package),
-        })
+    pub fn source_location(&self) -> Option<Location> {
+        let at = self.at.as_ref()?;
+        let file = match &self.version {
+            Some(version) => format!("{}-{version}/{}", self.package, at.file),
+            None => format!("{}/{}", self.package, at.file),
+        };
+        Some(Location { file, ..*at })
     }
 }
 

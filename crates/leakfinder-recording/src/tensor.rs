@@ -65,14 +65,26 @@ impl Tensors {
         self
     }
 
+    /// Whether both have the same shape and dtype.
+    #[doc(hidden)]
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.shape, self.dtype) == (&other.shape, other.dtype)
+    }
+
+    /// Adds more tensors that are like these.
+    #[doc(hidden)]
+    pub fn absorb(&mut self, other: &Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.has_graph = self.has_graph.max(other.has_graph);
+    }
+
     /// Of two groups, the one whose tensors are larger, or both together if they have one shape.
     #[doc(hidden)]
     pub fn larger(a: Option<Self>, b: Option<&Self>) -> Option<Self> {
         match (a, b) {
-            (Some(mut a), Some(b)) if (&a.shape, a.dtype) == (&b.shape, b.dtype) => {
-                (a.count, a.bytes) =
-                    (a.count.saturating_add(b.count), a.bytes.saturating_add(b.bytes));
-                a.has_graph = a.has_graph.max(b.has_graph);
+            (Some(mut a), Some(b)) if a.is_like(b) => {
+                a.absorb(b);
                 Some(a)
             }
             (Some(a), Some(b)) if a.bytes_each() >= b.bytes_each() => Some(a),

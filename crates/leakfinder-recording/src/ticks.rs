@@ -80,7 +80,7 @@ impl Recording {
         self.served_before(self.ticks.partition_point(|sample| sample.end() <= tick)).moment()
     }
 
-    /// How many iterations had ended after so many moments.
+    /// How many iterations had ended by a moment.
     pub fn iterations_at(&self, moment: u64) -> u64 {
         let earlier = self.ticks_until(|served| served.moment() > moment);
         let iterations = moment.saturating_sub(self.served_before(earlier).idle_ticks);
@@ -89,7 +89,7 @@ impl Recording {
         next.map_or(iterations, |next| iterations.min(next.requests))
     }
 
-    /// How many ticks had been read after so many moments.
+    /// How many ticks had been read by a moment.
     pub fn ticks_at(&self, moment: u64) -> u64 {
         let earlier = &self.ticks[..self.ticks_until(|served| served.moment() > moment)];
         earlier.last().map_or(0, |sample| sample.end())

@@ -185,7 +185,8 @@ pub enum Unit {
 }
 
 impl Leak {
-    /// Whether it is kept for nothing even where it is no leak, as a graph or the rest of a view is.
+    /// True if the program has no use for these bytes: a graph, the rest of a view's storage, or
+    /// blocks that nothing points to. They are worth a fix even where they are bounded.
     pub(crate) fn is_waste(&self) -> bool {
         matches!(self.kind, Kind::GraphChain | Kind::RetainedGraph | Kind::Unreachable)
             || self.view.is_some()
@@ -368,7 +369,7 @@ pub struct OutOfMemoryFinding {
     pub failure: OutOfMemory,
     /// What filled the host or the device.
     pub filled_by: FilledBy,
-    /// Whether it ended the run: no iteration came to its end after it.
+    /// True if no iteration was completed after the failure, which is taken to have ended the run.
     pub is_fatal: bool,
     /// The same in a sentence, with its figures.
     pub explanation: String,

@@ -55,8 +55,7 @@ impl Builder {
             locations.push(self.location(&format!("candle_core::{op}"), None));
         }
         for call in stack.inside.iter().rev() {
-            let at = call.source_file().zip(call.at.clone());
-            let at = at.map(|(file, at)| Location { file, ..at });
+            let at = call.source_location();
             let function = call.function.as_ref().unwrap_or(&call.package);
             locations.push(self.location(function, at.as_ref()));
         }

@@ -22,9 +22,9 @@ const MIN_COLUMNS: usize = 40;
 /// How a report is laid out. The default is the short report, for a file or a log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
-    /// Whether it has all the evidence, and not only the answer.
+    /// True for the full report with all its evidence, and false for the short one.
     pub is_full: bool,
-    /// Whether it has colour codes.
+    /// Plain text, or text with a terminal's colour codes.
     pub colour: Colour,
     /// The width of the terminal, if it goes to one.
     pub columns: Option<usize>,

@@ -106,7 +106,7 @@ impl Builder {
         self
     }
 
-    /// Declares that `step` may keep up to so many bytes, as a replay buffer does.
+    /// Declares that `step` may keep up to `bytes`, as a replay buffer does.
     ///
     /// A buffer that is still filling cannot be told from a leak in any other way. `step` is the
     /// one that the report names, which under [`#[steps]`](crate::steps) is a statement.
@@ -130,7 +130,7 @@ impl Builder {
         self
     }
 
-    /// Declares that what is kept at one place in the source may grow to so many bytes.
+    /// Declares that what is kept at one place in the source may grow to `bytes`.
     ///
     /// `place` is the end of a file's path, with or without a line. It may be the line that the report
     /// names in your code, or any of the calls that go on from there inside dependencies. So it can
@@ -234,7 +234,7 @@ impl Builder {
         self
     }
 
-    /// Calls `callback` once, when memory is projected to run out within so many iterations. It
+    /// Calls `callback` once, when memory is projected to run out within the given number of iterations. It
     /// runs between two iterations of a loop, and beside requests on a thread of the finder's. For
     /// a server's growth that goes on without traffic, an iteration is 100 ms.
     ///

@@ -180,7 +180,7 @@ impl fmt::Debug for LeakFinder {
     }
 }
 
-/// Runs `iteration` so many times, and panics with the report unless that is shown not to leak.
+/// Runs `iteration` the given number of times, and panics with the report unless that is shown not to leak.
 ///
 /// It judges only heap and device memory born on this thread, so other tests may run in parallel.
 /// It needs the [`Allocator`](crate::Allocator), and 100 iterations are enough as a rule.

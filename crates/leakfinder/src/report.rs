@@ -168,7 +168,7 @@ impl Report {
         );
     }
 
-    /// Passes only if the peak of each memory was measured, and is below so many bytes.
+    /// Passes only if the peak of each memory was measured, and is below `bytes`.
     ///
     /// ```should_panic
     /// # #[global_allocator]

@@ -7,7 +7,7 @@ use ndarray::{Array1, Array2};
 use crate::cart::{Node, RegressionTree};
 use crate::mix::mix;
 
-/// A leaf needs so many rows, where there are that many iterations.
+/// A leaf needs this many rows, where there are that many iterations.
 const ROWS_PER_LEAF: usize = 4;
 
 /// A fitted regression tree and what it predicts.
@@ -95,7 +95,7 @@ pub struct Fork {
 pub enum Test {
     /// Whether the step is this one or an earlier one.
     UpTo(StepId),
-    /// Whether a feature is at most so much.
+    /// Whether a feature is at most the threshold.
     AtMost(Feature, f64),
 }
 

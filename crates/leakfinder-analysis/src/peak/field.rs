@@ -7,7 +7,7 @@ use super::polynomial::{Polynomial, least_squares};
 use crate::levels::Levels;
 
 const FEWEST_VALUES: usize = 3;
-/// A peak is the highest of several moments, each with a law of its own. Of so many values or more
+/// A peak is the highest of several moments, each with a law of its own. Of this many values or more
 /// only the upper half is fitted, since its law is the one that goes on.
 const MANY_VALUES: usize = 8;
 /// The share of the variance that a fit must explain.

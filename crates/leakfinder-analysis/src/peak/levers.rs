@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use leakfinder_recording::{Part, Peak, PeakShare, Recording};
 
 use super::lines::{PeakLine, by_line};
-use crate::kv_cache::{Half, KvCache, tokens_that_fit};
+use crate::kv_cache::KvCache;
 
 /// A part of the peak that is smaller than this is not worth advice.
 const WORTH_ADVICE: u64 = 8 << 20;
@@ -63,36 +63,18 @@ pub(super) fn has_died(recording: &Recording, peak: &Peak) -> bool {
         .is_some_and(|failure| (failure.memory, failure.iteration) == (peak.memory, peak.iteration))
 }
 
+/// The advice for a peak, with that on the iteration's own work first.
 pub(super) fn levers(
-    recording: &Recording,
     peak: &Peak,
     parts: &BTreeMap<Part, u64>,
+    cache: Option<KvCache>,
+    has_died: bool,
 ) -> Vec<Lever> {
     let of = |part| parts.get(&part).copied().unwrap_or(0);
-    let added = peak.bytes - of(Part::BeforeLoop) - of(Part::Earlier);
     let is_most = |bytes: u64, whole: u64| bytes >= WORTH_ADVICE && bytes > whole / 2;
-    let forward = by_line(peak.shares.iter().filter(|share| share.part == Part::Graph));
-    let one_op =
-        forward.first().filter(|line| is_most(line.bytes, added) && line.results() <= FEW_TENSORS);
-    let cache = kv_cache(recording, peak);
     let of_cache = cache.map_or(0, |cache| cache.bytes_per_token.saturating_mul(cache.tokens));
 
     let mut levers = Vec::new();
-    if let Some(line) = one_op {
-        let has_graph = has_graph(peak) || has_trained(parts);
-        levers.push(Lever::OneOp { line: Box::new(line.clone()), has_graph });
-    } else if has_trained(parts) {
-        levers.extend(
-            is_most(of(Part::Graph) + of(Part::Backward), peak.bytes).then_some(Lever::Batch),
-        );
-    } else if has_graph(peak) {
-        let has_died = has_died(recording, peak);
-        levers.extend(
-            is_most(of(Part::Graph), added).then_some(Lever::GraphWithoutBackward { has_died }),
-        );
-    } else if is_most(of(Part::Graph).saturating_sub(of_cache), peak.bytes) {
-        levers.push(Lever::Activations);
-    }
     if of_cache >= WORTH_ADVICE.min(peak.bytes / NOTABLE_CACHE) {
         levers.extend(cache.map(Lever::KvCache));
     }
@@ -102,10 +84,25 @@ pub(super) fn levers(
     if is_most(of(Part::Earlier).saturating_sub(of_cache), peak.bytes) {
         levers.push(Lever::Leftovers);
     }
-    // Where no one part is most of it, the batch is still the easiest to change.
-    let of_batch = of(Part::Graph) + of(Part::Backward);
-    if levers.is_empty() && has_died(recording, peak) && of_batch >= WORTH_ADVICE {
-        levers.push(if has_trained(parts) { Lever::Batch } else { Lever::Activations });
+
+    let added = peak.bytes - of(Part::BeforeLoop) - of(Part::Earlier);
+    let forward = by_line(peak.shares.iter().filter(|share| share.part == Part::Graph));
+    let one_op = forward.into_iter().next();
+    let one_op = one_op.filter(|line| is_most(line.bytes, added) && line.results() <= FEW_TENSORS);
+    let (lever, bytes, whole) = if let Some(line) = one_op {
+        let (bytes, has_graph) = (line.bytes, has_graph(peak) || has_trained(parts));
+        (Lever::OneOp { line: Box::new(line), has_graph }, bytes, added)
+    } else if has_trained(parts) {
+        (Lever::Batch, of(Part::Graph) + of(Part::Backward), peak.bytes)
+    } else if has_graph(peak) {
+        (Lever::GraphWithoutBackward { has_died }, of(Part::Graph), added)
+    } else {
+        (Lever::Activations, of(Part::Graph).saturating_sub(of_cache), peak.bytes)
+    };
+    // A run that has died needs advice even where no part is most of the peak.
+    let is_last_resort = has_died && levers.is_empty() && bytes >= WORTH_ADVICE;
+    if is_most(bytes, whole) || is_last_resort {
+        levers.insert(0, lever);
     }
     levers
 }
@@ -119,33 +116,37 @@ fn is_optimizers(share: &PeakShare) -> bool {
         })
 }
 
-/// The KV cache among a peak's tensors: what candle-nn's caches hold, or two lines that `cat` alike.
-fn kv_cache(recording: &Recording, peak: &Peak) -> Option<KvCache> {
-    let is_in_cache = |line: &PeakLine| {
-        line.inside
-            .iter()
-            .filter_map(|call| call.at.as_ref())
-            .any(|at| at.file.ends_with("kv_cache.rs"))
-    };
-    let mut lines = by_line(peak.shares.iter());
-    // An op's result that several layers hold at once is kept, and no temporary.
-    let is_joined = |line: &PeakLine| matches!(line.op.as_deref(), Some("cat" | "contiguous"));
-    lines.retain(|line| is_in_cache(line) || (is_joined(line) && line.results() > 1));
-    let halves: Vec<_> = lines
-        .iter()
-        .filter_map(|line| Some((line, Half::of(line.tensors.as_ref()?, 0)?)))
-        .collect();
-    let (first_line, first) = halves.first()?;
-    let alike: Vec<_> = halves.iter().filter(|(_, half)| half.matches(first)).collect();
-    let bytes = alike.iter().map(|(line, _)| line.bytes).fold(0, u64::saturating_add);
-    let (tokens, bytes_per_token) = (first.tokens, bytes / first.tokens);
-    let has_cat = alike.iter().any(|(line, _)| line.op.as_deref() == Some("cat"));
-    ((alike.len() > 1 && has_cat) || is_in_cache(first_line)).then(|| KvCache {
-        bytes_per_token,
-        tokens,
-        // The cache may be gone by now or not, but it did fit.
-        tokens_that_fit: tokens_that_fit(recording, peak.memory, 0, bytes_per_token)
-            .map(|most| most.max(tokens)),
-        is_one_generation: false,
-    })
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::{DType, Memory, Tensors};
+
+    use super::*;
+
+    /// The levers of a peak of which the forward pass has a third, and no part has most.
+    fn of_even_parts(has_graph: bool, has_died: bool) -> Vec<Lever> {
+        let third = 32 << 20;
+        let forward = PeakShare {
+            addresses: Vec::new(),
+            beside: Vec::new(),
+            path: Vec::new(),
+            inside: Vec::new(),
+            op: None,
+            step: 0,
+            part: Part::Graph,
+            bytes: third,
+            blocks: 32,
+            largest: 1 << 20,
+            tensors: Some(Tensors::one(vec![1 << 18], DType::F32, 1 << 20, Some(has_graph))),
+        };
+        let peak = Peak { shares: vec![forward], ..Peak::new(Memory::Heap, 3 * third, 0, 0) };
+        let parts = [Part::BeforeLoop, Part::Graph, Part::Rest].map(|part| (part, third));
+        levers(&peak, &parts.into(), None, has_died)
+    }
+
+    #[test]
+    fn a_death_gets_advice_that_rests_on_what_was_seen() {
+        assert_eq!(of_even_parts(true, false), []);
+        assert_eq!(of_even_parts(true, true), [Lever::GraphWithoutBackward { has_died: true }]);
+        assert_eq!(of_even_parts(false, true), [Lever::Activations]);
+    }
 }

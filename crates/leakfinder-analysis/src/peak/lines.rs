@@ -37,7 +37,7 @@ impl PeakLine {
 
 /// The shares must come largest first.
 pub(super) fn by_line<'a>(shares: impl Iterator<Item = &'a PeakShare>) -> Vec<PeakLine> {
-    let (mut lines, mut indices) = (Vec::<PeakLine>::new(), FxHashMap::default());
+    let (mut sums, mut indices) = (Vec::<(&Frame, PeakShare)>::new(), FxHashMap::default());
     for share in shares {
         let frame = match share.path.first() {
             Some(frame) => frame,
@@ -46,28 +46,17 @@ pub(super) fn by_line<'a>(shares: impl Iterator<Item = &'a PeakShare>) -> Vec<Pe
             None => continue,
         };
         let place = frame.at.as_ref().map(|at| (&at.file, at.line)).ok_or(&frame.function);
-        let index = *indices.entry((place, share.inside.last(), &share.op)).or_insert(lines.len());
-        let &PeakShare { step, part, bytes, blocks, largest, .. } = share;
-        match lines.get_mut(index) {
-            Some(line) => {
-                (line.bytes, line.blocks) =
-                    (line.bytes + bytes, line.blocks.saturating_add(blocks));
-                line.largest = line.largest.max(largest);
-                line.tensors = Tensors::larger(line.tensors.take(), share.tensors.as_ref());
-            }
-            None => lines.push(PeakLine {
-                frame: frame.clone(),
-                inside: share.inside.clone(),
-                op: share.op.clone(),
-                step,
-                part,
-                bytes,
-                blocks,
-                largest,
-                tensors: share.tensors.clone(),
-            }),
+        let index = *indices.entry((place, share.inside.last(), &share.op)).or_insert(sums.len());
+        match sums.get_mut(index) {
+            Some((_, sum)) => sum.absorb(share),
+            None => sums.push((frame, share.clone())),
         }
     }
+    let line = |(frame, sum): (&Frame, PeakShare)| {
+        let PeakShare { inside, op, step, part, bytes, blocks, largest, tensors, .. } = sum;
+        PeakLine { frame: frame.clone(), inside, op, step, part, bytes, blocks, largest, tensors }
+    };
+    let mut lines: Vec<_> = sums.into_iter().map(line).collect();
     lines.arrange_by_key(|line| Reverse(line.bytes));
     lines
 }

@@ -43,7 +43,7 @@ pub(crate) struct Floor {
     pub(crate) settling: u64,
     /// The last iteration that added blocks for good.
     pub(crate) last_gain: u64,
-    /// So many of the last iterations were in flight together, and have ended in no telling order.
+    /// How many of the last iterations were in flight together. The order of their ends tells nothing.
     pub(crate) unordered: u64,
     /// A counter knows no blocks.
     pub(crate) counts_blocks: bool,

@@ -9,22 +9,22 @@ use super::floor::Rise;
 pub(crate) const JUMP: f64 = 8.0;
 /// Student's t for an interval of 99%, by degrees of freedom. Beyond these it is about 3.
 const STUDENT: [f64; 8] = [63.7, 9.92, 5.84, 4.6, 4.03, 3.71, 3.5, 3.36];
-/// A wait at random exceeds its mean by so many deviations once in two hundred times.
+/// A wait at random exceeds its mean by this many deviations once in two hundred times.
 const RARE_WAIT: f64 = 4.5;
 /// A regular wait may run over by this factor.
 const LATE: f64 = 1.25;
-/// Rises have thinned out if their mean time is so many standard errors before the middle.
+/// Rises have thinned out if their mean time is this many standard errors before the middle.
 const SIGNIFICANT: f64 = 2.0;
 /// It must also be this early, at which the second half has about half the bytes of the first.
 const EARLY: f64 = 0.42;
-/// Highs are so frequent in so many first iterations that those would outweigh all the rest.
+/// This many first iterations are left out of the odds, since nearly each of them makes a new high.
 const CROWDED: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Interval {
     /// Bytes per iteration.
     pub(super) rate: f64,
-    /// The interval reaches from the rate times e to minus this power, to the rate times e to this.
+    /// The interval reaches from `rate / e^spread` to `rate * e^spread`.
     pub(super) spread: f64,
     /// By how many iterations a wait usually misses what its rise would pay for.
     deviation: f64,

@@ -5,7 +5,7 @@
 
 use super::floor::{Floor, Rise};
 use super::interval::{Interval, JUMP, median, odds_of_highs, thins_out, total};
-use super::pace::{Pace, Trend, last_third};
+use super::pace::{DWARFS_NOISE, Pace, Trend, last_third};
 
 /// Growth is shown if its interval is no wider than this, which keeps it above a twentieth of the rate.
 const SHOWN: f64 = 3.0;
@@ -15,21 +15,21 @@ const SHOWN_WITHOUT_BLOCKS: f64 = 1.0;
 const REGULAR: f64 = 0.15;
 /// The fewest iterations over which growth is shown.
 const SHORTEST: u64 = 16;
-/// So many rises are no coincidence, in however small a part of the run.
+/// This many rises are no coincidence, in however small a part of the run.
 const MANY: usize = 12;
-/// Each halving of that part takes so many more rises, since there are more places for chance.
+/// Each halving of that part takes this many more rises, since there are more places for chance.
 const PER_HALVING: f64 = 3.5;
-/// Growth stands out if it is so many times what was given back, or has outlasted that so many times.
+/// Growth stands out if it is this many times what was given back, or has outlasted that this many times.
 const STANDS_OUT: f64 = 4.0;
-/// Without blocks it takes so many times as much.
+/// Growth that adds no blocks needs this many times that margin.
 const STRICTER: f64 = 1.5;
 /// Uneven rises are shown to be growth only if they are less likely than this to be ever rarer highs.
 const UNLIKE_HIGHS: f64 = 0.1;
-/// Rises at most so many usual gaps apart are one burst.
+/// Rises at most this many usual gaps apart are one burst.
 const BURST: f64 = 4.0;
 /// Growth quickens if each third of it is this much faster than the one before.
 const QUICKER: f64 = 1.15;
-/// The pace is that of so many of the latest rises, since older samples are merged.
+/// The pace is that of this many of the latest rises, since older samples are merged.
 const RECENT: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
@@ -41,18 +41,19 @@ pub(super) struct Lasting {
     pub(super) blocks_per_iteration: f64,
     /// The median wait between two rises. The longest may be that of growth which is dying away.
     pub(super) usual_gap: u64,
-    spread: f64,
 }
 
 impl Lasting {
     /// Of two answers for the same bytes: the surer, unless the other has seen much more growth.
     pub(super) fn better(self, other: Self) -> Self {
         let dwarfs = |a: &Self, b: &Self| {
-            a.trend.total / 2 > b.trend.total && a.spread < SHOWN_WITHOUT_BLOCKS
+            a.trend.total / 2 > b.trend.total && a.trend.spread < SHOWN_WITHOUT_BLOCKS
         };
         let is_other = match (self.is_shown, other.is_shown) {
             (true, true) if dwarfs(&self, &other) => false,
-            (true, true) => dwarfs(&other, &self) || other.spread + REGULAR < self.spread,
+            (true, true) => {
+                dwarfs(&other, &self) || other.trend.spread + REGULAR < self.trend.spread
+            }
             (mine, its) => its && !mine,
         };
         if is_other { other } else { self }
@@ -101,9 +102,10 @@ pub(super) fn lasting(floor: &Floor, end: u64) -> Option<Lasting> {
     before_the_end.into_iter().chain(up_to(end)).reduce(Lasting::better)
 }
 
-/// The rises above `noise`. A bounded neighbour leaves small rises among them, but never so many that
-/// they outweigh a large one. Up to the last time that they did, the large ones were only the largest
-/// items of something that was filling.
+/// The rises that are larger than `noise`.
+///
+/// While a cache fills, its largest items are among them too. Those are told by the small rises
+/// between them, which add up to more. So the row starts afresh wherever that happens.
 fn above(noise: f64, rises: &[Rise]) -> Vec<Rise> {
     let (mut large, mut small) = (Vec::new(), 0.0);
     for rise in rises {
@@ -255,8 +257,7 @@ impl Layer<'_> {
         // Such highs do not go on at one pace from the first to the last, as a copied buffer does.
         let is_even =
             self.floor.counts_blocks && !was_faster && rises.len() >= MANY / 2 && lately > 1;
-        let is_clear =
-            rises.len() > MANY * 3 / 4 && total(rises) > STANDS_OUT * STANDS_OUT * stretch.noise;
+        let is_clear = rises.len() > MANY * 3 / 4 && total(rises) > DWARFS_NOISE * stretch.noise;
         let widest = match piles_up {
             true => SHOWN,
             false if is_even && is_clear => SHOWN * enough,
@@ -329,7 +330,6 @@ impl Layer<'_> {
             is_dense: rises.len() >= MANY,
             blocks_per_iteration: rises.iter().map(|rise| rise.blocks).sum::<f64>() / span as f64,
             usual_gap: median(gaps(rises).map(|gap| gap as f64)) as u64,
-            spread: interval.spread,
         }
     }
 

@@ -1,6 +1,9 @@
 //! How an account grows.
 
-/// Where the last third of so many iterations begins.
+/// Growth that is this many times the most that was given back cannot be a swing.
+pub(super) const DWARFS_NOISE: f64 = 16.0;
+
+/// The first iteration of a run's last third.
 pub(crate) fn last_third(iterations: u64) -> u64 {
     iterations / 3 * 2
 }
@@ -10,7 +13,7 @@ pub(crate) fn last_third(iterations: u64) -> u64 {
 pub struct Trend {
     /// Bytes per iteration, at the end.
     pub rate: f64,
-    /// The rate's 99% interval reaches this share of it higher.
+    /// The width of the rate's 99% interval, which reaches from `rate / e^spread` to `rate * e^spread`.
     pub spread: f64,
     /// By how much that rate rises in each iteration.
     pub quickening: f64,
@@ -27,6 +30,23 @@ pub struct Trend {
 }
 
 impl Trend {
+    /// The upper end of the rate's interval.
+    pub(crate) fn highest_rate(&self) -> f64 {
+        self.rate * self.spread.exp()
+    }
+
+    /// The rate that the evidence vouches for.
+    ///
+    /// A bounded structure that swings can drift upwards for a while by chance. So unless the growth
+    /// dwarfs the account's swings, only the lower end of the interval counts.
+    pub(crate) fn assured_rate(&self) -> f64 {
+        if self.total as f64 > DWARFS_NOISE * self.noise as f64 {
+            self.rate
+        } else {
+            self.rate / self.spread.exp()
+        }
+    }
+
     /// The rate in an earlier iteration. Its total tells for how long it has quickened.
     pub(crate) fn rate_in(&self, iteration: u64) -> f64 {
         let at_onset =
@@ -53,7 +73,7 @@ impl Trend {
 /// How growth is spread over the iterations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// In rises at most so many iterations apart.
+    /// In rises at most this many iterations apart.
     Every(u64),
     /// In jumps of twice the size after twice the time, as a `Vec` of plain data grows.
     Doubling,

@@ -1,5 +1,7 @@
 //! `--deny`, `--max-peak` and `--csv`.
 
+use rustix::process::Signal;
+
 use crate::harness::{Sandbox, fixture};
 
 #[test]
@@ -17,6 +19,20 @@ fn each_gate_fails_only_its_own_kind_of_run() {
     sandbox.leakfinder(&["report", "--deny", "crash,held", "minor"]).exits(0);
     sandbox.start_script("grep -v '^{.ending' minor/*.jsonl >cut.jsonl").finish().exits(0);
     sandbox.leakfinder(&["report", "--deny", "crash", "cut.jsonl"]).exits(1).says("no ending");
+}
+
+#[test]
+fn the_users_own_signal_counts_as_a_crash_only_if_that_is_denied() {
+    let script = r#""$FIXTURE" clean; echo ready; exec sleep 600"#;
+    let interrupted = |options: &[&str]| {
+        let sandbox = Sandbox::new();
+        let run = sandbox.start_leakfinder(&[options, &["--", "sh", "-c", script]].concat());
+        run.wait_for_line("ready");
+        run.signal(Signal::TERM);
+        run.finish()
+    };
+    interrupted(&["run"]).exits(0);
+    interrupted(&["run", "--deny", "crash"]).exits(1).says("--deny crash: ");
 }
 
 #[test]

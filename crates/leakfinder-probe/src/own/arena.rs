@@ -18,9 +18,9 @@ use crate::os::{self, Mapping};
 
 /// Room for the history of a long run. Only the pages that are used become resident.
 const MAX_SIZE: usize = 16 << 20;
-/// Under a limit on address space, it takes no more than one part in so many.
+/// Under a limit on address space, it takes no more than one part in this many.
 const SHARE_OF_LIMIT: u64 = 32;
-/// One part in so many is held back.
+/// One part in this many is held back.
 const HELD_BACK: usize = 4;
 const PAGE: usize = 4096;
 

@@ -7,7 +7,7 @@ use crate::os::lock::Lock;
 
 static RESERVE: Lock<Option<Mapping>> = Lock::new(None);
 
-/// Sets so many bytes aside, unless some are already, or there is no room.
+/// Sets `bytes` aside, unless some are already, or there is no room.
 pub fn keep(bytes: u64) {
     let mut reserve = RESERVE.lock();
     if reserve.is_none() {

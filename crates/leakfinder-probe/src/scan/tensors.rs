@@ -177,7 +177,6 @@ impl<'a> SmallBlocks<'a> {
                 continue;
             }
             // A device's number is followed by pointers too, but by none to a tensor.
-
             let has_graphs = with_op().any(|words| has_operand(&words, &is_a_tensor));
             if has_graphs && numbers.contains(&none) {
                 return Some((at, none));

@@ -50,7 +50,11 @@ pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>>
             _ => Err(()),
         }
     });
-    let mut calls = dwarf::calls_at(&sections.ok()?, offsets, &after_read)?;
+    let sections = sections.ok()?;
+    if offsets.is_empty() {
+        return Some(Vec::new());
+    }
+    let mut calls = dwarf::calls_at(&sections, offsets, &after_read)?;
 
     // Line tables name only the functions that have others inlined.
     for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {

@@ -125,7 +125,7 @@ fn calls<'a>(share: &'a PeakShare, sources: &[SourceLine]) -> Vec<Node<'a>> {
 }
 
 /// Whether a function is a closure or an async block, which the compiler names in braces.
-fn has_no_name(function: &str) -> bool {
+pub(super) fn has_no_name(function: &str) -> bool {
     function.starts_with('{') || function.ends_with('}')
 }
 

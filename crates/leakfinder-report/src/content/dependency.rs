@@ -93,7 +93,8 @@ pub(crate) fn source_text<'a>(call: &DependencyCall, sources: &'a [SourceLine]) 
 
 /// The same with its indent, so that columns count.
 pub(super) fn source_line<'a>(call: &DependencyCall, sources: &'a [SourceLine]) -> Option<&'a str> {
-    SourceLine::find(sources, &call.source_file()?, call.at.as_ref()?.line)
+    let at = call.source_location()?;
+    SourceLine::find(sources, &at.file, at.line)
 }
 
 /// The table that explains the short names of `calls`. It is `None` if there are no calls.

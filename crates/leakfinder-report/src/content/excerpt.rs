@@ -69,8 +69,7 @@ impl<'a> Excerpts<'a> {
 
     /// Marks a dependency's line, and says whether its source was at hand.
     pub(super) fn mark_dependency(&mut self, call: &DependencyCall, label: String) -> bool {
-        let (Some(file), Some(at)) = (call.source_file(), &call.at) else { return false };
-        self.mark(&Location { file, line: at.line, column: at.column }, label, false)
+        call.source_location().is_some_and(|at| self.mark(&at, label, false))
     }
 
     pub(super) fn finish(self) -> Vec<Excerpt> {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use leakfinder_analysis::{Confidence, Follows, Pattern};
 use leakfinder_recording::{Frame, Kind, Location};
 
+use super::call_tree::has_no_name;
 use super::dependency::{self, inside_clause};
 use super::excerpt::{Excerpt, Excerpts};
 use super::places::{file_and_line, name_at, place_of};
@@ -310,7 +311,7 @@ fn checkpoints(leak: &Leak) -> Option<String> {
 fn call_path(path: &[Frame], line_known: bool) -> Option<String> {
     let call = |frame: &Frame| match &frame.function {
         // The compiler's names for closures and async blocks say less than their lines do.
-        Some(function) if !function.starts_with('{') => Some(name_at(function, frame.at.as_ref())),
+        Some(function) if !has_no_name(function) => Some(name_at(function, frame.at.as_ref())),
         _ => frame.at.as_ref().map(file_and_line),
     };
     let mut calls: Vec<_> = path.iter().filter_map(call).take(MAX_CALLS + 1).collect();

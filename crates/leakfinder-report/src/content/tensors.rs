@@ -9,13 +9,8 @@ use crate::units::{bytes, count, counted, roughly};
 pub(super) fn by_shape(tensors: &[Tensors]) -> Vec<Tensors> {
     let mut merged = Vec::<Tensors>::new();
     for next in tensors {
-        let is_alike =
-            |known: &&mut Tensors| (&known.shape, known.dtype) == (&next.shape, next.dtype);
-        match merged.iter_mut().find(is_alike) {
-            Some(known) => {
-                known.count = known.count.saturating_add(next.count);
-                known.bytes = known.bytes.saturating_add(next.bytes);
-            }
+        match merged.iter_mut().find(|known| known.is_like(next)) {
+            Some(known) => known.absorb(next),
             None => merged.push(next.clone()),
         }
     }

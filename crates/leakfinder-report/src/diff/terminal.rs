@@ -11,7 +11,7 @@ use crate::text::{printable, shortened, shortened_path};
 use crate::units::bytes;
 
 const MAX_SITES: usize = 8;
-/// A line whose change is under one part in so many of the peak is not listed.
+/// A line whose change is under one part in this many of the peak is not listed.
 const NEGLIGIBLE: u64 = 200;
 
 impl fmt::Display for Diff {

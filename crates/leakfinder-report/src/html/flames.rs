@@ -11,7 +11,7 @@ use crate::content::peak::part;
 use crate::findings::{Findings, Leak, Peak};
 use crate::text::{printable, shortened};
 
-/// A box narrower than one part in so many cannot be seen or clicked.
+/// A box narrower than one part in this many cannot be seen or clicked.
 const NARROWEST: u64 = 1000;
 
 pub(super) struct Flame {

@@ -14,7 +14,9 @@ const HOW_TO_SEE_MORE: &str = "print the report with `{:#}`, or use `leakfinder 
 
 pub(super) fn write(page: &mut Page, findings: &Findings) {
     write_answer(page, findings);
-    write_waste(page, findings);
+    if findings.leaks.is_empty() {
+        write_waste(page, findings);
+    }
     page.section(sections::ranks(findings));
     if let Some(search) = &findings.bisection {
         page.fact("", "bisection", &sections::bisection_summary(search, findings).join(" "));
@@ -86,12 +88,10 @@ fn write_further_leaks(page: &mut Page, problems: &[Problem<'_>], smaller: usize
     }
 }
 
-/// In a run without a leak, the largest of what is held for nothing, such as a graph.
+/// The largest of what is held for nothing, such as a graph.
 fn write_waste(page: &mut Page, findings: &Findings) {
     let (mut held, _) = Problem::largest_held(findings);
-    if let Some(problem) =
-        held.iter_mut().find(|held| findings.leaks.is_empty() && held.main.is_waste())
-    {
+    if let Some(problem) = held.iter_mut().find(|held| held.main.is_waste()) {
         problem.shorten();
         page.problem(problem);
     }

@@ -223,12 +223,11 @@ pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
             account(recording, which),
             Bytes(rate)
         ),
-        Doubt::NearTolerance { account: which, rate, highest } => format!(
-            "{} grows by about {} per iteration, but it may be up to {}, which is over the tolerance; a \
-             longer run would settle it",
+        Doubt::NearTolerance { account: which, rate } => format!(
+            "{} grows by about {} per iteration, but too unevenly to tell whether that is over the \
+             tolerance; a longer run would settle it",
             account(recording, which),
-            Bytes(rate),
-            Bytes(highest)
+            Bytes(rate)
         ),
         Doubt::Unassigned { account: which, rate } => format!(
             "{} grows by {} per iteration, but another finder's loop ran, and may be the cause; run \

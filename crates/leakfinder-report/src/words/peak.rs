@@ -9,7 +9,7 @@ use crate::findings::{Peak, PeakSite};
 use crate::text::quoted;
 use crate::units::{bytes, count, percent, statistic};
 
-/// A prediction for more than so many times the largest value seen comes with a caution.
+/// A prediction for more than this many times the largest value seen comes with a caution.
 const FAR: f64 = 4.0;
 
 const SPLIT_THE_BATCH: &str = "Use a smaller batch, or accumulate: call `backward` on each part of \

@@ -53,8 +53,8 @@ impl Oddities {
     fn inside(&mut self, sources: &mut Vec<SourceLine>) -> Vec<DependencyCall> {
         let frame = Frame { function: Some(self.text()), at: self.location(&mut Vec::new()) };
         let call = DependencyCall::new(self.text(), Some(self.text()), frame);
-        if let (Some(file), Some(at)) = (call.source_file(), &call.at) {
-            sources.push(SourceLine { file, line: at.line, text: self.text() });
+        if let Some(at) = call.source_location() {
+            sources.push(SourceLine { file: at.file, line: at.line, text: self.text() });
         }
         vec![call; self.pick(&[0, 1, 2])]
     }

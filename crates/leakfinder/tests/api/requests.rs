@@ -28,7 +28,7 @@ fn is_done(task: &mut Task<'_>) -> bool {
     task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready()
 }
 
-/// Runs so many requests, 32 at a time, each on whichever of two threads is free. One that
+/// Runs the requests, 32 at a time, each on whichever of two threads is free. One that
 /// `is_cancelled` is dropped after its first poll.
 fn serve<'a>(
     requests: usize,

@@ -16,7 +16,7 @@ use crate::ledger::thread;
 /// The most steps that a [`Ledger`](crate::Ledger) tells apart.
 pub const MAX_STEPS: usize = 4096 + 80;
 
-/// Up to so many entries, every run gets its own. The rest are saved for steps hard to foresee.
+/// Up to this many entries, every run gets its own. The rest are saved for steps hard to foresee.
 const PLENTY: usize = 1 << 14;
 
 /// The step that will probably end next.

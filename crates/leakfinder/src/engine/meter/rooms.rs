@@ -5,7 +5,7 @@ use leakfinder_probe::os::{self, Limits};
 use leakfinder_probe::{cuda, reserve};
 use leakfinder_recording::{Device, Gauges, Limit, Memory, Place, Room};
 
-/// The reserve takes no more than one part in so many of what is left.
+/// The reserve takes no more than one part in this many of what is left.
 const SHARE_OF_ROOM: u64 = 8;
 /// Enough for a snapshot and for the symbols of a large program.
 const MAX_RESERVE: u64 = 512 << 20;
@@ -25,7 +25,7 @@ impl Rooms {
         rooms
     }
 
-    /// A rise of so many bytes in one iteration may be the start of large growth.
+    /// A rise of this many bytes in one iteration may be the start of large growth.
     #[inline]
     pub(super) fn sharp_rise(&self) -> i64 {
         self.sharp_rise

@@ -12,7 +12,7 @@ const SUSTAINED: u64 = 32;
 const PATIENCE: u64 = 40;
 /// Most buffers have filled by then. Until then, growth of plain data waits if memory is plentiful.
 const FILLING: u64 = 512;
-/// Memory is plentiful if it lasts for so many iterations.
+/// Memory is plentiful if it lasts for this many iterations.
 const PLENTY: u64 = 20_000;
 
 #[derive(Default)]

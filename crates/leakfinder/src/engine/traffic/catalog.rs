@@ -11,7 +11,7 @@ use crate::lock::lock;
 
 /// Further routes count as unknown.
 const MAX_ROUTES: usize = 128;
-/// So many accounts may tell sorts of request apart. The rest are saved for steps.
+/// This many accounts may tell sorts of request apart. The rest are saved for steps.
 const MAX_SORTED_ACCOUNTS: usize = 1024;
 
 /// What ends a step.
