@@ -1,8 +1,7 @@
 //! Reads figures off a recording's samples.
 
-use std::collections::BTreeMap;
-
 use leakfinder_recording::{Gauges, Level, Memory, Place, Recording, Room, Sample};
+use rustc_hash::FxHashMap;
 
 /// The levels of one account, or of the sum of several, over a run or a part of it.
 ///
@@ -74,7 +73,7 @@ impl<'a> Levels<'a> {
     /// but is filled evenly. A counter has a level only where it was read.
     pub(crate) fn in_use(&self) -> Vec<(u64, Level)> {
         let mut in_use = Vec::with_capacity(self.samples.len());
-        let mut spare_by_account = BTreeMap::new();
+        let mut spare_by_account = FxHashMap::default();
         let mut spare = 0;
         for sample in self.samples {
             let earlier_spare = spare;

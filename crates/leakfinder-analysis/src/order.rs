@@ -38,7 +38,7 @@ pub(crate) fn predecessor(recording: &Recording, step: StepId) -> Option<StepId>
     };
     let whole = recording.samples.iter().rev().filter(|sample| sample.count == 1);
     let mut seen: Vec<_> = whole.filter_map(|sample| before(&sample.visits)).take(15).collect();
-    seen.sort_unstable();
+    seen.arrange_by(Ord::cmp);
     let usual = seen.chunk_by(PartialEq::eq).max_by_key(|run| run.len()).map(|run| run[0]);
     let step = recording.steps.get(step)?;
     usual.or(step.after).filter(|_| step.role != StepRole::Next)

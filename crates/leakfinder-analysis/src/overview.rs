@@ -1,11 +1,9 @@
 //! The per-step table and the curves.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use leakfinder_recording::{
-    Account, Arrange, Location, Memory, Recording, Sample, StepId, StepRole,
+    Account, Arrange, Location, Memory, Recording, Sample, StepId, StepRole, in_key_order,
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use crate::growth::Growth;
@@ -63,8 +61,8 @@ pub(crate) fn step_rows(
         position[step] = index;
     }
     let mut runs = vec![0_u64; recording.steps.len()];
-    let mut rows: BTreeMap<(Memory, usize, StepId), Totals> = BTreeMap::new();
-    let growing_memories: BTreeSet<_> = growing.iter().map(|growth| growth.memory).collect();
+    let mut rows = FxHashMap::<(Memory, usize, StepId), Totals>::default();
+    let growing_memories: FxHashSet<_> = growing.iter().map(|growth| growth.memory).collect();
     for sample in &recording.samples {
         for visit in &sample.visits {
             runs[visit.step] = runs[visit.step].saturating_add(visit.runs);
@@ -109,7 +107,7 @@ pub(crate) fn step_rows(
             peak: totals.peak.map(|bytes| highest.min(bytes.max(0) as u64)),
         }
     };
-    rows.into_iter().map(row).collect()
+    in_key_order(rows).into_iter().map(row).collect()
 }
 
 /// Whether an account has had one level after each of several iterations. `None` stands for an

@@ -10,7 +10,8 @@ mod shapes;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leakfinder_recording::{Memory, Part, Peak, Recording, StepId};
+use leakfinder_recording::{Arrange, Memory, Part, Peak, Recording, StepId};
+use rustc_hash::FxHashMap;
 
 pub use self::field::FieldFit;
 pub use self::levers::Lever;
@@ -39,15 +40,19 @@ pub struct Breakdown {
 
 /// The heap's first, then each device's.
 pub(crate) fn breakdowns(recording: &Recording, usage: &[Usage]) -> Vec<Breakdown> {
-    let mut peaks: BTreeMap<_, _> =
-        from_flows(recording).map(|peak| (peak.memory, Arc::new(peak))).collect();
-    peaks.extend(recording.peaks.iter().map(|peak| (peak.memory, Arc::clone(peak))));
-    peaks.into_values().map(|peak| break_down(recording, peak, usage)).collect()
+    let mut peaks = recording.peaks.clone();
+    for peak in from_flows(recording) {
+        if peaks.iter().all(|known| known.memory != peak.memory) {
+            peaks.push(Arc::new(peak));
+        }
+    }
+    peaks.arrange_by_key(|peak| peak.memory);
+    peaks.into_iter().map(|peak| break_down(recording, peak, usage)).collect()
 }
 
 /// Where no watch has read the records, the steps still know the size and the place of a peak.
 fn from_flows(recording: &Recording) -> impl Iterator<Item = Peak> {
-    let mut highest = BTreeMap::<Memory, (i64, u64, StepId)>::new();
+    let mut highest = FxHashMap::<Memory, (i64, u64, StepId)>::default();
     for sample in &recording.samples {
         for (flow, bytes) in sample.flows.iter().filter_map(|flow| Some((flow, flow.peak?))) {
             let known = highest.entry(flow.memory).or_default();
@@ -65,7 +70,8 @@ fn from_flows(recording: &Recording) -> impl Iterator<Item = Peak> {
 fn break_down(recording: &Recording, peak: Arc<Peak>, usage: &[Usage]) -> Breakdown {
     let unshared = peak.bytes.saturating_sub(peak.shares.iter().map(|share| share.bytes).sum());
     let older = peak.older.min(unshared);
-    let mut parts = BTreeMap::from([(Part::BeforeLoop, older), (Part::Unknown, unshared - older)]);
+    let mut parts = BTreeMap::new();
+    parts.insert(Part::BeforeLoop, older);
     peak.shares.iter().for_each(|share| *parts.entry(share.part).or_default() += share.bytes);
     let earlier = parts.get(&Part::Earlier).copied().unwrap_or(0);
     let lasting = lasting(recording, &peak).saturating_sub(earlier).min(unshared - older);

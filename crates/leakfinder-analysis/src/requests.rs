@@ -1,7 +1,5 @@
 //! Which of a server's requests leak, and whether ever more of them are in flight.
 
-use std::collections::BTreeMap;
-
 use leakfinder_recording::{Arrange, Level, Memory, Outcome, Recording, Requests, StepId};
 
 use crate::trend::{self, Course, Series, Trend};
@@ -47,12 +45,13 @@ pub(crate) fn routes(
     }
     let is_the_only =
         |part: (f64, f64), of: f64| part.0 >= NEARLY_ALL * bytes && part.1 <= NEARLY_ALL * of;
-    let by_route: BTreeMap<_, _> = (table.iter().filter_map(|sort| sort.route.as_ref()))
-        .map(|route| (route, sums(&|sort| sort.route.as_ref() == Some(route))))
-        .collect();
-    let only_route = by_route.iter().find(|route| is_the_only(*route.1, count));
-    let among =
-        |sort: &Requests| only_route.is_none_or(|only| sort.route.as_ref() == Some(*only.0));
+    let mut routes: Vec<_> = table.iter().filter_map(|sort| sort.route.as_ref()).collect();
+    routes.arrange_by(Ord::cmp);
+    routes.dedup();
+    let with_sums = |route| (route, sums(&|sort| sort.route.as_ref() == Some(route)));
+    let by_route: Vec<_> = routes.into_iter().map(with_sums).collect();
+    let only_route = by_route.iter().find(|route| is_the_only(route.1, count));
+    let among = |sort: &Requests| only_route.is_none_or(|only| sort.route.as_ref() == Some(only.0));
     let only_outcome =
         [Outcome::Cancelled, Outcome::Failed, Outcome::Completed].into_iter().find(|&outcome| {
             is_the_only(sums(&|sort| among(sort) && sort.outcome == outcome), sums(&among).1)
@@ -61,10 +60,10 @@ pub(crate) fn routes(
         .iter()
         .filter(|(_, part)| part.0 >= (1.0 - NEARLY_ALL) * bytes / by_route.len() as f64);
     let mut rates: Vec<_> = rates
-        .map(|(&route, part)| (route.clone(), rate * count * part.0 / bytes / part.1))
+        .map(|&(route, part)| (route.clone(), rate * count * part.0 / bytes / part.1))
         .collect();
     rates.arrange_by(|a, b| b.1.total_cmp(&a.1));
-    Routes { rates, only_route: only_route.map(|only| (*only.0).clone()), only_outcome }
+    Routes { rates, only_route: only_route.map(|only| only.0.clone()), only_outcome }
 }
 
 /// How the count of requests in flight rises, if it does so near the end of the run.

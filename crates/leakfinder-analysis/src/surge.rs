@@ -1,8 +1,7 @@
 //! Growth so large that it cannot wait for a trend: a real model is dead in 5 to 15 iterations.
 
-use std::collections::BTreeMap;
-
 use leakfinder_recording::{Arrange, Level, Memory, Place, Recording, Sample};
+use rustc_hash::FxHashMap;
 
 use crate::levels::{Levels, last_room, resident_change};
 use crate::trend::{Pace, Trend, floor_of};
@@ -47,12 +46,12 @@ pub(crate) fn surges(recording: &Recording) -> Vec<(usize, Trend)> {
     let rises = |account| Some((account, rising(recording, samples, account)?));
     let mut all: Vec<_> = (0..recording.accounts.len()).filter_map(rises).collect();
 
-    let mut rates = BTreeMap::new();
+    let mut rates = FxHashMap::default();
     for (account, trend) in &all {
         *rates.entry(recording.accounts[*account].memory).or_insert(0.0) += trend.rate;
     }
     // Thousands of steps may rise together, and adding up the ledger for each would be quadratic.
-    let mut answers = BTreeMap::new();
+    let mut answers = FxHashMap::default();
     all.retain(|(account, trend)| {
         let memory = recording.accounts[*account].memory;
         let answer = answers.entry((memory, trend.onset));

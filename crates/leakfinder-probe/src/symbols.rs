@@ -5,12 +5,12 @@ mod dwarf;
 #[cfg(target_os = "linux")]
 mod image;
 
-use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use leakfinder_recording::{DebugInfo, Symbol};
+use rustc_hash::FxHashMap;
 
 use crate::os;
 use crate::os::lock::Lock;
@@ -107,17 +107,19 @@ pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
 
 /// The calls at those addresses that are in the finder's own binary, which nearly all are.
 #[cfg(target_os = "linux")]
-fn in_own_binary(addresses: &[usize]) -> Option<BTreeMap<usize, Vec<Symbol>>> {
+fn in_own_binary(addresses: &[usize]) -> Option<FxHashMap<usize, Vec<Symbol>>> {
     let binary = os::binary()?;
-    let own: std::collections::BTreeSet<_> =
+    let mut own: Vec<_> =
         addresses.iter().copied().filter(|address| binary.span.contains(address)).collect();
+    own.sort_unstable();
+    own.dedup();
     // The call lies before the address to which it returns.
     let offsets: Vec<_> = own.iter().map(|address| (address - binary.bias - 1) as u64).collect();
     Some(own.into_iter().zip(image::calls_at(&binary.path, &offsets)?).collect())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn in_own_binary(_: &[usize]) -> Option<BTreeMap<usize, Vec<Symbol>>> {
+fn in_own_binary(_: &[usize]) -> Option<FxHashMap<usize, Vec<Symbol>>> {
     None
 }
 

@@ -30,6 +30,14 @@ impl<T> Arrange<T> for [T] {
     }
 }
 
+/// The entries of a hash map, sorted by key. A `BTreeMap` would add three times the code for each
+/// type of entry.
+pub fn in_key_order<K: Ord, V>(map: impl IntoIterator<Item = (K, V)>) -> Vec<(K, V)> {
+    let mut entries = Vec::from_iter(map);
+    entries.arrange_by(|a, b| a.0.cmp(&b.0));
+    entries
+}
+
 /// Where each item belongs.
 #[inline(never)]
 fn places(len: usize, compare: &mut dyn FnMut(usize, usize) -> Ordering) -> Vec<usize> {

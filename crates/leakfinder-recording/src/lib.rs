@@ -26,7 +26,7 @@ mod thinning;
 mod ticks;
 mod watches;
 
-pub use arrange::Arrange;
+pub use arrange::{Arrange, in_key_order};
 pub use binary::{Build, UserCode};
 pub use bisection::{Bisection, BisectionEnd, Boundary, Cut, Trial, TrialOutcome};
 pub use census::{Census, CensusLine, InFlight, OutOfMemory, StepBytes};

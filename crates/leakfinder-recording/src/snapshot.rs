@@ -148,7 +148,7 @@ pub struct Holding {
 }
 
 /// How a holder has gained its bytes, from the most like a leak to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Gain {
     /// It still has the blocks that it took in first.

@@ -1,6 +1,6 @@
 //! Figures as a reader sees them.
 
-use leakfinder_recording::Bytes;
+use leakfinder_recording::{Arrange, Bytes};
 
 /// Stands in a table for what was not measured.
 pub(crate) const UNKNOWN: &str = "-";
@@ -64,7 +64,7 @@ pub(crate) fn statistic(value: f64) -> String {
 /// Numbers with their runs joined: `0-2, 5`.
 pub(crate) fn ranges(numbers: &[u32]) -> String {
     let mut sorted = numbers.to_vec();
-    sorted.sort_unstable();
+    sorted.arrange_by(Ord::cmp);
     sorted.dedup();
     let runs = sorted.chunk_by(|earlier, later| later - earlier == 1).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),

@@ -1,12 +1,12 @@
 //! Describes a holder: its line, its kind, and what it has gained.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 
 use leakfinder_recording::{
     Arrange, Container, DependencyCall, Gain, Holder, Holding, Kind, Memory, PinnedView, SiteShare,
-    StepId, Tensors,
+    StepId, Tensors, in_key_order,
 };
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Graph, Place};
 use super::holders::{Group, Shape};
@@ -67,7 +67,7 @@ pub(super) fn describe(
 
 /// The tensors that a group holds of the sites whose gains it is blamed for.
 fn kept_tensors(graph: &Graph<'_>, group: &Group, share: &Share) -> Vec<(Memory, Tensors)> {
-    let stacks: BTreeSet<_> =
+    let stacks: FxHashSet<_> =
         share.blocks.iter().map(|witness| graph.blocks[witness.block].stack).collect();
     let held = group.held.members.iter().copied();
     graph.tensors.among(held.filter(|&block| stacks.contains(&graph.blocks[block].stack)))
@@ -106,7 +106,7 @@ pub(super) fn add_buffers(
     places: &mut Vec<Place>,
     before_loop: Option<StepId>,
 ) {
-    let mut by_stack = BTreeMap::<usize, Vec<usize>>::new();
+    let mut by_stack = FxHashMap::<usize, Vec<usize>>::default();
     for (index, block) in graph.blocks.iter().enumerate() {
         if block.birth.is_some() && !graph.is_in_a_pile(index) {
             by_stack.entry(block.stack).or_default().push(index);
@@ -116,7 +116,7 @@ pub(super) fn add_buffers(
         let site = &graph.scan.stacks[stack].site;
         Some((gains::of_buffer(graph.scan, site, &graph.histories[stack])?, blocks))
     };
-    let mut buffers: Vec<_> = by_stack.into_iter().filter_map(with_gain).collect();
+    let mut buffers: Vec<_> = in_key_order(by_stack).into_iter().filter_map(with_gain).collect();
     buffers.arrange_by_key(|&((gained, _), _)| Reverse(gained));
     buffers.truncate(MAX_BUFFERS);
 
@@ -175,13 +175,14 @@ fn made_with(graph: &Graph<'_>, block: usize, kind: Kind, before_loop: Option<St
 
 /// In about how many iterations a holder has taken in blocks of the site that it has most of.
 fn intakes(graph: &Graph<'_>, witnesses: &[Witness]) -> Option<u64> {
-    let mut by_stack = BTreeMap::<usize, (f64, Vec<usize>)>::new();
+    let mut by_stack = FxHashMap::<usize, (f64, Vec<usize>)>::default();
     for witness in witnesses {
         let (gained, blocks) = by_stack.entry(graph.blocks[witness.block].stack).or_default();
         *gained += witness.bytes;
         blocks.push(witness.block);
     }
-    let (gained, blocks) = by_stack.into_values().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let (_, (gained, blocks)) =
+        by_stack.into_iter().max_by_key(|(stack, (gained, _))| (*gained as u64, *stack))?;
     // The witnesses are a sample of the gain, so their count of births is scaled up to all of it.
     let sampled: u64 = blocks.iter().map(|&block| graph.blocks[block].size).sum();
     let births = graph.iterations_among(blocks.into_iter());
@@ -245,13 +246,13 @@ fn c_function(graph: &Graph<'_>, blocks: impl Iterator<Item = usize>) -> Option<
 }
 
 fn holdings(graph: &Graph<'_>, witnesses: &[Witness]) -> Vec<Holding> {
-    let mut sums = BTreeMap::<(Memory, StepId, Gain), f64>::new();
+    let mut sums = FxHashMap::<(Memory, StepId, Gain), f64>::default();
     for witness in witnesses {
         let block = &graph.blocks[witness.block];
         *sums.entry((block.memory, block.step, witness.gain)).or_default() += witness.bytes;
     }
     let mut holdings = Vec::new();
-    for ((memory, step, gain), bytes) in sums {
+    for ((memory, step, gain), bytes) in in_key_order(sums) {
         add_holding(&mut holdings, Holding { memory, step, gained: bytes.round() as u64, gain });
     }
     holdings
@@ -270,7 +271,7 @@ fn add_holding(holdings: &mut Vec<Holding>, new: Holding) {
 
 /// The lines that allocate most of each memory.
 fn sites(graph: &Graph<'_>, witnesses: &[Witness]) -> Vec<SiteShare> {
-    let (mut totals, mut by_line) = (BTreeMap::<Memory, f64>::new(), BTreeMap::new());
+    let (mut totals, mut by_line) = (FxHashMap::<Memory, f64>::default(), FxHashMap::default());
     for witness in witnesses {
         let (memory, step) = (graph.blocks[witness.block].memory, graph.blocks[witness.block].step);
         *totals.entry(memory).or_default() += witness.bytes;
@@ -279,7 +280,7 @@ fn sites(graph: &Graph<'_>, witnesses: &[Witness]) -> Vec<SiteShare> {
         let new = || SiteShare { frame: frame.clone(), memory, step, share: 0.0 };
         by_line.entry((memory, step, line)).or_insert_with(new).share += witness.bytes;
     }
-    let mut sites: Vec<_> = by_line.into_values().collect();
+    let mut sites: Vec<_> = in_key_order(by_line).into_iter().map(|(_, site)| site).collect();
     for site in &mut sites {
         // A recording gives back so few digits exactly.
         site.share = (1000.0 * site.share / totals[&site.memory].max(1.0)).round() / 1000.0;

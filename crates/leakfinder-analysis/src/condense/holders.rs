@@ -1,10 +1,10 @@
 //! The collections, lists and chains that hold what piles up.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 
 use leakfinder_recording::Arrange;
 use leakfinder_recording::scan::Edge;
+use rustc_hash::FxHashSet;
 
 use super::gains::Pile;
 use super::graph::{BlockSet, Graph};
@@ -90,7 +90,7 @@ fn young_chains(graph: &Graph<'_>, table: &[usize]) -> Option<Vec<usize>> {
     let (new, first): (Vec<_>, Vec<_>) = items
         .filter(|&item| graph.roles[item] == Role::Tensor)
         .partition(|&item| graph.is_in_a_pile(item));
-    let first_stacks = BTreeSet::from_iter(first.iter().map(|&item| graph.blocks[item].stack));
+    let first_stacks = FxHashSet::from_iter(first.iter().map(|&item| graph.blocks[item].stack));
     let replaces_its_operand = |&item: &usize| {
         let is_same_line = |edge: &Edge| graph.place(edge.to) == graph.place(item);
         let ops = graph.reach([item], is_same_line).members;

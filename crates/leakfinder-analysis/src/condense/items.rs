@@ -24,7 +24,7 @@ pub(super) fn oversized(graph: &Graph<'_>, witnesses: &[Witness]) -> Option<(u64
             bytes += witness.bytes;
         }
     }
-    buffers.sort_unstable();
+    buffers.arrange_by(Ord::cmp);
     let is_most = 2.0 * bytes > witnesses.iter().map(|witness| witness.bytes).sum();
     buffers.get(buffers.len() / 2).copied().filter(|_| is_most)
 }

@@ -3,9 +3,10 @@
 //! They are known by their shape, and not by a layout: an `Arc` that candle made, around another
 //! `Arc`. So this holds for any version or fork of candle.
 
-use std::collections::BTreeMap;
+use std::hash::Hash;
 
 use leakfinder_recording::scan::Scan;
+use rustc_hash::FxHashMap;
 
 /// What a block is to candle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,10 +63,10 @@ pub(super) fn makes_a_leaf(op: &str) -> bool {
 }
 
 /// The most frequent value, and of several the largest.
-pub(super) fn commonest<T: Copy + Ord>(values: impl Iterator<Item = T>) -> Option<T> {
-    let mut counts = BTreeMap::<T, usize>::new();
+pub(super) fn commonest<T: Copy + Ord + Hash>(values: impl Iterator<Item = T>) -> Option<T> {
+    let mut counts = FxHashMap::<T, usize>::default();
     for value in values {
         *counts.entry(value).or_default() += 1;
     }
-    counts.into_iter().max_by_key(|&(_, count)| count).map(|(value, _)| value)
+    counts.into_iter().max_by_key(|&(value, count)| (count, value)).map(|(value, _)| value)
 }

@@ -1,10 +1,9 @@
 //! Counts the tensors among some blocks, by shape.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use leakfinder_recording::scan::Scan;
-use leakfinder_recording::{Arrange, Memory, Tensors};
+use leakfinder_recording::{Arrange, Memory, Tensors, in_key_order};
 use rustc_hash::FxHashMap;
 
 /// How many shapes are listed for each memory.
@@ -54,7 +53,7 @@ impl<'a> ScannedTensors<'a> {
 
     /// The tensors whose elements are among `blocks`: the largest few shapes of each memory.
     pub(super) fn among(&self, blocks: impl Iterator<Item = usize>) -> Vec<(Memory, Tensors)> {
-        let mut counts = BTreeMap::new();
+        let mut counts = FxHashMap::default();
         for block in blocks {
             let Some(&tensor) = self.by_data.get(&block) else { continue };
             let block = &self.scan.blocks[block];
@@ -62,7 +61,7 @@ impl<'a> ScannedTensors<'a> {
             counts.entry(key).or_insert((tensor, 0.0)).1 += self.weights[block.stack];
         }
         let mut all = Vec::new();
-        for ((memory, ..), (tensor, count)) in counts {
+        for ((memory, ..), (tensor, count)) in in_key_order(counts) {
             all.push((memory, tensor.clone().times(f64::round(count) as u64)));
         }
         all.arrange_by_key(|(memory, tensors)| (*memory, Reverse(tensors.bytes)));

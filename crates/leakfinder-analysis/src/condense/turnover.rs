@@ -1,8 +1,7 @@
 //! For how long bounded holders keep their blocks. Bisection has to wait that long after a cut.
 
-use std::collections::BTreeMap;
-
-use leakfinder_recording::{Memory, StepId};
+use leakfinder_recording::{Memory, StepId, in_key_order};
+use rustc_hash::FxHashMap;
 
 use super::gains::Pile;
 use super::graph::Graph;
@@ -17,7 +16,7 @@ pub(super) fn of_accounts(
     shares: &[Share],
 ) -> Vec<(Memory, StepId, u64)> {
     let scan = graph.scan;
-    let mut ages = BTreeMap::<(Memory, StepId), u64>::new();
+    let mut ages = FxHashMap::<(Memory, StepId), u64>::default();
     let mut note = |block: usize| {
         let block = &graph.blocks[block];
         let age = scan.iteration.saturating_sub(block.birth.unwrap_or(scan.iteration));
@@ -47,5 +46,5 @@ pub(super) fn of_accounts(
             note(index);
         }
     }
-    ages.into_iter().map(|((memory, step), age)| (memory, step, age)).collect()
+    in_key_order(ages).into_iter().map(|((memory, step), age)| (memory, step, age)).collect()
 }

@@ -86,6 +86,6 @@ pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> 
 
 fn ranks(values: &[f64]) -> Vec<f64> {
     let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
+    sorted.arrange_by(f64::total_cmp);
     values.iter().map(|value| sorted.partition_point(|other| other < value) as f64).collect()
 }

@@ -3,8 +3,6 @@
 //! With `len` at 256, a tensor `[8, 6, 256, 256]` grows with the square of `len`, and `[2048, 384]` in
 //! proportion to it. A tensor that has the shape of a weight, as a gradient does, stays as it is.
 
-use std::collections::BTreeSet;
-
 use leakfinder_recording::{Part, Peak, PeakShare, Recording};
 
 use super::field::{FieldFit, USABLE};
@@ -15,7 +13,7 @@ const STILL_LIVE: f64 = 0.9;
 
 /// The shapes of the tensors that were there before the loop.
 struct Weights {
-    shapes: BTreeSet<Vec<u64>>,
+    shapes: Vec<Vec<u64>>,
 }
 
 impl Weights {
@@ -133,7 +131,7 @@ mod tests {
     use super::*;
 
     fn power_beside_weights(shape: &[u64], value: u64) -> usize {
-        power(shape, value, &Weights { shapes: [vec![64, 256], vec![64, 64]].into() })
+        power(shape, value, &Weights { shapes: vec![vec![64, 256], vec![64, 64]] })
     }
 
     #[test]

@@ -1,8 +1,7 @@
 //! Reads accounts as series: all their bytes, and those over each age.
 
-use std::collections::BTreeMap;
-
-use leakfinder_recording::{Aged, Level, Recording, Sample};
+use leakfinder_recording::{Aged, Level, Recording, Sample, in_key_order};
+use rustc_hash::FxHashMap;
 
 use super::floor::Floor;
 use super::lasting::Lasting;
@@ -54,8 +53,8 @@ impl Series {
     fn new(recording: &Recording, accounts: &[usize], aged: Readings<'_>) -> Self {
         let end = recording.sampled_iterations();
         let counts_blocks = accounts.iter().all(|&index| recording.accounts[index].step.is_some());
-        let mut latest = BTreeMap::new();
-        let mut classes: BTreeMap<u32, Vec<(u64, Level)>> = BTreeMap::new();
+        let mut latest = FxHashMap::default();
+        let mut classes = FxHashMap::<u32, Vec<(u64, Level)>>::default();
         for (sample, aged) in aged.into_iter().filter(|(_, aged)| u64::from(aged.age) <= end / 2) {
             let readings = classes.entry(aged.age).or_default();
             let old = latest
@@ -77,7 +76,7 @@ impl Series {
             readings.extend(last.map(|(_, level)| (born_by(age, end), level)));
             Class::new(age.into(), &readings, true)
         };
-        let mut older: Vec<_> = classes.into_iter().map(class).collect();
+        let mut older: Vec<_> = in_key_order(classes).into_iter().map(class).collect();
         // A class that no block has reached is empty, which is evidence too.
         let next = older.last().map_or(Aged::YOUNGEST, |class| 2 * class.age as u32);
         if recording.evidence.coverage.births && counts_blocks && u64::from(next) <= end / 2 {

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Instant;
 
+use leakfinder_recording::Arrange;
 use leakfinder_recording::scan::Edge;
 
 use super::heads::{Head, Heads};
@@ -46,7 +47,7 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
         |run: &[usize]| span(&blocks[run[0]]).start..span(&blocks[run[run.len() - 1]]).end;
     // One huge collection must not use up the time of all the others.
     let mut runs: Vec<_> = holders.chunk_by(is_near).collect();
-    runs.sort_unstable_by_key(|run| range_of(run).len());
+    runs.arrange_by_key(|run| range_of(run).len());
 
     let (mut heads, mut edges, mut complete) = (Heads::new(blocks), Vec::new(), true);
     let max_edges = MAX_EDGES_PER_BLOCK * blocks.len().max(1024);

@@ -4,6 +4,8 @@ use std::io;
 use std::ops::Range;
 use std::time::Instant;
 
+use leakfinder_recording::Arrange;
+
 use super::index::{Index, WORD};
 use crate::blocks::{LiveBlock, large};
 use crate::os::{self, Reader};
@@ -39,7 +41,7 @@ pub fn sweep(blocks: &[LiveBlock], data: &[LiveBlock], deadline: Instant) -> io:
     let frames_below = stack.map_or(0..0, |stack| stack.start..own_frames);
     let mut mappings = os::private_mappings()?;
     // Statics and stacks come first: the largest mappings are the heap and tensors' data.
-    mappings.sort_by_key(Range::len);
+    mappings.arrange_by_key(Range::len);
     for mapping in mappings {
         for range in passed_over.gaps(mapping).into_iter().flat_map(os::resident_parts) {
             sweep.complete &= reader.words(range, Some(deadline), |at, word| {

@@ -3,9 +3,7 @@
 //! A sentence names it in full. A table has room only for the end of its path, so a second table
 //! follows with the crate, the version and the source text.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use leakfinder_recording::{DependencyCall, SourceLine};
+use leakfinder_recording::{Arrange, DependencyCall, SourceLine};
 
 use super::places::file_and_line;
 use super::table::Align::Left;
@@ -122,16 +120,19 @@ pub(super) fn legend<'a>(
 pub(super) fn files_and_crates<'a>(
     calls: impl Iterator<Item = &'a DependencyCall>,
 ) -> Option<String> {
-    let mut by_package = BTreeMap::<String, BTreeSet<String>>::new();
+    let mut files = Vec::new();
     for call in calls.filter(|call| call.at.is_some()) {
         let name = short_name(call);
         let file = name.rsplit_once(':').map_or(name.as_str(), |(file, _)| file);
-        by_package.entry(package_and_version(call)).or_default().insert(file.to_owned());
+        files.push((package_and_version(call), file.to_owned()));
     }
-    let clause = |(package, files): (String, BTreeSet<String>)| {
-        let verb = if files.len() == 1 { "is" } else { "are" };
-        format!("{} {verb} in {package}", Vec::from_iter(files).join(", "))
-    };
-    (!by_package.is_empty())
-        .then(|| by_package.into_iter().map(clause).collect::<Vec<_>>().join("; "))
+    files.arrange_by(Ord::cmp);
+    files.dedup();
+    let mut clauses = Vec::new();
+    for of_package in files.chunk_by(|a, b| a.0 == b.0) {
+        let names: Vec<_> = of_package.iter().map(|(_, file)| file.as_str()).collect();
+        let verb = if names.len() == 1 { "is" } else { "are" };
+        clauses.push(format!("{} {verb} in {}", names.join(", "), of_package[0].0));
+    }
+    (!clauses.is_empty()).then(|| clauses.join("; "))
 }

@@ -1,9 +1,8 @@
 //! One keeper, with all the kinds of memory that it holds.
 
-use std::collections::BTreeSet;
-
 use leakfinder_analysis::{Confidence, Follows, Pattern};
 use leakfinder_recording::{Frame, Kind, Location};
+use rustc_hash::FxHashSet;
 
 use super::call_tree::has_no_name;
 use super::dependency::{self, inside_clause};
@@ -67,7 +66,7 @@ impl<'a> Problem<'a> {
     pub(crate) fn largest(findings: &'a Findings) -> (Vec<Self>, Vec<&'a Leak>) {
         let (groups, rest) = by_problem(findings.leaks.iter(), MAX_PROBLEMS);
         // A projection sums all growth in its place, so it is told once.
-        let mut projected = BTreeSet::new();
+        let mut projected = FxHashSet::default();
         let problems = groups.iter().map(|(main, group)| {
             let mut problem = Self::new(main, group, findings);
             let usage = group.iter().filter_map(|leak| status::usage_of(findings, leak.memory));

@@ -33,7 +33,7 @@ impl Table {
         row: impl Fn(&'a T) -> [String; N],
     ) -> Self {
         let mut shown: Vec<_> = items.iter().enumerate().collect();
-        shown.sort_by_cached_key(|&(_, item)| Reverse(weight(item)));
+        shown.arrange_by_key(|&(_, item)| Reverse(weight(item)));
         shown.truncate(MAX_ROWS);
         shown.arrange_by_key(|&(index, _)| index);
         let omitted = (items.len() - shown.len()) as u64;

@@ -1,7 +1,7 @@
 //! What the trials measure and how long each must be, from the uncut loop's noise and pace.
 
 use leakfinder_analysis::{Growth, Pace};
-use leakfinder_recording::{Memory, Recording};
+use leakfinder_recording::{Arrange, Memory, Recording};
 
 const FEWEST_CUT: u64 = 4;
 const MOST_CUT: u64 = 2000;
@@ -148,7 +148,7 @@ impl Target {
         let mut squares: Vec<_> =
             floors.windows(2).map(|pair| (pair[1] - pair[0]).powi(2)).collect();
         // The largest are single jumps.
-        squares.sort_by(f64::total_cmp);
+        squares.arrange_by(f64::total_cmp);
         squares.truncate(squares.len() - squares.len() / 10);
         let wobble = (squares.iter().sum::<f64>() / squares.len().max(1) as f64).sqrt();
         let least = if growth.step.is_none() { COUNTER_WOBBLE } else { 0.0 };

@@ -1,11 +1,11 @@
 //! Takes in what requests and other threads have measured.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use leakfinder_probe::{Hub, Origin};
-use leakfinder_recording::{Account, Recording, Sample, StepId};
+use leakfinder_recording::{Account, Recording, Sample, StepId, in_key_order};
+use rustc_hash::FxHashMap;
 
 use super::sampler::Reading;
 use super::{Meter, Requests};
@@ -64,11 +64,11 @@ impl Meter {
     /// For each step of open requests, how many of them are growing right now.
     pub(crate) fn open_requests(&mut self) -> Vec<(StepId, u64)> {
         let origins = self.traffic().map(|traffic| traffic.growing_requests()).unwrap_or_default();
-        let mut counts = BTreeMap::new();
+        let mut counts = FxHashMap::default();
         for step in origins.into_iter().filter_map(|origin| self.steps.of(origin)) {
             *counts.entry(step).or_default() += 1;
         }
-        counts.into_iter().collect()
+        in_key_order(counts)
     }
 
     /// Adds to the running iteration of a loop what other threads have done for it.

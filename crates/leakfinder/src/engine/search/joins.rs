@@ -1,12 +1,11 @@
 //! Scans at each checkpoint of a few iterations, to see in which step new blocks join older ones.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use leakfinder_analysis::{Standing, joined, newest_owners};
 use leakfinder_probe::{LiveBlock, scan};
-use leakfinder_recording::{Join, StepId, StepRole};
+use leakfinder_recording::{Join, StepId, StepRole, in_key_order};
 use rustc_hash::FxHashMap;
 
 use super::tallies::{Histories, watched_blocks};
@@ -154,7 +153,7 @@ impl JoinWatch {
     /// What is still live of the iterations before the last.
     pub(super) fn joins(&mut self, meter: &mut Meter) -> Vec<Join> {
         self.new_blocks.retain(|block, _| block.is_live());
-        let mut sums = BTreeMap::<_, u64>::new();
+        let mut sums = FxHashMap::<_, u64>::default();
         for (block, sighting) in &self.new_blocks {
             if let Some((born_in, Some(birth))) = meter.birth(block)
                 && birth + 1 < meter.iterations
@@ -164,6 +163,6 @@ impl JoinWatch {
             }
         }
         let join = |((memory, born_in, step), bytes)| Join { memory, born_in, step, bytes };
-        sums.into_iter().map(join).collect()
+        in_key_order(sums).into_iter().map(join).collect()
     }
 }

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use leakfinder_analysis::piles_up;
+use leakfinder_recording::Arrange;
 use leakfinder_recording::scan::History;
 
 /// The blocks of fewer iterations cannot show a chain, so these are read even beyond the limit.
@@ -79,7 +80,7 @@ pub(super) fn select(histories: &[History], now: u64, limit: u64, most: u64) -> 
 
 /// The largest quota with which sites of these `counts` stay within `budget`. It is at least 1.
 fn equal_quota(mut counts: Vec<u64>, mut budget: u64) -> u64 {
-    counts.sort_unstable();
+    counts.arrange_by(Ord::cmp);
     for (index, &count) in counts.iter().enumerate() {
         let share = budget / (counts.len() - index) as u64;
         if count > share {

@@ -1,7 +1,7 @@
 //! What is watched for a few iterations after a snapshot, to learn when things are stored.
 
 use leakfinder_analysis::{Condensed, Growth, piles_up};
-use leakfinder_recording::{Holding, Join, Recording, StepId, Stores};
+use leakfinder_recording::{Arrange, Holding, Join, Recording, StepId, Stores};
 
 use super::joins::JoinWatch;
 use super::scanner::Scanner;
@@ -83,7 +83,7 @@ impl Watches {
             let piling =
                 items.filter(|&item| piles_up(&scan.stacks[scan.blocks[item].stack].history));
             let mut sites: Vec<_> = piling.map(|item| scanner.block(item).site).collect();
-            sites.sort_unstable();
+            sites.arrange_by(Ord::cmp);
             sites.dedup();
             let block = scanner.block(storage.block);
             self.stores.push(StoreWatch::new(holder, sites, block, storage.newest, gap));

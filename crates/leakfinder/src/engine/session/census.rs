@@ -1,9 +1,9 @@
 //! What is live, by line and by step.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
-use leakfinder_recording::{Arrange, Census, Memory, Step, StepBytes, StepId};
+use leakfinder_recording::{Arrange, Census, Memory, Step, StepBytes, StepId, in_key_order};
+use rustc_hash::FxHashMap;
 
 use crate::engine::meter::Meter;
 use crate::engine::search::Counted;
@@ -21,7 +21,7 @@ pub(super) fn of(meter: &mut Meter, Counted { mut lines, by_step, .. }: Counted)
 
 /// Adds up the bytes of each step and memory, largest first.
 pub(super) fn rows(steps: &[Step], parts: Vec<(StepId, Memory, i64)>) -> Vec<StepBytes> {
-    let mut sums = BTreeMap::<_, i64>::new();
+    let mut sums = FxHashMap::<_, i64>::default();
     parts
         .into_iter()
         .for_each(|(step, memory, bytes)| *sums.entry((step, memory)).or_default() += bytes);
@@ -32,7 +32,7 @@ pub(super) fn rows(steps: &[Step], parts: Vec<(StepId, Memory, i64)>) -> Vec<Ste
             bytes: bytes as u64,
         })
     };
-    let mut rows: Vec<_> = sums.into_iter().filter_map(row).collect();
+    let mut rows: Vec<_> = in_key_order(sums).into_iter().filter_map(row).collect();
     rows.arrange_by_key(|row| Reverse(row.bytes));
     rows.truncate(MAX_ROWS);
     rows

@@ -1,10 +1,10 @@
 //! Counts all live memory by stack, for a pprof profile.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use leakfinder_recording::{Arrange, LiveStack, Profile};
+use leakfinder_recording::{Arrange, LiveStack, Profile, in_key_order};
+use rustc_hash::FxHashMap;
 
 use super::Session;
 use crate::engine::search::{live_by_site, offsets_of};
@@ -49,14 +49,14 @@ impl Session {
         for &((site, memory), tally) in largest {
             stacks.push(LiveStack::new(memory, offsets_of(site), tally.bytes, tally.blocks));
         }
-        let mut sums = BTreeMap::new();
+        let mut sums = FxHashMap::default();
         for &((_, memory), tally) in rest {
             let sum =
                 sums.entry(memory).or_insert_with(|| LiveStack::new(memory, Vec::new(), 0, 0));
             sum.bytes += tally.bytes;
             sum.blocks += tally.blocks;
         }
-        stacks.extend(sums.into_values());
+        stacks.extend(in_key_order(sums).into_iter().map(|(_, sum)| sum));
         let iteration = self.recording.sampled_iterations();
         let unresolved = Some(self.searcher.symbols.build());
         self.recording.profile = Some(Arc::new(Profile { iteration, stacks, unresolved }));
