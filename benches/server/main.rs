@@ -204,10 +204,8 @@ fn leaking(model: &Model) -> Result {
     judge("the slowest request", figure, "+50 ms", held_up <= 0.05);
     bare.report()?;
     let leak = &watched.report()?["leaks"][0];
-    show(
-        "found",
-        format!("{} at line {}, {}", leak["step"], leak["kept_at"]["line"], leak["when"]),
-    );
+    let (file, line) = (&leak["kept_at"]["file"], &leak["kept_at"]["line"]);
+    show("found", format!("{} at line {line} of {file}, {}", leak["step"], leak["when"]));
     Ok(())
 }
 
