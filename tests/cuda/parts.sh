@@ -29,12 +29,14 @@ check_example() {
   part "$1" "$3 --fixed on $4" "$2/cuda_check" is-clean "$2/$3" --device "$4" --fixed
 }
 
-# check_calls SECONDS FOLDER: a leak through each of the driver's calls, and one through none.
+# check_calls SECONDS FOLDER: a leak through each of the driver's calls, and what passes none of them.
 check_calls() {
-  for call in managed pitched pinned pinned-with-flags from-pool virtual dlsym proc-address runtime; do
+  for call in rounded managed pitched pinned pinned-with-flags from-pool host-pool virtual dlsym proc-address runtime; do
     part "$1" "call: $call" "$2/cuda_check" call $call
   done
-  part "$1" "streams" "$2/cuda_check" streams
+  for name in streams facts graphs new-shapes managed-at-times short-contexts registered; do
+    part "$1" "$name" "$2/cuda_check" $name
+  done
 }
 
 # Succeeds if every part did.

@@ -41,7 +41,7 @@ check_all() {
     return 2
   fi
   part 90 "ledger" "$bin/cuda_check" ledger
-  for name in high-reserve capture shapes filled-by-leak filled-by-peak early-death; do
+  for name in high-reserve capture shapes filled-by-leak filled-by-peak early-death stranded private-pool; do
     part 30 "$name" "$bin/cuda_check" "$name"
   done
   check_calls 30 "$bin"

@@ -38,6 +38,10 @@ STAND_IN_DEVICES=2 part $limit "graph capture" "$check" capture
 part $limit "shapes" "$check" shapes
 check_calls $limit "$examples"
 STAND_IN_CONTAINER=1 part $limit "streams, in a container" "$check" streams
+STAND_IN_NVML_535=1 part $limit "facts, with the NVML of release 535" "$check" facts
+for name in stranded private-pool; do
+  STAND_IN_MEMORY=$((1 << 29)) part $limit "$name" "$check" $name
+done
 for model in mlp lstm transformer; do
   part $limit "peak of the $model" "$check" peak $model
 done

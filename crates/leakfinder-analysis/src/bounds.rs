@@ -1,11 +1,15 @@
-//! Excuses the growth for which the user has declared a bound: that of a step, or of a place in the source.
+//! Excuses growth within a bound: one that the user has declared for a step or a place in the source,
+//! or one that a library is known to have.
 
 use std::path::Path;
 
-use leakfinder_recording::{DependencyCall, Location, Recording};
+use leakfinder_recording::{DependencyCall, Location, Memory, Recording};
 
-use crate::keeper::Keeper;
+use crate::keeper::{Basis, Keeper};
 use crate::remark::{BoundState, Remark};
+
+/// cuBLAS remembers its choice of kernel for up to 8,192 shapes, at some 360 bytes each.
+const CUBLAS_CACHE: u64 = 8192 * 512;
 
 /// A declared bound of either sort.
 struct Declared<'a> {
@@ -58,7 +62,9 @@ pub(crate) fn apply(
     recording: &Recording,
     keepers: &mut Vec<Keeper>,
 ) -> (Vec<Keeper>, Vec<Remark>) {
-    let (mut bounded, mut remarks) = (Vec::new(), Vec::new());
+    let mut bounded: Vec<_> = keepers.extract_if(.., |keeper| is_cublas_cache(keeper)).collect();
+    bounded.iter_mut().for_each(|keeper| keeper.basis = Basis::LibraryCache);
+    let mut remarks = Vec::new();
     for bound in declared(recording) {
         let covered = keepers.iter().filter(|keeper| bound.applies_to(recording, keeper));
         let state = match covered.map(Keeper::total).reduce(u64::saturating_add) {
@@ -76,6 +82,14 @@ pub(crate) fn apply(
         remarks.push(Remark::Bound { name: bound.name.to_owned(), bytes: bound.bytes, state });
     }
     (bounded, remarks)
+}
+
+/// Whether it is within what cuBLAS keeps on the host for the shapes that it has multiplied.
+fn is_cublas_cache(keeper: &Keeper) -> bool {
+    let function = keeper.holder.as_ref().and_then(|holder| holder.c_function.as_deref());
+    keeper.memory == Memory::Native
+        && keeper.total() <= CUBLAS_CACHE
+        && function.is_some_and(|name| name.contains("cublas") && !name.contains("Create"))
 }
 
 pub(crate) fn covers(recording: &Recording, keeper: &Keeper) -> bool {

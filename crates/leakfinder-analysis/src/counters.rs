@@ -18,6 +18,8 @@ const COUNTER_RESOLUTION: f64 = 32.0;
 const DRIVER_BYTES_PER_BLOCK: f64 = 4096.0;
 /// The unit in which a CUDA driver takes memory.
 const DEVICE_PAGE: f64 = 2.0 * 1024.0 * 1024.0;
+/// The driver loads each kernel at its first use, a page at a time, and new shapes need new kernels.
+const LAZY_KERNELS: f64 = 16.0 * DEVICE_PAGE;
 
 /// Whether a counter's growth is only the overhead of blocks that the ledger holds.
 pub(crate) fn is_side_effect(
@@ -102,7 +104,7 @@ fn overhead(recording: &Recording, memory: Memory, onset: u64, total: f64, is_ke
         }
         Memory::Mapped => device / 16.0,
         Memory::Cuda(ordinal) if coverage.counted_devices.contains(&ordinal) => {
-            device / 30.0 + 512.0 * device_blocks + DEVICE_PAGE * device_blocks.min(2.0)
+            device / 30.0 + 512.0 * device_blocks + LAZY_KERNELS
         }
         _ => device / 30.0 + 512.0 * device_blocks,
     };

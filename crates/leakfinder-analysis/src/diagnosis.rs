@@ -5,6 +5,7 @@ use std::fmt;
 use leakfinder_recording::{Account, BisectionEnd, Gauges, Memory, Note, Recording};
 use serde::Serialize;
 
+use crate::balance::{Balance, balances};
 use crate::growth::{self, Growth};
 use crate::held::{self, Pattern};
 use crate::keeper::{self, Keeper};
@@ -17,7 +18,7 @@ use crate::proof::{self, Proof};
 use crate::remark::{Doubt, Remark, Seen};
 use crate::trend::MIN_ITERATIONS;
 use crate::usage::{self, Usage};
-use crate::{attribution, bounds, crowding, remarks, requests, tolerance};
+use crate::{attribution, bounds, crowding, remarks, requests, surplus, threads, tolerance};
 
 /// Whether the loop leaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -69,6 +70,8 @@ pub struct Diagnosis {
     pub peaks: Vec<Breakdown>,
     /// How full the host and each device are.
     pub usage: Vec<Usage>,
+    /// What is charged on the host and each device, and for what.
+    pub balances: Vec<Balance>,
     /// The last reading of the process's counters.
     pub gauges: Option<Gauges>,
     /// A row per step and memory, in the order of the loop.
@@ -164,7 +167,7 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
     if evidence.bisection.as_ref().is_some_and(|b| b.end == Some(BisectionEnd::GrowthStopped)) {
         assessment.growing.clear();
     }
-    let mut keepers = keeper::keepers(recording, &assessment.growing);
+    let mut keepers = keepers_of(recording, &assessment.growing);
     let crowding = crowding::excuse(recording, &mut keepers);
     if !crowding.excused.is_empty() {
         let blamed = leaking(&keepers);
@@ -188,7 +191,7 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
         .chain(growing.iter().copied())
         .collect();
     let held = held::held(recording, &unknown, &mut keepers, bounded);
-    let mut remarks = remarks::on_measurement(recording, growing, &keepers, &held);
+    let mut remarks = remarks::on_measurement(recording, &keepers, &held);
     let is_held = |account: Account| {
         held.iter()
             .flat_map(|held| &held.0.parts)
@@ -203,7 +206,14 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
         models::boundary(recording, *first.main(), first.step, &leaking(&keepers))
     });
     let classic = keepers.first().and_then(|keeper| models::classic(recording, keeper.main()));
-    let usage = usage::usage(recording, &leaking(&keepers));
+    if let Some(leak) = surplus::leak(recording, &keepers) {
+        let position = keepers.partition_point(|keeper| keeper.rate() > leak.rate());
+        keepers.insert(position, leak);
+        keeper::number_problems(keepers.iter_mut().collect());
+    }
+    let slack = held.iter().map(|held| *held.0.main()).filter(|growth| growth.is_slack);
+    let usage =
+        usage::usage(recording, &Vec::from_iter(leaking(&keepers).into_iter().chain(slack)));
 
     let (leaks, minor) = tolerance::divide(recording, keepers);
     let is_leak = !leaks.is_empty() || filling.is_some_and(|f| f.filled_by == FilledBy::Leak);
@@ -243,6 +253,7 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
         filling,
         peaks,
         usage,
+        balances: balances(recording),
         gauges: levels::last_gauges(recording).map(|(_, gauges)| gauges.clone()),
         steps,
         curves: overview::curves(recording),
@@ -254,11 +265,17 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
 /// The leaks that `growing` amounts to: what a running loop needs to warn, without the cost of a
 /// whole diagnosis.
 pub fn current_leaks(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
-    let mut keepers = keeper::keepers(recording, growing);
+    let mut keepers = keepers_of(recording, growing);
     crowding::excuse(recording, &mut keepers);
     dismiss_unheld_surge(recording, &mut keepers);
     bounds::apply(recording, &mut keepers);
     tolerance::divide(recording, keepers).0
+}
+
+fn keepers_of(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
+    let mut keepers = keeper::keepers(recording, growing);
+    threads::locate_stacks(&mut keepers);
+    keepers
 }
 
 /// The growth that `keepers` answer for.

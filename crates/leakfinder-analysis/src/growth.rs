@@ -35,6 +35,8 @@ pub struct Growth {
     pub is_spread: bool,
     /// Whether it is the address space of threads' stacks, little of which is ever resident.
     pub is_stacks: bool,
+    /// Whether it is free memory that an allocator or a pool holds, and not the account's own.
+    pub is_slack: bool,
 }
 
 impl Growth {
@@ -50,6 +52,7 @@ impl Growth {
             is_surge: false,
             is_spread: false,
             is_stacks,
+            is_slack: false,
         }
     }
 }

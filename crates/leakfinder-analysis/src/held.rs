@@ -10,6 +10,7 @@ use crate::bounds;
 use crate::build_up::{BuildUp, build_ups};
 use crate::growth::Growth;
 use crate::keeper::{self, Basis, Confidence, Keeper};
+use crate::surplus::fragmentation;
 use crate::trend::Trend;
 
 /// Less than this is not worth a reader's time, or the cost of reading symbols.
@@ -26,6 +27,8 @@ pub enum Pattern {
     Stopped,
     /// It is under a declared bound, or fills a reservation.
     Bounded,
+    /// It has been freed, but the allocator or the device's pool holds more and more of it.
+    Fragmentation,
 }
 
 impl fmt::Display for Pattern {
@@ -34,6 +37,7 @@ impl fmt::Display for Pattern {
             Self::Cycle => "cycle",
             Self::Stopped => "stopped",
             Self::Bounded => "bounded",
+            Self::Fragmentation => "fragmentation",
         })
     }
 }
@@ -73,11 +77,16 @@ pub(crate) fn held(
             held.push((keeper, pattern));
         }
     }
-    let reserved = recording.evidence.reservations.iter().filter_map(|r| filling(recording, r));
+    // A mapping's pages may be a file's, so mappings are judged by what the kernel charges.
+    let reserved = recording.evidence.reservations.iter().filter(|r| r.memory != Memory::Mapped);
+    let reserved = reserved.filter_map(|reservation| filling(recording, reservation));
     held.extend(reserved.map(|keeper| (keeper, Pattern::Bounded)));
     held.retain(|(keeper, _)| keeper.total() >= LEAST_HELD);
     held.extend(bounded.into_iter().map(|keeper| (keeper, Pattern::Bounded)));
     held.retain(|(keeper, _)| keeper.rate() >= recording.run.tolerance as f64);
+    held.extend(
+        fragmentation(recording).into_iter().map(|keeper| (keeper, Pattern::Fragmentation)),
+    );
     held.arrange_by_key(|(keeper, _)| std::cmp::Reverse(keeper.total()));
     keeper::number_problems(held.iter_mut().map(|held| &mut held.0).collect());
     held
@@ -115,7 +124,7 @@ fn filling(recording: &Recording, reservation: &Reservation) -> Option<Keeper> {
         return None;
     };
     let rate = last.saturating_sub(*first) as f64 / end.saturating_sub(*start).max(1) as f64;
-    let account = Account { memory: Memory::Heap, step: Some(reservation.step) };
+    let account = Account { memory: reservation.memory, step: Some(reservation.step) };
     let account = recording
         .accounts
         .iter()
@@ -129,6 +138,6 @@ fn filling(recording: &Recording, reservation: &Reservation) -> Option<Keeper> {
         holder: Some(holder),
         confidence: Confidence::Medium,
         basis: Basis::Reservation(reservation.size),
-        ..Keeper::unknown(Memory::Heap, vec![(growth, 1.0)])
+        ..Keeper::unknown(reservation.memory, vec![(growth, 1.0)])
     })
 }

@@ -104,6 +104,12 @@ pub enum Basis {
     NeverReleased(u64),
     /// The stacks of threads pile up.
     ThreadStacks,
+    /// What is charged rises over flat live memory, and the allocator or the pool has it free.
+    Slack,
+    /// Resident memory rises, and nothing that was measured takes it up.
+    Resident,
+    /// It is a library's cache, whose limit is known.
+    LibraryCache,
     /// Only the step that allocates is known.
     Birth,
     /// A counter rises in the step.

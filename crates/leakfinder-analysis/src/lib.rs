@@ -4,6 +4,7 @@
 //! Nothing here does I/O, knows a probe or makes a sentence.
 
 mod attribution;
+mod balance;
 mod bounds;
 mod build_up;
 pub mod cart;
@@ -33,11 +34,14 @@ mod sequel;
 mod sites;
 mod stores;
 mod surge;
+mod surplus;
+mod threads;
 mod tolerance;
 mod trend;
 mod usage;
 
 pub use attribution::{turnover, unexplained};
+pub use balance::Balance;
 pub use build_up::{BuildUp, FEWEST_HIGHS};
 pub use condense::{
     Condensed, FailedRequest, Storage, condense, failed_request, piles_up, tensor_lines,
@@ -62,5 +66,6 @@ pub use sequel::{Sequel, sequel};
 pub use sites::Sites;
 pub use stores::lines_between;
 pub use surge::{is_surging, large_rate};
+pub use surplus::{NOTABLE_SURPLUS, fragmentation, has_surplus};
 pub use trend::{MIN_ITERATIONS, Pace, Trend, trend};
 pub use usage::{Usage, usage};

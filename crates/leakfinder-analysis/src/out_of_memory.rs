@@ -21,6 +21,8 @@ pub enum FilledBy {
     Leak,
     /// What one iteration needs.
     Peak,
+    /// An allocator or a pool held enough free memory, and could not use it.
+    Fragmentation,
     /// Memory that this process's ledger does not hold, such as another process's.
     Elsewhere,
 }
@@ -70,9 +72,14 @@ pub(crate) fn explain(
     let in_pauses = in_pauses.iter().filter(|keeper| keeper.memory == memory);
     let built_up = built_up.max(live.min(in_pauses.map(|keeper| keeper.total() as f64).sum()));
 
+    let is_stranded = failure
+        .slack
+        .is_some_and(|slack| slack >= failure.requested && slack as f64 > NOTABLE * capacity);
     let ours = reachable.unwrap_or(capacity).max(live);
     let filled_by = if needed - built_up < ours && built_up > NOTABLE * ours {
         FilledBy::Leak
+    } else if is_stranded && needed <= capacity {
+        FilledBy::Fragmentation
     } else if needed < NEARLY_FULL * capacity {
         FilledBy::Elsewhere
     } else {

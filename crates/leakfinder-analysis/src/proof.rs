@@ -125,6 +125,7 @@ mod tests {
                 is_surge: false,
                 is_spread: false,
                 is_stacks: false,
+                is_slack: false,
             };
             let accounts = vec![Account { memory, step }];
             let recording = Recording { accounts, ..Recording::default() };

@@ -103,8 +103,7 @@ pub enum Remark {
     BinaryReplaced(String),
     /// The symbols of the stacks are still to be read.
     Unresolved,
-    /// Resident memory grew by this many bytes while live memory did not.
-    Slack(f64),
+
     /// A device's pool has given out memory that the hook has not seen.
     PastHook {
         /// The device.

@@ -2,19 +2,14 @@
 
 use leakfinder_recording::{DebugInfo, Memory, Place, Recording, StepRole};
 
-use crate::growth::Growth;
 use crate::held::Pattern;
 use crate::keeper::Keeper;
-use crate::levels::{self, Levels, resident_change};
+use crate::levels::{self, Levels};
 use crate::remark::Remark;
-use crate::trend::{MIN_ITERATIONS, last_third};
-
-/// Less resident growth than this is not worth a word.
-const NOTABLE_SLACK: f64 = 16.0 * 1024.0 * 1024.0;
+use crate::surplus::NOTABLE_SURPLUS;
 
 pub(crate) fn on_measurement(
     recording: &Recording,
-    growing: &[Growth],
     keepers: &[Keeper],
     held: &[(Keeper, Pattern)],
 ) -> Vec<Remark> {
@@ -44,10 +39,9 @@ pub(crate) fn on_measurement(
         (!keepers.is_empty() && is_a_loop && !has_checkpoints, Remark::NoCheckpoints),
     ];
     let remarks = remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark));
-    let slack = slack(recording, growing).filter(|_| held.is_empty());
+
     remarks
         .chain(why_no_line.filter(|_| lacks_lines))
-        .chain(slack)
         .chain(unseen_device_memory(recording))
         .chain(taken_devices(recording))
         .collect()
@@ -67,18 +61,6 @@ fn has_located_holder(recording: &Recording) -> bool {
         .iter()
         .flat_map(|snapshot| &snapshot.holders)
         .any(|holder| holder.step.is_some())
-}
-
-/// Resident growth that no live memory explains, in a run long enough to have settled.
-fn slack(recording: &Recording, growing: &[Growth]) -> Option<Remark> {
-    let iterations = Some(recording.sampled_iterations()).filter(|&n| n >= MIN_ITERATIONS)?;
-    let ledger = Levels::of_ledger(recording, Memory::is_host).since(last_third(iterations));
-    let live: Vec<_> = ledger.readings().map(|level| level.last).collect();
-    let range = live.iter().copied().max().zip(live.iter().copied().min());
-    let moved = range.map_or(0.0, |(high, low)| high as f64 - low as f64);
-    let grown = resident_change(recording, last_third(iterations))?;
-    let is_flat = moved < grown / 4.0 && growing.iter().all(|growth| !growth.memory.is_host());
-    (grown > NOTABLE_SLACK && is_flat).then_some(Remark::Slack(grown))
 }
 
 fn unseen_device_memory(recording: &Recording) -> impl Iterator<Item = Remark> {
@@ -111,7 +93,7 @@ fn taken_devices(recording: &Recording) -> impl Iterator<Item = Remark> {
             let ours: Vec<_> = rooms.map(|room| room.used.saturating_add(room.left)).collect();
             let falls = ours.windows(2).filter(|pair| pair[1] < pair[0]).count();
             let taken = ours.first()?.saturating_sub(*ours.last()?);
-            (falls > 1 && taken as f64 > NOTABLE_SLACK)
+            (falls > 1 && taken > NOTABLE_SURPLUS)
                 .then_some(Remark::DeviceTaken(Memory::Cuda(ordinal), taken))
         },
     )

@@ -76,36 +76,16 @@ pub(crate) fn crowding(recording: &Recording) -> Option<Trend> {
     let readings: Vec<_> = readings.collect();
     match (!readings.is_empty()).then(|| trend::course(&Series::of_readings(&readings)))? {
         Course::Rising(trend) | Course::Stopped(trend, _) => Some(trend),
-        _ => rising_lows(&readings),
-    }
-}
-
-/// The rise of the lowest count in each quarter of the run, if each is higher than the one before.
-/// A busy server's count swings by more than it rises, which hides a trend.
-fn rising_lows(readings: &[(u64, Level)]) -> Option<Trend> {
-    let quarter = (readings.last()?.0 / 4).max(1);
-    let low = |index: u64| {
-        let within = readings.iter().filter(|reading| (reading.0 / quarter).min(3) == index);
-        within.map(|reading| reading.1.last).min()
-    };
-    let lows = [low(0)?, low(1)?, low(2)?, low(3)?];
-    let risen = lows[3] - lows[0];
-    lows.is_sorted_by(|a, b| a < b)
-        .then(|| Trend::steady(risen as f64 / (3 * quarter) as f64, 0, risen as u64))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::mix::mix;
-
-    #[test]
-    fn ever_more_open_requests_show_under_a_load_that_swings() {
-        let rate = |one_in: u64| {
-            let count = |i: u64| Level::new((i / one_in + mix(i) % 256) as i64, 0);
-            Some(rising_lows(&Vec::from_iter((0..8000).map(|i| (i, count(i)))))?.rate)
-        };
-        assert!(rate(40).is_some_and(|rate| (0.02..0.03).contains(&rate)));
-        assert_eq!(rate(u64::MAX), None);
+        // A busy server's count swings by more than it rises, which hides a trend.
+        _ => {
+            let counts = Vec::from_iter(readings.iter().map(|&(at, level)| (at, level.last)));
+            let [first, .., last] = trend::rising_lows(&counts)?;
+            let three_quarters = (counts.last()?.0 * 3 / 4).max(1);
+            Some(Trend::steady(
+                (last - first) as f64 / three_quarters as f64,
+                0,
+                (last - first) as u64,
+            ))
+        }
     }
 }

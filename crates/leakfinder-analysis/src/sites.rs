@@ -142,6 +142,9 @@ fn site(calls: &[&Call]) -> Site {
             .iter()
             .find(|c| c.owner != Owner::Std)
             .is_some_and(|c| c.owner == Owner::Candle),
+        starts_thread: callees
+            .iter()
+            .any(|call| call.is_named(&["spawn_unchecked", "spawn_unchecked_"])),
         regrown,
         reserved: !regrown && below_candle().any(|call| call.reserves),
         container: containers.min_by_key(|&(rank, _)| rank).map(|(_, kind)| kind),

@@ -64,6 +64,7 @@ mod tests {
             is_surge: false,
             is_spread: false,
             is_stacks: false,
+            is_slack: false,
         };
         let keeper = Keeper::unknown(Memory::Heap, vec![(growth, 1.0)]);
         let (leaks, minor) = divide(&recording, vec![keeper]);

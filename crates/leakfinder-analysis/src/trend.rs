@@ -7,6 +7,7 @@
 mod floor;
 mod interval;
 mod lasting;
+mod lows;
 mod pace;
 mod series;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use leakfinder_recording::Recording;
 pub(crate) use floor::{Floor, WARM_UP, floor_of};
 pub(crate) use interval::{JUMP, median};
 use lasting::{Lasting, lasting};
+pub(crate) use lows::rising_lows;
 pub(crate) use pace::last_third;
 pub use pace::{Pace, Trend};
 pub(crate) use series::{Class, Series};

@@ -83,6 +83,11 @@ fn of(recording: &Recording, growing: &[Growth], place: Place) -> Usage {
     };
     let counts_address_space =
         matches!(limit, Some((_, Limit::AddressSpace | Limit::Data | Limit::Commit)));
+    // A device's room has all that its pool holds free, but what is stranded there is of no use.
+    let stranded =
+        growing.iter().filter(|g| g.is_slack && g.memory.place() == place && place != Place::Host);
+    let used =
+        used.map(|used| stranded.map(|growth| growth.trend.total).fold(used, u64::saturating_add));
     let (limit, limit_source) = limit.map(|(bytes, limit)| (bytes, name(limit).to_owned())).unzip();
     let both = used.zip(limit.filter(|&limit| limit > 0));
 

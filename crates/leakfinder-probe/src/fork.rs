@@ -13,6 +13,7 @@ use crate::ledger::slot::Slot;
 use crate::os::lock::BEFORE_WAITING;
 use crate::own::{arena, reserve};
 use crate::scan::{spare, tripwire};
+use crate::source::cuda::pools;
 use crate::{os, symbols};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -69,6 +70,7 @@ unsafe extern "C" fn in_child() {
         small::recover();
         foreign::recover();
         peak::recover();
+        pools::recover();
         for slot in Slot::all() {
             slot.closing.recover(());
         }

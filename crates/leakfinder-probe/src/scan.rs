@@ -6,6 +6,7 @@
 mod heads;
 mod index;
 mod links;
+mod pages;
 pub(crate) mod spare;
 mod sweep;
 mod tensors;
@@ -13,6 +14,7 @@ pub(crate) mod tripwire;
 
 pub use self::heads::Head;
 pub use self::links::{Links, links};
+pub use self::pages::{BLOCK_OVERHEAD, LARGEST_ASKED, pages, pins};
 pub use self::sweep::{Sweep, sweep};
 
 /// This much of a new block is zeroed, since a scan would take stale words in it for pointers.

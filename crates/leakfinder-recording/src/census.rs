@@ -61,11 +61,14 @@ pub struct OutOfMemory {
     /// The calls that go on from the user's line through dependencies, outermost first.
     #[serde(default)]
     pub inside: Vec<DependencyCall>,
-    /// The bytes asked for.
+    /// The bytes asked for, or 0 for a launch or a load that did not say how many it needed.
     pub requested: u64,
     /// The bytes that the limit still allowed, if that is known.
     #[serde(default)]
     pub left: Option<u64>,
+    /// The free bytes that the allocator or the device's pool held, if that is known.
+    #[serde(default)]
+    pub slack: Option<u64>,
     /// What was live there at that moment, largest first.
     pub live: Vec<StepBytes>,
     /// The same by the user's line, largest first.

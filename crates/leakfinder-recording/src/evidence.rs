@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Bisection, Census, Gap, Join, Note, OutOfMemory, Requests, Reservation, SourceLine, StepId,
-    Stores,
+    Bisection, Census, Gap, Join, Note, OutOfMemory, Pages, Requests, Reservation, SourceLine,
+    StepId, Stores,
 };
 
 /// Findings of the probes that are replaced, not appended, as the run goes on.
@@ -21,6 +21,9 @@ pub struct Evidence {
     pub joins: Vec<Join>,
     /// The reservations that are being filled.
     pub reservations: Vec<Reservation>,
+    /// The latest reading of what the resident pages hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pages: Option<Pages>,
     /// What each sort of request has left behind lately.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<Requests>,

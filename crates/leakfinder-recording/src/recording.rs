@@ -119,6 +119,8 @@ impl Recording {
         let failed =
             self.evidence.out_of_memory.iter().filter_map(|failure| failure.frame.as_ref());
         let reserved = self.evidence.reservations.iter().filter_map(|r| r.path.first());
+        let pins = self.evidence.pages.iter().flat_map(|pages| &pages.pins);
+        let reserved = reserved.chain(pins.filter_map(|pin| pin.path.first()));
         let sources = &self.evidence.sources;
         let is_missing =
             |at: &&Location| !sources.iter().any(|s| s.line == at.line && s.file == at.file);

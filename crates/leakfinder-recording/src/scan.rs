@@ -165,6 +165,8 @@ pub struct Site {
     pub regrown: bool,
     /// Whether a collection was being given its capacity ahead of use.
     pub reserved: bool,
+    /// Whether the standard library was starting a thread.
+    pub starts_thread: bool,
     /// The type that allocated it.
     pub container: Option<Container>,
 }

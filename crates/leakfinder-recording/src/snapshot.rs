@@ -63,6 +63,9 @@ pub struct Holder {
     /// How many tasks are alive, if it is a line that spawns them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<u64>,
+    /// True if what it keeps was made by `std::thread::spawn`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_threads: bool,
     /// The largest tensors that it keeps of each memory, itself or through their graphs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tensors: Vec<(Memory, Tensors)>,
@@ -98,6 +101,7 @@ impl Holder {
             is_contested: false,
             intakes: None,
             tasks: None,
+            has_threads: false,
             tensors: Vec::new(),
             graph_roots: None,
             oversized: None,

@@ -44,7 +44,7 @@ impl Recording {
         };
         let mut evidence = self.evidence.clone();
         (evidence.out_of_memory, evidence.bisection, evidence.ending) = (None, None, None);
-        (evidence.requests, evidence.reservations) = (Vec::new(), Vec::new());
+        (evidence.requests, evidence.reservations, evidence.pages) = (Vec::new(), Vec::new(), None);
         if let Some(until) = &mut evidence.coverage.overlapped_until {
             *until = self.ticks_at(self.moment_of_iteration(*until));
         }

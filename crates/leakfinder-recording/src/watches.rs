@@ -44,10 +44,17 @@ pub struct Join {
 pub struct Reservation {
     /// The user's calls that lead to it, innermost first.
     pub path: Vec<Frame>,
+    /// The kind of memory. Formats 2 and 3 have only the heap's.
+    #[serde(default = "heap")]
+    pub memory: Memory,
     /// The step in which it was made.
     pub step: StepId,
     /// Its size.
     pub size: u64,
     /// Counts of iterations, and how many of its bytes were in memory then.
     pub written: Vec<(u64, u64)>,
+}
+
+fn heap() -> Memory {
+    Memory::Heap
 }

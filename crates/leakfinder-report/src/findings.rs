@@ -5,7 +5,9 @@ mod peak;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use leakfinder_analysis::{Confidence, Curve, FilledBy, Follows, Pattern, StepRow, Usage, Verdict};
+use leakfinder_analysis::{
+    Balance, Confidence, Curve, FilledBy, Follows, Pattern, StepRow, Usage, Verdict,
+};
 use leakfinder_recording::{
     BisectionEnd, Boundary, Census, DependencyCall, Frame, Gauges, Kind, Location, Memory,
     OutOfMemory, PinnedView, SourceLine, Tensors, Trial,
@@ -52,6 +54,8 @@ pub struct Findings {
     pub out_of_memory: Option<OutOfMemoryFinding>,
     /// How full the host and each device are.
     pub usage: Vec<Usage>,
+    /// What the kernel and the driver charge, and for what.
+    pub balances: Vec<Balance>,
     /// The last reading of the process's counters.
     pub gauges: Option<Gauges>,
     /// A row per step and memory, in the order of the loop.

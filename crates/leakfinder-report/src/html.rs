@@ -39,6 +39,7 @@ pub fn html(findings: &Findings) -> String {
     let details = [
         sections::bisection(findings),
         sections::steps(findings),
+        sections::balances(findings),
         sections::minor(findings),
         findings.census.as_ref().and_then(sections::census),
     ];

@@ -12,7 +12,23 @@ use crate::words;
 
 /// Growth that has lasted. While it goes on, nobody can tell a leak from a buffer that is filling.
 pub fn warning(leak: &Leak, iterations_left: Option<u64>) -> String {
-    let forecast = match (iterations_left, leak.unit, leak.bytes_per_second) {
+    format!("warning: {}{}", headline(leak), forecast(leak, iterations_left))
+}
+
+/// Free memory that an allocator or a pool holds more and more of.
+pub fn fragmentation(slack: &Leak, iterations_left: Option<u64>) -> String {
+    let pin = slack.kept_at.as_ref().map(|at| format!(", between the blocks made at {at}"));
+    let (amount, pin) = (bytes(slack.total_bytes), pin.unwrap_or_default());
+    let forecast = forecast(slack, iterations_left);
+    printable(&format!(
+        "warning: fragmentation holds {amount} of free {} memory{pin}{forecast}",
+        slack.memory
+    ))
+    .into()
+}
+
+fn forecast(leak: &Leak, iterations_left: Option<u64>) -> String {
+    match (iterations_left, leak.unit, leak.bytes_per_second) {
         (None, ..) => String::new(),
         (Some(0), ..) => "; full now".to_owned(),
         (Some(ticks), Unit::Tick, Some(rate @ 1..)) => {
@@ -20,8 +36,7 @@ pub fn warning(leak: &Leak, iterations_left: Option<u64>) -> String {
             format!("; full in about {} unless it stops", duration(seconds))
         }
         (Some(left), ..) => format!("; {} unless it stops", status::full_in(left)),
-    };
-    format!("warning: {}{forecast}", headline(leak))
+    }
 }
 
 /// What became of growth that was warned of.

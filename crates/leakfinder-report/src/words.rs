@@ -67,6 +67,7 @@ pub fn findings(recording: &Recording) -> Findings {
             out_of_memory::finding(failure, filling, recording.fatal_failure().is_some())
         }),
         usage: diagnosis.usage,
+        balances: diagnosis.balances,
         gauges: diagnosis.gauges,
         steps: diagnosis.steps,
         census: evidence.census.clone(),

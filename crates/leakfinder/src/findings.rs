@@ -23,7 +23,7 @@
 //! # }
 //! ```
 
-pub use leakfinder_analysis::{FieldFit, FilledBy, StepRow, Usage};
+pub use leakfinder_analysis::{Balance, FieldFit, FilledBy, StepRow, Usage};
 pub use leakfinder_recording::{
     BisectionEnd, Boundary, Census, CensusLine, Cut, DType, DependencyCall, Frame, Gauges,
     InFlight, OutOfMemory, Part, PinnedView, Pool, StepBytes, Tensors, Trial, TrialOutcome,

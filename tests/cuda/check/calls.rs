@@ -10,20 +10,15 @@ use candle_core::cuda::cudarc::driver::sys::{self, CUresult};
 use leakfinder::{LeakFinder, checkpoint};
 use serde_json::Value;
 
-use crate::{Result, driver, ensure, expect, parse};
+use crate::driver::{self, made};
+use crate::{Result, ensure, expect, parse};
 
 /// The driver's virtual memory comes in multiples of this.
 const BYTES: usize = 2 << 20;
+const OVER_HALF_A_PAGE: usize = BYTES / 2 + 4096;
 
 type Allocate = unsafe extern "C" fn(*mut u64, usize) -> CUresult;
 type Free = unsafe extern "C" fn(u64) -> CUresult;
-
-/// Has `call` write an address or a handle.
-fn made(call: impl FnOnce(*mut u64) -> CUresult) -> Result<u64> {
-    let mut block = 0;
-    call(&raw mut block).result()?;
-    Ok(block)
-}
 
 /// Keeps a block from `allocate` in each iteration, unless there is a `free`. Gives the line that keeps.
 fn run(
@@ -48,13 +43,14 @@ fn run(
 
 fn twins(
     memory: &str,
+    bytes: usize,
     allocate: impl Fn() -> Result<u64>,
     free: impl Fn(u64) -> CUresult,
 ) -> Result {
     expect(&run(&allocate, Some(&free))?.0, "/verdict", "no_leak")?;
     let (report, line) = run(&allocate, None)?;
     expect(&report, "/leaks/0/memory", memory)?;
-    expect(&report, "/leaks/0/bytes_per_iteration", BYTES)?;
+    expect(&report, "/leaks/0/bytes_per_iteration", bytes)?;
     expect(&report, "/leaks/1", Value::Null)?;
     expect(&report, "/leaks/0/step", "keep")?;
     expect(&report, "/leaks/0/kept_at/line", line)
@@ -68,7 +64,7 @@ unsafe fn looked_up(allocate: *mut c_void, free: *mut c_void) -> Result {
     unsafe {
         let allocate = transmute::<*mut c_void, Allocate>(allocate);
         let free = transmute::<*mut c_void, Free>(free);
-        twins("cuda:0", || made(|block| allocate(block, BYTES)), |block| free(block))
+        twins("cuda:0", BYTES, || made(|block| allocate(block, BYTES)), |block| free(block))
     }
 }
 
@@ -94,6 +90,11 @@ fn map_virtual() -> Result<u64> {
         let handle = made(|handle| sys::cuMemCreate(handle, BYTES, &properties, 0))?;
         let start = made(|start| sys::cuMemAddressReserve(start, BYTES, 0, 0, 0))?;
         sys::cuMemMap(start, BYTES, 0, handle, 0).result()?;
+        // A library that is handed the address may take the handle again, and release it.
+        sys::cuMemRelease(made(|again| {
+            sys::cuMemRetainAllocationHandle(again, start as *mut c_void)
+        })?)
+        .result()?;
         sys::cuMemRelease(handle).result()?;
         Ok(start)
     }
@@ -110,6 +111,7 @@ pub(crate) fn check(call: &str) -> Result {
         match call {
             "managed" => twins(
                 "cuda:0",
+                BYTES,
                 || made(|block| sys::cuMemAllocManaged(block, BYTES, ATTACH_GLOBAL)),
                 free,
             ),
@@ -117,27 +119,53 @@ pub(crate) fn check(call: &str) -> Result {
                 // The rows are padded to `ROW`.
                 let pitched =
                     |block| sys::cuMemAllocPitch_v2(block, &mut 0, ROW - 100, BYTES / ROW, 4);
-                twins("cuda:0", || made(pitched), free)
+                twins("cuda:0", BYTES, || made(pitched), free)
             }
             "pinned" => twins(
                 "pinned",
+                BYTES,
                 || made(|block| sys::cuMemAllocHost_v2(block.cast(), BYTES)),
                 free_host,
             ),
             "pinned-with-flags" => twins(
                 "pinned",
+                BYTES,
                 || made(|block| sys::cuMemHostAlloc(block.cast(), BYTES, 0)),
                 free_host,
             ),
+            // The driver charges a whole page for it, which must not make a second leak.
+            "rounded" => twins(
+                "cuda:0",
+                OVER_HALF_A_PAGE,
+                || made(|block| sys::cuMemAlloc_v2(block, OVER_HALF_A_PAGE)),
+                free,
+            ),
+            "host-pool" => {
+                let pool =
+                    driver::create_pool(sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_HOST_NUMA)?;
+                let from_pool =
+                    |block| sys::cuMemAllocFromPoolAsync(block, BYTES, pool, null_mut());
+                twins(
+                    "pinned",
+                    BYTES,
+                    || made(from_pool),
+                    |block| sys::cuMemFreeAsync(block, null_mut()),
+                )
+            }
             "from-pool" => {
                 let pool =
                     made(|pool| sys::cuDeviceGetMemPool(pool.cast(), 0))? as sys::CUmemoryPool;
                 let from_pool =
                     |block| sys::cuMemAllocFromPoolAsync(block, BYTES, pool, null_mut());
-                twins("cuda:0", || made(from_pool), |block| sys::cuMemFreeAsync(block, null_mut()))
+                twins(
+                    "cuda:0",
+                    BYTES,
+                    || made(from_pool),
+                    |block| sys::cuMemFreeAsync(block, null_mut()),
+                )
             }
             "virtual" => {
-                twins("cuda:0", map_virtual, |start| match sys::cuMemUnmap(start, BYTES) {
+                twins("cuda:0", BYTES, map_virtual, |start| match sys::cuMemUnmap(start, BYTES) {
                     CUresult::CUDA_SUCCESS => sys::cuMemAddressFree(start, BYTES),
                     failure => failure,
                 })

@@ -6,7 +6,11 @@ mod calls;
 mod capture;
 mod driver;
 mod example;
+mod facts;
+mod fragmentation;
+mod graphs;
 mod ledger;
+mod look_alikes;
 mod peak;
 mod pressure;
 #[path = "../../shapes/compare.rs"]
@@ -26,6 +30,8 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const USAGE: &str =
     "usage: cuda_check ledger | two-devices | high-reserve | capture | streams | shapes
+       cuda_check facts | graphs | stranded | private-pool
+       cuda_check new-shapes | managed-at-times | short-contexts | registered
        cuda_check call NAME
        cuda_check peak mlp | lstm | transformer
        cuda_check filled-by-leak | filled-by-peak | filled-by-others | early-death
@@ -37,6 +43,14 @@ fn main() -> ExitCode {
         ["ledger"] => ledger::check(1),
         ["two-devices"] => ledger::check(2),
         ["capture"] => capture::check(),
+        ["facts"] => facts::check(),
+        ["graphs"] => graphs::check(),
+        ["stranded"] => fragmentation::failure(),
+        ["private-pool"] => fragmentation::private_pool(),
+        ["new-shapes"] => look_alikes::new_shapes(),
+        ["managed-at-times"] => look_alikes::managed_at_times(),
+        ["short-contexts"] => look_alikes::short_contexts(),
+        ["registered"] => look_alikes::registered(),
         ["call", name] => calls::check(name),
         ["shapes"] => check_shapes(),
         ["streams"] => unseen::check(),

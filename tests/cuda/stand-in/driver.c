@@ -1,5 +1,5 @@
 /* A stand-in libcuda.so.1: memory is real and kernels do nothing. ../README.md has its settings.
- * The pool's counters are a model, and prove nothing about the real driver. */
+ * It is a model, and proves nothing about the real driver. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -8,9 +8,9 @@
 #include "memory.h"
 
 enum { COMPUTE_CAPABILITY_MAJOR = 75, MEMORY_POOLS_SUPPORTED = 115 };
-enum { POOL_RESERVED = 5, POOL_RESERVED_HIGH, POOL_USED, POOL_USED_HIGH };
-enum { POINTER_DEVICE_ORDINAL = 9 };
-enum { POOL_GRANULE = 32 << 20, STREAM_BYTES = 128 << 10 };
+enum { POOL_RELEASE_THRESHOLD = 4, POOL_RESERVED, POOL_USED = 7, POOL_USED_HIGH };
+enum { POINTER_MEMORY_TYPE = 2, POINTER_DEVICE_ORDINAL = 9, ON_HOST = 1, ON_DEVICE = 2 };
+enum { STREAM_BYTES = 128 << 10 };
 
 static atomic_bool initialised;
 static atomic_int retained[MAX_DEVICES];
@@ -26,41 +26,6 @@ bool has_pools(void) { return setting("STAND_IN_POOLS", 1); }
 #define REQUIRE_DEVICE(device)           \
   REQUIRE(initialised, NOT_INITIALIZED); \
   REQUIRE(device >= 0 && device < device_count(), INVALID_DEVICE)
-
-/* Graph captures. There is one at a time, and it records nothing. */
-
-enum { CAPTURE_GLOBAL, CAPTURE_THREAD_LOCAL, CAPTURE_RELAXED };
-static atomic_bool global_capture, invalidated;
-static _Thread_local bool own_capture;
-static _Thread_local int capture_mode = CAPTURE_GLOBAL;
-
-/* The real driver does not list its unsafe calls, so here every question about memory is one. */
-bool breaks_capture(void) {
-  bool breaks = capture_mode != CAPTURE_RELAXED &&
-                (own_capture || (global_capture && capture_mode == CAPTURE_GLOBAL));
-  if (breaks) invalidated = true;
-  return breaks;
-}
-
-int cuStreamBeginCapture_v2(handle stream, int mode) {
-  invalidated = false;
-  global_capture = mode == CAPTURE_GLOBAL;
-  own_capture = mode != CAPTURE_RELAXED;
-  return OK;
-}
-
-int cuStreamEndCapture(handle stream, handle *graph) {
-  global_capture = own_capture = false;
-  *graph = 0;
-  return invalidated ? CAPTURE_INVALIDATED : OK;
-}
-
-int cuThreadExchangeStreamCaptureMode(int *mode) {
-  int earlier = capture_mode;
-  capture_mode = *mode;
-  *mode = earlier;
-  return OK;
-}
 
 /* Devices and contexts */
 
@@ -112,7 +77,7 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device) {
 int cuDevicePrimaryCtxRetain(handle *context, int device) {
   UNSAFE_IN_CAPTURE();
   REQUIRE_DEVICE(device);
-  retained[device]++;
+  if (retained[device]++ == 0) open_context(device);
   *context = FIRST_HANDLE + device;
   return OK;
 }
@@ -120,7 +85,7 @@ int cuDevicePrimaryCtxRetain(handle *context, int device) {
 int cuDevicePrimaryCtxRelease_v2(int device) {
   UNSAFE_IN_CAPTURE();
   REQUIRE_DEVICE(device);
-  retained[device]--;
+  if (--retained[device] == 0) close_context(device);
   return OK;
 }
 
@@ -168,32 +133,27 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, uint64_t fl
 
 int cuPointerGetAttribute(int *value, int attribute, uint64_t address) {
   UNSAFE_IN_CAPTURE();
-  REQUIRE(attribute == POINTER_DEVICE_ORDINAL, NOT_SUPPORTED);
+  REQUIRE(attribute == POINTER_DEVICE_ORDINAL || attribute == POINTER_MEMORY_TYPE, NOT_SUPPORTED);
   int device = device_of(address);
   REQUIRE(device >= 0, INVALID_VALUE);
-  *value = device;
+  bool is_on_host = device == PINNED_HOST;
+  if (attribute == POINTER_MEMORY_TYPE) *value = is_on_host ? ON_HOST : ON_DEVICE;
+  else *value = is_on_host ? 0 : device;
   return OK;
-}
-
-/* The pool grows by whole granules and never gives any back, so its reserve stays above its use. */
-static uint64_t pool_reserve(struct usage usage) {
-  return (usage.pool_high + POOL_GRANULE - 1) / POOL_GRANULE * POOL_GRANULE;
 }
 
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
   UNSAFE_IN_CAPTURE();
   REQUIRE(current, INVALID_CONTEXT);
   struct usage usage = usage_of(current - FIRST_HANDLE);
-  usage.pooled = pool_reserve(usage);
   *available = free_bytes(usage);
   *total = usage.capacity;
   return OK;
 }
 
-uint64_t stand_in_process_bytes(int device) {
-  struct usage usage = usage_of(device);
-  return usage.plain + usage.unlisted + pool_reserve(usage);
-}
+uint64_t stand_in_process_bytes(int device) { return process_bytes(usage_of(device)); }
+
+/* Pools */
 
 int cuDeviceGetMemPool(handle *pool, int device) {
   UNSAFE_IN_CAPTURE();
@@ -205,19 +165,50 @@ int cuDeviceGetMemPool(handle *pool, int device) {
 
 int cuMemPoolGetAttribute(handle pool, int attribute, uint64_t *value) {
   UNSAFE_IN_CAPTURE();
-  REQUIRE(pool >= FIRST_HANDLE && pool < FIRST_HANDLE + MAX_DEVICES, INVALID_VALUE);
-  struct usage usage = usage_of(pool - FIRST_HANDLE);
+  REQUIRE(pool >= FIRST_HANDLE && pool < FIRST_HANDLE + MAX_POOLS, INVALID_VALUE);
+  struct pool_usage usage = usage_of_pool(pool - FIRST_HANDLE);
   switch (attribute) {
     case POOL_RESERVED:
-    case POOL_RESERVED_HIGH:
-      return *value = pool_reserve(usage), OK;
+      return *value = usage.reserved, OK;
     case POOL_USED:
-      return *value = usage.pooled, OK;
+      return *value = usage.used, OK;
     case POOL_USED_HIGH:
-      return *value = usage.pool_high, OK;
+      return *value = usage.high, OK;
     default:
       return INVALID_VALUE;
   }
+}
+
+int cuMemPoolSetAttribute(handle pool, int attribute, uint64_t *value) {
+  REQUIRE(attribute == POOL_RELEASE_THRESHOLD, INVALID_VALUE);
+  return set_release_threshold(pool - FIRST_HANDLE, *value), OK;
+}
+
+int cuMemPoolCreate(handle *pool, const int *properties) {
+  enum { LOCATION_TYPE = 2, LOCATION_ID, LOCATED_ON_A_DEVICE = 1 };
+  int made = create_pool(properties[LOCATION_TYPE] == LOCATED_ON_A_DEVICE ? properties[LOCATION_ID] : PINNED_HOST);
+  REQUIRE(made >= 0, OUT_OF_MEMORY);
+  return *pool = FIRST_HANDLE + made, OK;
+}
+
+int cuCtxSynchronize(void) {
+  if (current) synchronise(current - FIRST_HANDLE);
+  return OK;
+}
+
+int cuStreamSynchronize(handle stream) { return cuCtxSynchronize(); }
+
+/* Kernels */
+
+int stand_in_load_kernel(uint64_t id) {
+  REQUIRE(current, INVALID_CONTEXT);
+  return load_kernel(current - FIRST_HANDLE, id) ? OK : OUT_OF_MEMORY;
+}
+
+int cuModuleGetFunction(handle *function, handle module, const char *name) {
+  uint64_t id = 0;
+  while (*name) id = 131 * id + *name++;
+  return *function = ANY_HANDLE, stand_in_load_kernel(id);
 }
 
 /* Errors */
@@ -243,23 +234,18 @@ int cuGetErrorString(int code, const char **text) { return *text = describe(code
 
 /* The rest. Rust links with BIND_NOW, so even an import that is never called must exist. */
 
-int cuStreamIsCapturing(handle stream, int *status) { return *status = 0, OK; }
-
 #define CREATES(name) \
   int name(handle *made) { return *made = ANY_HANDLE, OK; }
 CREATES(cuEventCreate)
-CREATES(cuModuleGetFunction)
 CREATES(cuModuleLoad)
 CREATES(cuModuleLoadData)
 
 #define DOES_NOTHING(name) \
   int name(void) { return OK; }
 DOES_NOTHING(cuCtxDestroy_v2)
-DOES_NOTHING(cuCtxSynchronize)
 DOES_NOTHING(cuEventDestroy_v2)
 DOES_NOTHING(cuEventRecord)
 DOES_NOTHING(cuEventSynchronize)
 DOES_NOTHING(cuLaunchKernel)
 DOES_NOTHING(cuModuleUnload)
-DOES_NOTHING(cuStreamSynchronize)
 DOES_NOTHING(cuStreamWaitEvent)

@@ -20,6 +20,7 @@ const GROWTH: Growth = Growth {
     is_surge: false,
     is_spread: false,
     is_stacks: false,
+    is_slack: false,
 };
 
 fn frame(line: u32) -> Frame {
@@ -48,6 +49,7 @@ fn holder(line: u32, rate: u64, gain: Gain) -> Holder {
         is_contested: false,
         intakes: None,
         tasks: None,
+        has_threads: false,
         graph_roots: None,
         is_never_drained: false,
         oversized: None,

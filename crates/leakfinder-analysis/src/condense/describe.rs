@@ -52,6 +52,7 @@ pub(super) fn describe(
     if holder.container == Some(Container::Tasks) {
         holder.tasks = Some(graph.histories[graph.blocks[block].stack].live.blocks);
     }
+    holder.has_threads = share.blocks.iter().any(|witness| graph.site(witness.block).starts_thread);
     let bytes: f64 = share.blocks.iter().map(|witness| witness.bytes).sum();
     holder.is_contested = group.has_rival || share.contested > bytes / 2.0;
     if group.shape != Shape::Chain {

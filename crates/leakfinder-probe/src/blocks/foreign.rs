@@ -25,13 +25,20 @@ static TABLES: [Shard; SHARDS] =
 /// be unmapped, so they are also needed in order.
 pub(crate) static MAPPING_LENGTHS: Lock<BTreeMap<usize, usize>> = Lock::new(BTreeMap::new());
 
+/// The same for anonymous mappings that were made without write access, and may be given it later.
+pub(crate) static RESERVATION_LENGTHS: Lock<BTreeMap<usize, usize>> = Lock::new(BTreeMap::new());
+
 /// Which of a device's counters include a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub(crate) enum Backing {
     Plain,
-    /// The device's own pool gave it out.
+    /// A pool gave it out, or it belongs to a graph.
     Pooled,
+    /// It was made with `cuMemCreate`, and outlives its context.
+    Virtual,
+    /// It is the program's own memory, which the driver was asked to pin.
+    Registered,
     /// It moves between the host and the device, and is in no counter.
     Managed,
 }
@@ -63,6 +70,16 @@ pub(crate) fn remove(address: Address) -> Option<ForeignRecord> {
     shard(address).lock().remove(&address)
 }
 
+/// The addresses of all blocks whose records are `wanted`.
+#[cfg(all(has_hooks, feature = "cuda"))]
+pub(crate) fn addresses(wanted: impl Fn(&ForeignRecord) -> bool) -> Vec<Address> {
+    let (_own, mut addresses) = (OwnMemory::enter(), Vec::new());
+    for shard in &TABLES {
+        addresses.extend(shard.lock().iter().filter(|found| wanted(found.1)).map(|found| *found.0));
+    }
+    addresses
+}
+
 pub(super) fn block_at(address: Address) -> Option<LiveBlock> {
     let _own = OwnMemory::enter();
     let found = *shard(address).lock().get(&address)?;
@@ -80,8 +97,10 @@ pub(super) fn for_each(each: &mut dyn FnMut(&LiveBlock)) {
 /// # Safety
 /// As for [`Lock::recover`].
 pub(crate) unsafe fn recover() {
-    // SAFETY: passed on to the caller.
-    unsafe { MAPPING_LENGTHS.recover(BTreeMap::new()) };
+    for lengths in [&MAPPING_LENGTHS, &RESERVATION_LENGTHS] {
+        // SAFETY: passed on to the caller.
+        unsafe { lengths.recover(BTreeMap::new()) };
+    }
     for shard in &TABLES {
         // SAFETY: passed on to the caller.
         unsafe { shard.recover(FxHashMap::with_hasher(FxBuildHasher)) };

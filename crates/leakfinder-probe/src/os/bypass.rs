@@ -9,13 +9,24 @@ thread_local! {
 /// Runs a call whose use of `malloc` and `mmap` is counted elsewhere, or not at all.
 #[inline(always)]
 pub(crate) fn unhooked<T>(call: impl FnOnce() -> T) -> T {
+    /// Ends the stretch, even if C++'s `new` throws.
+    struct Stretch;
+    impl Drop for Stretch {
+        #[inline(always)]
+        fn drop(&mut self) {
+            set_unhooked(false);
+        }
+    }
+    set_unhooked(true);
+    let _stretch = Stretch;
+    call()
+}
+
+#[inline(always)]
+fn set_unhooked(value: bool) {
     // SAFETY: the cell is this thread's. The compiler takes `malloc` to read no memory, and would
     // drop a plain write.
-    let set = |value| IS_UNHOOKED.with(|cell| unsafe { cell.as_ptr().write_volatile(value) });
-    set(true);
-    let result = call();
-    set(false);
-    result
+    IS_UNHOOKED.with(|cell| unsafe { cell.as_ptr().write_volatile(value) });
 }
 
 /// Whether a hook has to pass this thread's call on uncounted.

@@ -9,7 +9,9 @@ use std::time::Instant;
 
 use leakfinder_recording::Room;
 
-use super::types::{AddressSpace, Binary, Malloc, Resident, SharedMappings, THREAD_NAME_LEN};
+use super::types::{
+    AddressSpace, Binary, Malloc, Resident, ResidentMapping, SharedMappings, THREAD_NAME_LEN,
+};
 
 fn unsupported<T>() -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "this needs Linux"))
@@ -158,6 +160,10 @@ pub(crate) fn copy_from(_: usize, _: &mut [u8]) -> io::Result<usize> {
 }
 
 pub(crate) fn private_mappings() -> io::Result<Vec<Range<usize>>> {
+    unsupported()
+}
+
+pub(crate) fn resident_mappings() -> io::Result<Vec<ResidentMapping>> {
     unsupported()
 }
 

@@ -24,6 +24,28 @@ pub struct SharedMappings {
     pub stacks: u64,
 }
 
+/// A mapping that has resident pages which no file backs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ResidentMapping {
+    pub(crate) range: Range<usize>,
+    /// The size of those pages.
+    pub(crate) bytes: u64,
+    pub(crate) purpose: Purpose,
+}
+
+/// What a mapping is for, as far as the kernel's list shows that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub(crate) enum Purpose {
+    /// An allocator's heap.
+    Heap,
+    /// A stack, or the statics of an executable or a library.
+    Fixed,
+    /// The finder's own memory.
+    Own,
+    Unknown,
+}
+
 /// Resident memory by what backs it.
 #[derive(Clone, Copy, Debug)]
 pub struct Resident {

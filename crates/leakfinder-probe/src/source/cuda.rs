@@ -4,15 +4,21 @@
 
 #[cfg(all(has_hooks, feature = "cuda"))]
 mod allocations;
+#[cfg(all(has_hooks, feature = "cuda"))]
+mod contexts;
 mod driver;
+#[cfg(all(has_hooks, feature = "cuda"))]
+mod launches;
 #[cfg(all(has_hooks, feature = "cuda"))]
 mod lookups;
 mod nvml;
 #[cfg(all(has_hooks, feature = "cuda"))]
 mod physical;
+pub(crate) mod pools;
 
-pub use driver::{active_devices, describe, free_bytes, hook_was_called, pool};
+pub use driver::{active_devices, describe, free_bytes, has_had_managed_memory, hook_was_called};
 pub use nvml::ProcessCount;
+pub use pools::pool;
 
 use super::foreign::backed_bytes;
 use crate::blocks::foreign::Backing;
@@ -20,19 +26,14 @@ use crate::blocks::foreign::Backing;
 /// Whether this build sees each device allocation.
 pub const HOOKED: bool = cfg!(all(has_hooks, feature = "cuda"));
 
-/// The live bytes that the hooks have seen come from a device's pool.
+/// The live bytes that the hooks have seen come from a device's pools.
 pub fn pooled_bytes(device: u16) -> u64 {
     backed_bytes(device, Backing::Pooled)
 }
 
-/// Those that they have seen taken from the device itself.
+/// What those that they have seen taken from the device itself take of it, in whole pages.
 pub fn unpooled_bytes(device: u16) -> u64 {
-    backed_bytes(device, Backing::Plain)
-}
-
-/// Whether any managed memory of a device is live.
-pub fn has_managed_memory(device: u16) -> bool {
-    backed_bytes(device, Backing::Managed) > 0
+    backed_bytes(device, Backing::Plain) + backed_bytes(device, Backing::Virtual)
 }
 
 /// Hooks the libraries that were loaded since this was last done.

@@ -17,8 +17,11 @@ use crate::{fork, own, stack};
 /// Larger blocks of C's are taken for data, and a scan does not read them.
 const LARGEST_HOLDER: usize = 128 * 1024;
 
-/// The live bytes of each device, by backing.
-static BACKED: PerSource<[AtomicI64; 3]> = PerSource::new([const { AtomicI64::new(0) }; 3]);
+/// The driver takes a device's memory in pages of this size. Only blocks of up to half a page share one.
+const DEVICE_PAGE: usize = 2 << 20;
+
+/// What the live blocks of each device take of it, by backing.
+static BACKED: PerSource<[AtomicI64; 5]> = PerSource::new([const { AtomicI64::new(0) }; 5]);
 
 pub(crate) fn backed_bytes(device: u16, backing: Backing) -> u64 {
     BACKED
@@ -67,6 +70,9 @@ fn count_backed(block: &ForeignRecord, blocks: i64) {
     if !block.memory.is_host()
         && let Some(backed) = BACKED.get_or_make(block.memory)
     {
-        backed[block.backing as usize].fetch_add(blocks * block.record.size as i64, Relaxed);
+        let size = block.record.size;
+        let has_own_pages = block.backing == Backing::Plain && size > DEVICE_PAGE / 2;
+        let taken = if has_own_pages { size.next_multiple_of(DEVICE_PAGE) } else { size };
+        backed[block.backing as usize].fetch_add(blocks * taken as i64, Relaxed);
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::os::{Library, Object};
+use crate::os::{Import, Library, Object};
 
 pub(super) struct Hook {
     pub(super) name: &'static CStr,
@@ -18,7 +18,10 @@ unsafe impl Sync for Hook {}
 
 /// Defines hooks, and a list of them. Each body has the real function under the name given.
 macro_rules! hooks {
-    (static $list:ident; $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = |$real:ident| $body:expr;)*) => {
+    (static $list:ident; $($hooks:tt)*) => {
+        hooks! { extern "C" static $list; $($hooks)* }
+    };
+    (extern $abi:literal static $list:ident; $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = |$real:ident| $body:expr;)*) => {
         #[allow(non_upper_case_globals, reason = "they have C's names")]
         mod real {
             use std::sync::atomic::AtomicPtr;
@@ -35,8 +38,8 @@ macro_rules! hooks {
         }),*];
 
         $(#[allow(non_snake_case, reason = "it has C's name")]
-        unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-            type Real = unsafe extern "C" fn($($type),*) -> $result;
+        unsafe extern $abi fn $name($($argument: $type),*) -> $result {
+            type Real = unsafe extern $abi fn($($type),*) -> $result;
             let real = real::$name.load(std::sync::atomic::Ordering::Acquire);
             // SAFETY: the real function is known by now, has this signature, and gets the caller's
             // arguments. Through a pointer among them, a body reads only what that has written.
@@ -65,11 +68,16 @@ impl Hook {
 
 /// Sets the hooks in `object`, and returns whether all could be set.
 pub(super) fn set(object: &Object, hooks: &[Hook]) -> bool {
+    let hook_of = |import: &Import<'_>| {
+        hooks.iter().find(|hook| hook.name == import.name && hook.real() != 0)
+    };
+    let hooked: Vec<_> =
+        object.imports().filter_map(|import| Some((hook_of(&import)?, import))).collect();
+    // A library that was loaded with `RTLD_DEEPBIND` shows that by the slots that are filled already.
+    let prefers_own_scope = hooked.iter().any(|(_, import)| object.has_passed_global_scope(import));
     let mut is_done = true;
-    for import in object.imports() {
-        if let Some(hook) = hooks.iter().find(|hook| hook.name == import.name && hook.real() != 0) {
-            is_done &= object.redirect(&import, hook.real(), hook.stand_in.addr());
-        }
+    for (hook, import) in hooked {
+        is_done &= object.redirect(&import, prefers_own_scope, hook.real(), hook.stand_in.addr());
     }
     is_done
 }

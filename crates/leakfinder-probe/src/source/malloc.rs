@@ -1,6 +1,7 @@
-//! The hooks of `malloc` and its kin. C++'s `new` and most of the C library call those too.
+//! The hooks of `malloc` and its kin. Most of the C library calls those too.
 
 pub(super) mod in_libc;
+pub(super) mod operators;
 
 use std::ffi::{c_int, c_void};
 

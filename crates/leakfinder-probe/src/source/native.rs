@@ -72,6 +72,7 @@ mod system {
         if malloc == 0 || objects.iter().any(is_a_stub) {
             return false;
         }
+        let operators = allocators_operators(&program, &objects, malloc);
         let mut is_done = true;
         for object in &objects {
             if LEFT_ALONE.iter().any(|name| object.is_named(name)) {
@@ -81,11 +82,28 @@ mod system {
                 is_done &= hook::set(object, malloc::in_libc::HOOKS);
             }
             is_done &= hook::set(object, malloc::HOOKS);
+            is_done &= hook::set(object, operators);
             // What an allocator maps is counted as it hands it out.
             is_done &= object.contains(malloc) || hook::set(object, mmap::HOOKS);
         }
         hook::pin_own(objects);
         is_done
+    }
+
+    /// The hooks of C++'s operators, if the object that has `malloc` has those too.
+    fn allocators_operators(
+        program: &Library,
+        objects: &[Object],
+        malloc: usize,
+    ) -> &'static [hook::Hook] {
+        let hooks = malloc::operators::HOOKS;
+        let new = program.symbol(hooks[0].name).map_or(0, |new| new.addr().get());
+        // Where a panic aborts, so would an exception that passes through a hook.
+        if cfg!(panic = "abort") || !objects.iter().any(|o| o.contains(malloc) && o.contains(new)) {
+            return &[];
+        }
+        hooks.iter().for_each(|hook| hook.resolve(program));
+        hooks
     }
 }
 

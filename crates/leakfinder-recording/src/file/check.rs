@@ -89,6 +89,7 @@ impl CheckedRecording {
     fn set_evidence(&mut self, evidence: Evidence) -> Checked {
         self.declared(evidence.stores.iter().flat_map(|stores| &stores.steps).copied())?;
         self.declared(evidence.reservations.iter().map(|reservation| reservation.step))?;
+        self.declared(evidence.pages.iter().flat_map(|pages| &pages.pins).map(|pin| pin.step))?;
         self.declared(evidence.requests.iter().flat_map(|sort| &sort.kept).map(|kept| kept.0))?;
         self.declared(evidence.open_requests.iter().map(|open| open.0))?;
         let joins = evidence.joins.iter();

@@ -86,6 +86,7 @@ impl<'a> Problem<'a> {
             let course = match pattern {
                 Pattern::Cycle => "builds up and is given back",
                 Pattern::Bounded => "has built up, within its bound",
+                Pattern::Fragmentation => "is free, but too fragmented to be reused",
                 _ => "has built up and stays",
             };
             problem.label = "held";
@@ -95,6 +96,11 @@ impl<'a> Problem<'a> {
             let rise =
                 format!("by {} per {unit}, from iteration {}", bytes(rate), count(main.onset));
             problem.facts.extend([("pattern", pattern.to_string()), ("rose", rise)]);
+            if pattern == Pattern::Fragmentation {
+                problem.title = format!("{} {course}", amounts(group));
+                let usage = status::usage_of(findings, main.memory);
+                problem.facts.extend(usage.and_then(status::fullness).map(|text| ("limit", text)));
+            }
             Some(problem)
         });
         (problems.collect(), rest)

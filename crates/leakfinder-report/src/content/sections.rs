@@ -1,6 +1,6 @@
 //! The evidence that follows the findings: sentences and tables under a heading.
 
-use leakfinder_analysis::{FilledBy, StepRow, Verdict};
+use leakfinder_analysis::{Balance, FilledBy, StepRow, Verdict};
 use leakfinder_recording::{
     Bytes, Census, CensusLine, OutOfMemory, SourceLine, StepBytes, Trial, TrialOutcome,
 };
@@ -136,6 +136,25 @@ pub(crate) fn steps(findings: &Findings) -> Option<Section> {
     Section::new("Steps, per iteration (kept: allocated there and still live)", [], [table])
 }
 
+pub(crate) fn balances(findings: &Findings) -> Option<Section> {
+    let columns = [
+        ("place", Left),
+        ("charged", Right),
+        ("live blocks", Right),
+        ("free, but held", Right),
+        ("stacks, contexts", Right),
+        ("the finder", Right),
+        ("unexplained", Right),
+    ];
+    let row = |balance: &Balance| {
+        let Balance { place, charged, live, slack, fixed, own, unexplained, .. } = *balance;
+        let [charged, live, slack, fixed, own] = [charged, live, slack, fixed, own].map(bytes);
+        [place.to_string(), charged, live, slack, fixed, own, Bytes(unexplained as f64).to_string()]
+    };
+    let table = Table::new(columns, &findings.balances, |balance| balance.charged, row);
+    Section::new("What is charged, at the end", [], [table])
+}
+
 pub(crate) fn bisection(findings: &Findings) -> Option<Section> {
     let search = findings.bisection.as_ref()?;
     let trials = counted(search.trials.len() as u64, "trial");
@@ -219,11 +238,11 @@ pub(crate) fn failed_line(failure: &OutOfMemory, sources: &[SourceLine]) -> Opti
 }
 
 pub(crate) fn failed_request(failure: &OutOfMemory) -> String {
-    let mut request = format!(
-        "a request for {} failed in {}",
-        bytes(failure.requested),
-        moment(&failure.step, failure.iteration)
-    );
+    let what = match failure.requested {
+        0 => "a launch or a load".to_owned(),
+        size => format!("a request for {}", bytes(size)),
+    };
+    let mut request = format!("{what} failed in {}", moment(&failure.step, failure.iteration));
     request.extend(failure.frame.as_ref().and_then(place_of).map(|place| format!(", at {place}")));
     request += &inside_clause(&failure.inside);
     if failure.failures > 1 {

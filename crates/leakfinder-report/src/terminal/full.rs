@@ -47,6 +47,7 @@ pub(super) fn write(page: &mut Page, findings: &Findings) {
     if findings.out_of_memory.is_none() {
         write_peaks(page, findings);
     }
+    page.section(sections::balances(findings));
     page.section(sections::minor(findings));
     page.section(findings.census.as_ref().and_then(sections::census));
 

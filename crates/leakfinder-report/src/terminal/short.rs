@@ -1,6 +1,6 @@
 //! The short report: the answer, its lines and its fix, on one screen.
 
-use leakfinder_analysis::Verdict;
+use leakfinder_analysis::{Pattern, Verdict};
 
 use super::page::Page;
 use crate::content::{Problem, headline, peak, sections, status};
@@ -88,10 +88,14 @@ fn write_further_leaks(page: &mut Page, problems: &[Problem<'_>], smaller: usize
     }
 }
 
-/// The largest of what is held for nothing, such as a graph.
+/// The largest of what is held for nothing, such as a graph or an allocator's slack.
 fn write_waste(page: &mut Page, findings: &Findings) {
     let (mut held, _) = Problem::largest_held(findings);
-    if let Some(problem) = held.iter_mut().find(|held| held.main.is_waste()) {
+    let is_waste = |problem: &Problem<'_>| {
+        let mut slack = findings.held.iter().filter(|held| held.pattern == Pattern::Fragmentation);
+        problem.main.is_waste() || slack.any(|held| held.problem == problem.main.problem)
+    };
+    if let Some(problem) = held.iter_mut().find(|problem| is_waste(problem)) {
         problem.shorten();
         page.problem(problem);
     }

@@ -3,6 +3,7 @@
 use leakfinder_analysis::{Basis, Keeper, Pattern};
 use leakfinder_recording::{Bytes, Container, DependencyCall, Kind};
 
+use super::out_of_memory::against_fragmentation;
 use crate::findings::Leak;
 use crate::units::{bytes, count};
 
@@ -92,6 +93,12 @@ pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
         (Kind::Unreachable, _) => {
             "what is made here is never freed, and nothing points to it".into()
         }
+        (Kind::Mapping, _) if matches!(keeper.basis, Basis::Reservation(_)) => {
+            "more and more of the memory mapped here is written to".into()
+        }
+        _ if keeper.basis == Basis::Resident => {
+            "resident memory grows, and no block that was seen holds it".into()
+        }
         (Kind::Native, _) => match &leak.c_function {
             Some(function) => format!("`{function}` calls `malloc`, and that memory is not freed"),
             None => "memory from `malloc` is not freed".into(),
@@ -113,6 +120,11 @@ pub(super) fn of_held(leak: &Leak, keeper: &Keeper, pattern: Pattern) -> (String
         return (leak.cause.clone(), leak.fix.clone());
     }
     let what = match (keeper.basis, leak.kind) {
+        (Basis::Slack, _) => return of_slack(leak),
+        (Basis::LibraryCache, _) => {
+            let fix = "nothing: it stops at about 3 MiB";
+            return ("cuBLAS remembers each shape that it has multiplied".into(), fix.into());
+        }
         (Basis::Reservation(_), _) => {
             let fix = "nothing, if all of it fits in memory; otherwise write its contents out and reuse it";
             return ("the buffer reserved here is being filled".into(), fix.into());
@@ -133,4 +145,14 @@ pub(super) fn of_held(leak: &Leak, keeper: &Keeper, pattern: Pattern) -> (String
         format!("{what} {course}"),
         format!("nothing, if this much is meant to be kept; otherwise {otherwise}"),
     )
+}
+
+fn of_slack(leak: &Leak) -> (String, String) {
+    let cause = match leak.call_path.is_empty() {
+        true => "blocks that stay lie between freed ones, and new ones do not fit in the gaps",
+        false => {
+            "what is made here stays between freed blocks, and new ones do not fit in the gaps"
+        }
+    };
+    (cause.into(), against_fragmentation(leak.memory).into())
 }

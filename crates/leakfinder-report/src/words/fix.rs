@@ -56,6 +56,12 @@ pub(super) fn fix(leak: &Leak, keeper: &Keeper) -> String {
         (Kind::Mapping, _) if keeper.basis == Basis::ThreadStacks => {
             "join each thread or drop its `JoinHandle`, let threads end, or use a pool".into()
         }
+        (Kind::Mapping, _) if matches!(keeper.basis, Basis::Reservation(_)) => {
+            "reuse the pages that are done with, or give them back with `madvise(MADV_DONTNEED)`".into()
+        }
+        _ if keeper.basis == Basis::Resident => {
+            "look for a library that maps memory by system calls of its own; `pmap -x` shows which mapping grows".into()
+        }
         (Kind::Mapping, _) => "unmap it, or drop the `Mmap`, once that step is done with it".into(),
         _ => without_holder(leak, keeper),
     }

@@ -151,6 +151,18 @@ fn evidence(keeper: &Keeper) -> String {
         Basis::NeverReleased(joined) => {
             format!("what this call made in {} is still live", iterations(joined))
         }
+        Basis::Slack => {
+            "what is charged has risen in each quarter of the run, and live memory has not".into()
+        }
+        Basis::Resident => {
+            "no block, no stack and no slack of the allocator takes up the pages".into()
+        }
+        Basis::LibraryCache => {
+            "cuBLAS has allocated it, and it is within the size of that cache".into()
+        }
+        Basis::ThreadStacks if keeper.holder.is_some() => {
+            "threads pile up here, and mappings with them".into()
+        }
         Basis::ThreadStacks => {
             "the mappings that pile up have a guard page below them, as stacks do".into()
         }

@@ -180,12 +180,7 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
             recording has its address: `leakfinder run -- COMMAND` adds the line, and so does \
             `leakfinder report --binary PROGRAM RECORDING`."
             .into(),
-        Remark::Slack(grown) => format!(
-            "Resident memory grew by {} in the last third of the run while live memory stayed flat. \
-             Either older allocations are being touched, or the allocator holds freed memory: try \
-             MALLOC_ARENA_MAX=2 and MALLOC_MMAP_THRESHOLD_=131072, or jemalloc.",
-            Bytes(grown)
-        ),
+
         Remark::PastHook { memory, unseen, used } => format!(
             "The hook sees less than the pool of {memory} does: {} of {} in use went past it. \
              That part is judged by the pool's counter.",

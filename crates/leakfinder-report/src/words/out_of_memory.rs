@@ -1,7 +1,7 @@
 //! A failed allocation in words.
 
 use leakfinder_analysis::{FilledBy, Filling};
-use leakfinder_recording::{Bytes, OutOfMemory};
+use leakfinder_recording::{Bytes, Memory, OutOfMemory};
 
 use crate::findings::OutOfMemoryFinding;
 use crate::units::{bytes, count, counted};
@@ -29,6 +29,14 @@ pub(super) fn finding(
              needed {alone} up to here.",
             counted(failure.iteration, "iteration")
         ),
+        (FilledBy::Fragmentation, _) => format!(
+            "Fragmentation filled it: this program needed only {} of {}, and {} more lay free in \
+             pieces that were too small. To mend that, {}.",
+            Bytes(needed),
+            Bytes(capacity),
+            bytes(failure.slack.unwrap_or(0)),
+            against_fragmentation(failure.memory)
+        ),
         (FilledBy::Elsewhere, _) => format!(
             "This program needed only {} of {}: another process, or {unseen}, holds the rest.",
             Bytes(needed),
@@ -51,4 +59,17 @@ pub(super) fn finding(
         ),
     };
     OutOfMemoryFinding { failure: failure.clone(), filled_by, is_fatal, explanation }
+}
+
+pub(super) fn against_fragmentation(memory: Memory) -> &'static str {
+    match memory.is_host() {
+        true => {
+            "call `libc::malloc_trim(0)` now and then, run with `MALLOC_MMAP_THRESHOLD_=65536`, or wrap \
+             another allocator, such as jemalloc"
+        }
+        false => {
+            "round the lengths up to a few sizes, and make the tensors that stay before the loop \
+             or move them to the host"
+        }
+    }
 }

@@ -178,6 +178,7 @@ pub(crate) fn full() -> Findings {
     let live = |step: &str, bytes| vec![StepBytes { step: step.into(), memory: device, bytes }];
     findings.out_of_memory = Some(OutOfMemoryFinding {
         failure: OutOfMemory {
+            slack: None,
             memory: device,
             iteration: 399,
             step: "forward".into(),

@@ -34,6 +34,7 @@ pub(crate) enum Notice {
 
 pub(crate) enum Event {
     Leak { iteration: u64, leak: Box<Leak>, iterations_left: Option<u64> },
+    Slack { iteration: u64, slack: Box<Leak>, iterations_left: Option<u64> },
     Stopped { iteration: u64, memory: Memory, step: Option<String>, sequel: Sequel },
     Progress { iteration: u64, usage: Usage, total: u64 },
     Step { iteration: u64, step: String, flow: Flow, live: i64 },
@@ -93,6 +94,17 @@ impl Event {
                     kept_at = leak.kept_at.as_ref().map(tracing::field::display),
                     iterations_left );
                 WARNING_WAS_HEARD.store(was_heard, Relaxed);
+            }
+            Self::Slack { iteration, slack, iterations_left } => {
+                tell!(
+                    Level::WARN,
+                    live::fragmentation(&slack, iterations_left),
+                    iteration,
+                    memory = %slack.memory,
+                    bytes_per_iteration = slack.bytes_per_iteration,
+                    total_bytes = slack.total_bytes,
+                    iterations_left
+                );
             }
             Self::Stopped { iteration, memory, step, sequel } => {
                 let message =

@@ -1,6 +1,7 @@
 //! The search for keepers. It reads the probe's records, and returns what it finds to the session.
 
 mod joins;
+mod pages;
 mod reservations;
 mod scanner;
 mod schedule;
@@ -18,7 +19,7 @@ use leakfinder_analysis::{
 };
 use leakfinder_probe::{Failure, LiveBlock};
 use leakfinder_recording::{
-    Holding, Note, Recording, Reservation, Snapshot, StepId, Tensors, Unresolved,
+    Holding, Note, Pages, Recording, Reservation, Snapshot, StepId, Tensors, Unresolved,
 };
 use rustc_hash::FxHashMap;
 
@@ -280,6 +281,11 @@ impl Searcher {
         self.snapshots += 1;
         let snapshot = Snapshot { number: self.snapshots, unresolved, ..condensed.snapshot };
         Taken { snapshot: Some(snapshot), request, note }
+    }
+
+    /// What the resident pages hold right now.
+    pub(crate) fn pages(&mut self, meter: &mut Meter, wants_pins: bool) -> Option<Pages> {
+        pages::read(meter, &mut self.symbols, wants_pins)
     }
 
     /// The reservations that are being filled, if they were read just now.

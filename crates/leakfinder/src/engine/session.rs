@@ -9,6 +9,7 @@ mod profile;
 #[cfg(feature = "metrics")]
 mod publishing;
 mod serving;
+mod surplus;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
@@ -64,6 +65,7 @@ pub(crate) struct Session {
     reported_at: Option<u64>,
     /// The moment of the latest profile.
     profiled_at: u64,
+    surplus: surplus::SurplusWatch,
     /// For judging the growth at the end of each epoch.
     epoch_budget: Budget,
     in_iteration: bool,
@@ -112,6 +114,7 @@ impl Session {
             has_told_of_death: false,
             reported_at: None,
             profiled_at: 0,
+            surplus: surplus::SurplusWatch::default(),
             epoch_budget: Budget::new(Duration::from_millis(20), 500),
             in_iteration: false,
             in_watch: false,

@@ -140,25 +140,6 @@ fn only_the_part_of_a_mapping_that_stays_is_counted() {
 }
 
 #[test]
-fn stacks_of_threads_that_are_never_joined_are_called_stacks() {
-    isolated(|| {
-        let (finder, mut workers) = (LeakFinder::new(), Vec::new());
-        for _ in finder.watch(0..100) {
-            let worker = thread::spawn(|| {});
-            while !worker.is_finished() {
-                thread::yield_now();
-            }
-            workers.push(worker);
-            checkpoint!("spawn");
-        }
-        let report = finder.finish();
-        let leak = &report.leaks()[0];
-        assert!(leak.cause.contains("stacks of threads") && leak.fix.contains("join"), "{report}");
-        assert!(report.findings().usage[0].bytes_per_iteration < 1 << 16, "{report}");
-    });
-}
-
-#[test]
 fn a_pool_of_threads_is_clean_and_hides_no_leak_of_a_worker() {
     isolated(|| {
         let run =

@@ -7,6 +7,8 @@ mod annotation;
 mod bad_use;
 mod bisection;
 mod blame;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod charged;
 mod clock;
 mod early;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -19,6 +21,8 @@ mod machine;
 mod measurement;
 mod pauses;
 mod peak;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod preloaded;
 mod regression_test;
 mod requests;
 mod stress;

@@ -145,25 +145,47 @@ impl Object {
         })
     }
 
-    /// Has an import lead to `to` if it leads to `from`, or will at its first call. Returns `false`
-    /// if the system forbids that.
-    pub(crate) fn redirect(&self, import: &Import<'_>, from: usize, to: usize) -> bool {
+    /// The address in an import's slot, unless that is no word which could be written.
+    fn target(&self, import: &Import<'_>) -> Option<usize> {
         let is_writable =
             self.spans(libc::PT_LOAD, libc::PF_W).any(|span| span.contains(&import.slot));
-        if !is_writable || !import.slot.is_multiple_of(size_of::<usize>()) {
-            return true;
-        }
-        // SAFETY: the slot is an aligned word of a loaded segment.
-        let slot = unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(import.slot)) };
-        // SAFETY: as above. An atomic load would be allowed to write to the page.
-        let now = unsafe { slot.as_ptr().read_volatile() };
+        let slot = ptr::with_exposed_provenance::<usize>(import.slot);
+        // SAFETY: it is an aligned word of a loaded segment. An atomic load would be allowed to write.
+        (is_writable && slot.is_aligned()).then(|| unsafe { slot.read_volatile() })
+    }
+
+    /// An import's function in the global scope, and among the libraries that this object needs.
+    /// The two differ under a preloaded library.
+    fn definitions(&self, import: &Import<'_>) -> [Option<usize>; 2] {
+        let address = |library: &Library| Some(library.symbol(import.name)?.addr().get());
+        [Library::loaded(c"").as_ref().and_then(address), address(&self.library)]
+    }
+
+    /// Whether an import was bound to this object's own dependency, though the global scope has another.
+    pub(crate) fn has_passed_global_scope(&self, import: &Import<'_>) -> bool {
+        matches!(self.definitions(import), [Some(global), Some(own)] if global != own && self.target(import) == Some(own))
+    }
+
+    /// Has an import lead to `to` if it leads to `from`, or will at its first call. Returns `false`
+    /// if the system forbids that.
+    pub(crate) fn redirect(
+        &self,
+        import: &Import<'_>,
+        prefers_own_scope: bool,
+        from: usize,
+        to: usize,
+    ) -> bool {
+        let Some(now) = self.target(import) else { return true };
         let will_lead_there = || {
-            let is_unbound = import.is_lazy && now != to && self.contains(now);
-            is_unbound && self.library.symbol(import.name).is_some_and(|s| s.addr().get() == from)
+            let [global, own] = self.definitions(import);
+            Some(from) == if prefers_own_scope { own.or(global) } else { global.or(own) }
         };
-        if now != from && !will_lead_there() {
+        let is_unbound = import.is_lazy && now != to && self.contains(now);
+        if now != from && !(is_unbound && will_lead_there()) {
             return true;
         }
+        // SAFETY: `target` has found the slot to be an aligned word of a loaded segment.
+        let slot = unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(import.slot)) };
         let size = page_size();
         let page = import.slot / size * size;
         let is_protected = self

@@ -119,9 +119,13 @@ impl Group {
             (limits, "memory.usage_in_bytes", ["total_active_file", "total_inactive_file"])
         };
         let number = |file: &str| read(&self.folder.join(file))?.trim().parse::<u64>().ok();
-        let limits = limits.iter().filter_map(|&(limit, file)| Some((limit, number(file)?)));
-        let (limit, most) = limits.filter(|&(_, most)| most < UNLIMITED).min_by_key(|l| l.1)?;
         let figures = read(&self.folder.join("memory.stat")).unwrap_or_default();
+        // A container cannot see the groups above its own, but version 1 tells their tightest limit.
+        let inherited =
+            value_of(&figures, "hierarchical_memory_limit").map(|most| (Limit::CgroupV1, most));
+        let limits = limits.iter().filter_map(|&(limit, file)| Some((limit, number(file)?)));
+        let (limit, most) =
+            limits.chain(inherited).filter(|&(_, most)| most < UNLIMITED).min_by_key(|l| l.1)?;
         let cached = cached.iter().filter_map(|key| value_of(&figures, key));
         let used = cached.fold(number(current).unwrap_or(0), u64::saturating_sub);
         Some((limit, most.saturating_sub(used.max(resident))))
@@ -202,6 +206,18 @@ mod tests {
             ("/cg/memory.stat", "inactive_file 7\ntotal_inactive_file 1000\n"),
         ];
         assert_eq!(room_of(&[&files]), Some((Limit::CgroupV1, 5000)));
+    }
+
+    #[test]
+    fn a_container_of_version_1_has_the_limit_of_a_parent_that_it_cannot_see() {
+        let files = [
+            ("/proc/self/cgroup", "4:memory:/pod/a\n"),
+            ("/proc/self/mountinfo", "30 1 0:26 /pod/a /cg rw - cgroup cgroup rw,memory\n"),
+            ("/cg/memory.limit_in_bytes", "9223372036854771712\n"),
+            ("/cg/memory.usage_in_bytes", "3000\n"),
+            ("/cg/memory.stat", "hierarchical_memory_limit 7000\n"),
+        ];
+        assert_eq!(room_of(&[&files]), Some((Limit::CgroupV1, 4000)));
     }
 
     #[test]

@@ -33,6 +33,9 @@ impl Mapping {
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unhooked(|| unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) });
         let start = NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)?;
+        // SAFETY: these are the new pages, whose contents the advice does not change. It keeps the
+        // kernel from merging them with the program's mappings, so that they can be told apart.
+        unsafe { libc::madvise(NonNull::<u8>::as_ptr(start).cast(), len, libc::MADV_DONTDUMP) };
         MAPPED.fetch_add(len, Relaxed);
         Some(Self { start, len, guard: 0 })
     }
@@ -44,7 +47,7 @@ impl Mapping {
         let mut mapping = Self::new(len.checked_add(guard)?)?;
         // SAFETY: the guard is the first part of the new mapping, which nothing uses yet.
         unsafe {
-            if libc::mprotect(mapping.start().cast(), guard, libc::PROT_NONE) != 0 {
+            if unhooked(|| libc::mprotect(mapping.start().cast(), guard, libc::PROT_NONE)) != 0 {
                 return None;
             }
             mapping.start = mapping.start.add(guard);

@@ -60,15 +60,25 @@ pub(super) enum Backing {
     Guard,
 }
 
+/// The path in a line of `maps`, up to its first space. An anonymous mapping's is empty.
+pub(super) fn path_of(line: &str) -> &str {
+    line.split_ascii_whitespace().nth(5).unwrap_or_default()
+}
+
+/// Whether no file on a disk is behind a mapping with this path.
+pub(super) fn is_in_memory(path: &str) -> bool {
+    !path.starts_with('/')
+        || ["/dev/zero", "/dev/shm/", "/memfd:", "/SYSV"].iter().any(|kind| path.starts_with(kind))
+}
+
 /// Reads a line of `maps`.
 pub(super) fn mapping(line: &str) -> Option<(Range<usize>, Backing)> {
     let mut fields = line.split_ascii_whitespace();
     let (start, end) = fields.next()?.split_once('-')?;
-    let (permissions, path) = (fields.next()?, fields.nth(3).unwrap_or_default());
+    let (permissions, path) = (fields.next()?, path_of(line));
     let address = |hex| usize::from_str_radix(hex, 16).ok();
     let range = address(start)?..address(end)?;
-    let is_in_memory = !path.starts_with('/')
-        || ["/dev/zero", "/dev/shm/", "/memfd:", "/SYSV"].iter().any(|kind| path.starts_with(kind));
+    let is_in_memory = is_in_memory(path);
     let backing = match permissions.as_bytes() {
         _ if path.starts_with("/dev/") && !is_in_memory => Backing::Other,
         b"---p" if path.is_empty() && range.len() <= 64 << 10 => Backing::Guard,

@@ -1,23 +1,23 @@
 //! The hooks of the driver's calls that allocate and free.
 
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_int, c_uint};
 use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::Memory;
 
-use super::driver::{self, HOOK_WAS_CALLED, SUCCESS};
-use super::physical;
+use super::driver::{
+    self, HAS_HAD_MANAGED_MEMORY, HOOK_WAS_CALLED, Handle, OUT_OF_MEMORY, SUCCESS,
+};
+use super::{physical, pools};
 use crate::blocks::foreign::Backing;
 use crate::own::OwnMemory;
 use crate::source::failure;
 use crate::source::foreign;
 use crate::source::hook::hooks;
 
-const OUT_OF_MEMORY: c_int = 2;
 const LOCATED_ON_A_DEVICE: c_int = 1;
 
 type Out = *mut u64;
-type Handle = *mut c_void;
 
 /// How `CUmemAllocationProp` begins.
 #[repr(C)]
@@ -61,6 +61,28 @@ hooks! {
     fn cuMemFreeHost(block: u64) -> c_int = |real| real(freeing(block));
     fn cuMemFreeAsync(block: u64, stream: Handle) -> c_int = |real| real(freeing(block), stream);
     fn cuMemFreeAsync_ptsz(block: u64, stream: Handle) -> c_int = |real| real(freeing(block), stream);
+    fn cuMemPoolDestroy(pool: Handle) -> c_int = |real| {
+        pools::forget(pool);
+        real(pool)
+    };
+    fn cuMemHostRegister_v2(start: u64, size: usize, flags: c_uint) -> c_int = |real| {
+        let status = real(start, size, flags);
+        if status == SUCCESS {
+            foreign::born(Memory::Pinned, registration(start), size, Backing::Registered);
+        }
+        status
+    };
+    fn cuMemHostUnregister(start: u64) -> c_int = |real| {
+        foreign::dying(registration(start));
+        real(start)
+    };
+    fn cuMemRetainAllocationHandle(handle: Out, address: u64) -> c_int = |real| {
+        let status = real(handle, address);
+        if status == SUCCESS {
+            physical::retained(handle.read());
+        }
+        status
+    };
     fn cuMemCreate(handle: Out, size: usize, properties: *const Properties, flags: u64) -> c_int = |real| {
         let status = real(handle, size, properties, flags);
         let memory = || match properties.read() {
@@ -100,6 +122,9 @@ unsafe fn allocated(status: c_int, block: Out, size: usize, asked: Asked) -> c_i
         let (memory, backing) = describe(block, asked);
         foreign::born(memory, block as usize, size, backing);
         HOOK_WAS_CALLED.store(true, Relaxed);
+        if backing == Backing::Managed {
+            HAS_HAD_MANAGED_MEMORY.store(true, Relaxed);
+        }
     } else if status == OUT_OF_MEMORY {
         let device = Memory::Cuda(driver::current_device().unwrap_or(0));
         failure::report(
@@ -116,15 +141,16 @@ fn describe(block: u64, asked: Asked) -> (Memory, Backing) {
     match asked {
         Asked::Pinned => (Memory::Pinned, Backing::Plain),
         Asked::Device(backing) => (Memory::Cuda(driver::device_of(block)), backing),
-        Asked::FromPool(pool) => {
-            let device = driver::device_of(block);
-            let is_the_devices = driver::beside_captures(|| driver::pool_of(device)) == Some(pool);
-            (Memory::Cuda(device), if is_the_devices { Backing::Pooled } else { Backing::Plain })
-        }
+        Asked::FromPool(pool) => (pools::memory_of(pool, block), Backing::Pooled),
     }
 }
 
 fn freeing(block: u64) -> u64 {
     foreign::dying(block as usize);
     block
+}
+
+/// The address under which a registered range is recorded. Its start may have `malloc`'s record.
+fn registration(start: u64) -> usize {
+    (start as usize).wrapping_add(1)
 }

@@ -6,17 +6,17 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leakfinder_recording::{Device, Pool};
+use leakfinder_recording::Device;
 
 use crate::ledger::account::MAX_DEVICES;
 use crate::os::Library;
 
-type Handle = *mut c_void;
+pub(super) type Handle = *mut c_void;
 
 pub(super) const SUCCESS: c_int = 0;
+#[cfg(all(has_hooks, feature = "cuda"))]
+pub(super) const OUT_OF_MEMORY: c_int = 2;
 const CAPTURE_MODE_RELAXED: c_int = 2;
-const POOL_RESERVED_MEM_CURRENT: c_int = 5;
-const POOL_USED_MEM_CURRENT: c_int = 7;
 
 /// Declares driver calls that give `None` if the driver or the symbol is missing.
 macro_rules! driver_calls {
@@ -55,6 +55,7 @@ driver_calls! {
     fn context_device = c"cuCtxGetDevice"(device: *mut c_int);
     fn context_state = c"cuDevicePrimaryCtxGetState"(device: c_int, flags: *mut c_uint, active: *mut c_int);
     fn pool_attribute = c"cuMemPoolGetAttribute"(pool: Handle, attribute: c_int, value: *mut u64);
+    fn graph_attribute = c"cuDeviceGetGraphMemAttribute"(device: c_int, attribute: c_int, value: *mut u64);
     fn memory_info = c"cuMemGetInfo_v2"(free: *mut usize, total: *mut usize);
     fn retain_context = c"cuDevicePrimaryCtxRetain"(context: *mut Handle, device: c_int);
     fn release_context = c"cuDevicePrimaryCtxRelease_v2"(device: c_int);
@@ -72,6 +73,13 @@ pub(super) fn library() -> Option<&'static Library> {
 }
 
 pub(super) static HOOK_WAS_CALLED: AtomicBool = AtomicBool::new(false);
+
+pub(super) static HAS_HAD_MANAGED_MEMORY: AtomicBool = AtomicBool::new(false);
+
+/// Whether the program has ever allocated managed memory.
+pub fn has_had_managed_memory() -> bool {
+    HAS_HAD_MANAGED_MEMORY.load(Relaxed)
+}
 
 /// Whether any device allocation has come through a hook.
 #[inline]
@@ -94,12 +102,12 @@ pub(super) fn beside_captures<T>(calls: impl FnOnce() -> T) -> T {
     answer
 }
 
-fn is_active(device: c_int) -> bool {
+pub(super) fn is_active(device: c_int) -> bool {
     // SAFETY: both pointers are to live integers.
     ask(0, |active| unsafe { context_state(device, &mut 0, active) }).is_some_and(|a| a != 0)
 }
 
-fn handle(ordinal: u16) -> Option<c_int> {
+pub(super) fn handle(ordinal: u16) -> Option<c_int> {
     // SAFETY: the pointer is to a live `c_int`.
     ask(0, |device| unsafe { device_get(device, ordinal.into()) })
 }
@@ -146,22 +154,6 @@ fn read_description(ordinal: u16) -> Device {
     Device { ordinal, name: name.and_then(text), capacity: capacity.map(|bytes| bytes as u64) }
 }
 
-/// The counters of a device's memory pool, if it has one.
-pub fn pool(device: u16) -> Option<Pool> {
-    beside_captures(|| read_pool(device))
-}
-
-fn read_pool(device: u16) -> Option<Pool> {
-    let pool = pool_of(device)?;
-    // SAFETY: the driver gave the pool, and both attributes are 64 bits wide.
-    let read = |attribute| ask(0, |value| unsafe { pool_attribute(pool, attribute, value) });
-    Some(Pool {
-        device,
-        used: read(POOL_USED_MEM_CURRENT)?,
-        reserved: read(POOL_RESERVED_MEM_CURRENT)?,
-    })
-}
-
 /// The bytes of a device that no process has, if the program has a context on it.
 pub fn free_bytes(ordinal: u16) -> Option<u64> {
     // SAFETY: both pointers are to live integers.
@@ -205,6 +197,18 @@ pub(super) fn device_of(block: u64) -> u16 {
         .and_then(|ordinal| ordinal.try_into().ok())
         .or_else(current_device)
         .unwrap_or(0)
+}
+
+/// What the driver answers when it is asked where a block lies, and whether that is the host.
+#[cfg(all(has_hooks, feature = "cuda"))]
+pub(super) fn locate(block: u64) -> (Option<c_int>, bool) {
+    const POINTER_MEMORY_TYPE: c_int = 2;
+    const HOST: c_int = 1;
+    let mut kind = 0;
+    // SAFETY: this attribute is a `c_int`, and the driver checks the address itself.
+    let status =
+        beside_captures(|| unsafe { pointer_attribute(&mut kind, POINTER_MEMORY_TYPE, block) });
+    (status, kind == HOST)
 }
 
 /// The pool that a device allocates from unless it is given another.

@@ -2,13 +2,16 @@
 //!
 //! Addresses that were looked up cannot be found again, so this begins when the program starts.
 
+#[cfg(test)]
+mod tests;
+
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use super::allocations;
 use super::driver::{self, SUCCESS};
+use super::{allocations, contexts, launches};
 use crate::os::{self, Library, Object};
 use crate::own::OwnMemory;
 use crate::source::hook::{self, Hook, hooks};
@@ -41,8 +44,12 @@ hooks! {
         |real| substitute(name, found, version, flags, |found, version| real(name, found, version, flags, why));
 }
 
+fn lists() -> [&'static [Hook]; 4] {
+    [allocations::HOOKS, contexts::HOOKS, launches::HOOKS, HOOKS]
+}
+
 fn of_driver() -> impl Iterator<Item = &'static Hook> + Clone {
-    allocations::HOOKS.iter().chain(HOOKS)
+    lists().into_iter().flatten()
 }
 
 pub(super) fn hook_new_libraries() {
@@ -64,8 +71,9 @@ pub(super) fn hook_new_libraries() {
         if !is_a_stub {
             hook::set(object, &DLSYM);
         }
-        hook::set(object, allocations::HOOKS);
-        hook::set(object, HOOKS);
+        for hooks in lists() {
+            hook::set(object, hooks);
+        }
     }
     hook::pin_own(objects);
     LOADS.store(loads, Relaxed);

@@ -12,19 +12,14 @@ use crate::os::lock::once;
 /// More processes than this seldom share a device.
 const MAX_PROCESSES: usize = 256;
 const NOT_AVAILABLE: u64 = u64::MAX;
+/// A process's entry has its id, its bytes, and one more word. Early drivers of release 535 add a fourth.
+const WORDS: [usize; 2] = [3, 4];
+/// No word of an entry has this value.
+const UNWRITTEN: u64 = u64::MAX - 1;
 
 type Init = unsafe extern "C" fn() -> c_int;
 type DeviceOnBus = unsafe extern "C" fn(*const c_char, *mut *mut c_void) -> c_int;
-type Processes = unsafe extern "C" fn(*mut c_void, *mut c_uint, *mut Process) -> c_int;
-
-/// `nvmlProcessInfo_t`.
-#[derive(Clone, Copy, Default)]
-#[repr(C)]
-struct Process {
-    pid: c_uint,
-    bytes: u64,
-    _instances: [c_uint; 2],
-}
+type Processes = unsafe extern "C" fn(*mut c_void, *mut c_uint, *mut u64) -> c_int;
 
 fn calls() -> Option<(DeviceOnBus, Processes)> {
     static CALLS: OnceLock<Option<(Library, DeviceOnBus, Processes)>> = OnceLock::new();
@@ -65,13 +60,16 @@ impl ProcessCount {
 
     /// All that the process has of the device, its context and its pool's reserve included.
     pub fn bytes(&self) -> Option<u64> {
-        let (mut all, mut len) = (vec![Process::default(); MAX_PROCESSES], MAX_PROCESSES as c_uint);
+        let (mut all, mut len) =
+            (vec![UNWRITTEN; WORDS[1] * MAX_PROCESSES], MAX_PROCESSES as c_uint);
         // SAFETY: the library gave the handle, and writes at most `len` entries.
         let status = unsafe {
             calls()?.1(ptr::with_exposed_provenance_mut(self.device), &mut len, all.as_mut_ptr())
         };
+        let len = (len as usize).clamp(1, MAX_PROCESSES);
+        let words = WORDS[usize::from(all[WORDS[1] * len - 1] != UNWRITTEN)];
         let own =
-            all.iter().take(len as usize).find(|process| process.pid == std::process::id())?;
-        (status == SUCCESS && own.bytes != NOT_AVAILABLE).then_some(own.bytes)
+            all.chunks(words).take(len).find(|entry| entry[0] as u32 == std::process::id())?;
+        (status == SUCCESS && own[1] != NOT_AVAILABLE).then_some(own[1])
     }
 }

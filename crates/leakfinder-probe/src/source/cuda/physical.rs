@@ -19,9 +19,16 @@ static BLOCKS: Lock<Blocks> =
 
 struct Blocks {
     /// Those whose handle has not been released.
-    by_handle: BTreeMap<u64, (Memory, usize)>,
+    by_handle: BTreeMap<u64, Block>,
     /// The handle behind each address.
     mappings: BTreeMap<u64, u64>,
+}
+
+struct Block {
+    memory: Memory,
+    size: usize,
+    /// How many times the handle is still to be released.
+    users: u32,
 }
 
 fn with_blocks<T>(action: impl FnOnce(&mut Blocks) -> T) -> T {
@@ -30,9 +37,13 @@ fn with_blocks<T>(action: impl FnOnce(&mut Blocks) -> T) -> T {
 }
 
 pub(super) fn created(handle: u64, memory: Memory, size: usize) {
-    foreign::born(memory, handle as usize, size, Backing::Plain);
-    with_blocks(|blocks| blocks.by_handle.insert(!handle, (memory, size)));
+    foreign::born(memory, handle as usize, size, Backing::Virtual);
+    with_blocks(|blocks| blocks.by_handle.insert(!handle, Block { memory, size, users: 1 }));
     HOOK_WAS_CALLED.store(true, Relaxed);
+}
+
+pub(super) fn retained(handle: u64) {
+    with_blocks(|blocks| blocks.by_handle.get_mut(&!handle).map(|block| block.users += 1));
 }
 
 pub(super) fn mapped(handle: u64, start: u64) {
@@ -41,6 +52,15 @@ pub(super) fn mapped(handle: u64, start: u64) {
 
 /// A block that is still mapped is known by its address from now on, as it is to the program.
 pub(super) fn releasing(handle: u64) {
+    let has_other_users = with_blocks(|blocks| {
+        blocks.by_handle.get_mut(&!handle).is_some_and(|block| {
+            block.users = block.users.saturating_sub(1);
+            block.users > 0
+        })
+    });
+    if has_other_users {
+        return;
+    }
     foreign::dying(handle as usize);
     let still_mapped = with_blocks(|blocks| {
         let block = blocks.by_handle.remove(&!handle)?;
@@ -48,8 +68,8 @@ pub(super) fn releasing(handle: u64) {
         *mapping.1 = 0;
         Some((!*mapping.0, block))
     });
-    if let Some((start, (memory, size))) = still_mapped {
-        foreign::born(memory, start as usize, size, Backing::Plain);
+    if let Some((start, Block { memory, size, .. })) = still_mapped {
+        foreign::born(memory, start as usize, size, Backing::Virtual);
     }
 }
 

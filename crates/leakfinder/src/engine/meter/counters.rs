@@ -3,7 +3,9 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use leakfinder_analysis::{MIN_ITERATIONS, NOTABLE_SURPLUS};
 use leakfinder_probe::os::{self, AddressSpace, Statm};
+use leakfinder_probe::scan::BLOCK_OVERHEAD;
 use leakfinder_probe::{
     allocator_installed, busy_threads, ledger_tables, live, own_in_allocator, own_memory,
     rust_uses_malloc,
@@ -15,9 +17,7 @@ use super::history_size::HistorySize;
 use super::mappings::Mappings;
 use crate::engine::budget::Budget;
 
-/// Our trailer, glibc's header, and the mean padding of a block.
-const BLOCK_OVERHEAD: i64 = 20;
-/// The same without the trailer.
+/// What a block takes beside its bytes, if it has no trailer.
 const C_BLOCK_OVERHEAD: i64 = 16;
 /// A reading that takes less is made on schedule, whatever the budget says.
 const CHEAP: Duration = Duration::from_micros(300);
@@ -45,6 +45,10 @@ pub(super) struct Counters {
     unexplained_high: AddressSpace,
     mappings: Mappings,
     malloc_free: Option<u64>,
+    gauges_read_at: u64,
+    /// True if the process has enough memory for notable slack. Its gauges are then read in each
+    /// quarter of the run, whatever the budget says.
+    is_large: bool,
     history: HistorySize,
     budget: Budget,
     follow_up_budget: Budget,
@@ -84,6 +88,8 @@ impl Counters {
             unexplained_high: AddressSpace::default(),
             mappings: Mappings::default(),
             malloc_free: None,
+            gauges_read_at: 0,
+            is_large: false,
             history: HistorySize::default(),
             // A system call also cools the caches, which costs the loop several times as much.
             budget: Budget::new(Duration::ZERO, 4000),
@@ -154,8 +160,11 @@ impl Counters {
         if self.is_fresh {
             self.read_iteration(iteration, devices);
         }
+        let is_regular =
+            self.is_large && iteration >= self.gauges_read_at + self.gauges_read_at / 5;
+        let wants_gauges = wants_gauges || (is_regular && iteration >= MIN_ITERATIONS);
         (wants_gauges || (self.is_fresh && self.gauge_budget.allows(now)))
-            .then(|| self.gauges(devices))
+            .then(|| self.gauges(devices, iteration))
     }
 
     #[cold]
@@ -263,7 +272,7 @@ impl Counters {
     }
 
     #[cold]
-    fn gauges(&mut self, devices: &Devices) -> Gauges {
+    fn gauges(&mut self, devices: &Devices, iteration: u64) -> Gauges {
         let start = Instant::now();
         let resident = os::resident().ok();
         let gauges = Gauges {
@@ -276,6 +285,8 @@ impl Counters {
             stacks: self.mappings.stacks,
             pools: devices.pools().collect(),
         };
+        self.gauges_read_at = iteration;
+        self.is_large = gauges.resident() > Some(NOTABLE_SURPLUS) || !gauges.pools.is_empty();
         self.gauge_budget.charge(start);
         gauges
     }
@@ -283,7 +294,7 @@ impl Counters {
 
 /// What the ledger's blocks take up in the allocator on all threads.
 fn heap_footprint() -> i64 {
-    footprint(Memory::Heap, BLOCK_OVERHEAD)
+    footprint(Memory::Heap, BLOCK_OVERHEAD as i64)
 }
 
 fn footprint(memory: Memory, per_block: i64) -> i64 {

@@ -72,8 +72,9 @@ impl Devices {
     }
 
     /// Managed memory moves between host and device, so nothing says how much of it a count has.
+    /// A count is not taken up again when that is freed, since the counter would then jump.
     fn usable_counts(&self) -> impl Iterator<Item = &(u16, ProcessCount)> {
-        self.counts.iter().filter(|count| !cuda::has_managed_memory(count.0))
+        self.counts.iter().filter(|_| !cuda::has_had_managed_memory())
     }
 
     /// What the process has of each device past the hooks: of its pool, and where that is counted,

@@ -2,7 +2,9 @@
 
 use std::io;
 
+use leakfinder_probe::live;
 use leakfinder_probe::os::{self, AddressSpace, Malloc, SharedMappings};
+use leakfinder_recording::Memory;
 
 /// A model's shards are mapped at once. Files that are mapped anew so often are worth a note.
 const MANY_RISES: u32 = 8;
@@ -23,7 +25,10 @@ impl Mappings {
     pub(super) fn size(&mut self, space: AddressSpace, malloc: Option<Malloc>) -> io::Result<i64> {
         let (of_malloc, extent) = malloc.map_or((0, 0), |m| (m.in_use + m.free, m.extent));
         let own = os::own_mappings();
-        self.all.get(space.total.wrapping_sub(extent).wrapping_sub(own), || {
+        // A part of a reservation that is made writable changes only the hooks' count.
+        let hooked = live(Memory::Mapped).bytes as u64;
+        let key = space.total.wrapping_sub(extent).wrapping_sub(own) ^ hooked.rotate_left(32);
+        self.all.get(key, || {
             // Listing the mappings is dear.
             let others = space.total.wrapping_sub(space.private);
             let shared = self.shared.get(others, os::shared_mappings)?;

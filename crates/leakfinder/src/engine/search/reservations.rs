@@ -1,8 +1,9 @@
 //! Follows large blocks that were allocated ahead, whose filling no ledger sees.
 
 use leakfinder_analysis::LEAST_HELD;
+use leakfinder_probe::scan::LARGEST_ASKED;
 use leakfinder_probe::{LiveBlock, live_blocks, resident_bytes};
-use leakfinder_recording::{Arrange, Memory, Reservation};
+use leakfinder_recording::{Arrange, Reservation};
 
 use super::symbols::Symbols;
 use crate::engine::meter::Meter;
@@ -32,7 +33,8 @@ impl Reservations {
         }
         if std::mem::replace(&mut self.read_at, now) == 0 {
             live_blocks(|block| {
-                let is_large = block.memory == Memory::Heap && block.size as u64 >= LEAST_HELD;
+                let is_large = block.memory.is_host()
+                    && (LEAST_HELD as usize..=LARGEST_ASKED).contains(&block.size);
                 self.blocks.extend(is_large.then_some((*block, Vec::new())));
             });
             self.blocks.arrange_by_key(|(block, _)| std::cmp::Reverse(block.size));
@@ -52,7 +54,13 @@ impl Reservations {
         let reservation = |(block, written): &(LiveBlock, Vec<_>)| {
             let (path, step) =
                 (symbols.site(block.site, &meter.rooms).path.clone(), meter.birth(block)?.0);
-            Some(Reservation { path, step, size: block.size as u64, written: written.clone() })
+            Some(Reservation {
+                path,
+                memory: block.memory,
+                step,
+                size: block.size as u64,
+                written: written.clone(),
+            })
         };
         has_news.then(|| filling.filter_map(reservation).collect())
     }

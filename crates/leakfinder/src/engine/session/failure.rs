@@ -1,8 +1,8 @@
 //! What a session does when an allocation has failed.
 
 use leakfinder_analysis::{FailedRequest, FilledBy};
-use leakfinder_probe::{Failure, Origin, held_by_requests};
-use leakfinder_recording::{InFlight, OutOfMemory};
+use leakfinder_probe::{Failure, Origin, cuda, held_by_requests, os, rust_uses_malloc};
+use leakfinder_recording::{InFlight, Memory, OutOfMemory};
 
 use super::{Session, census};
 use crate::engine::notice::Notice;
@@ -13,7 +13,7 @@ impl Session {
         self.judge();
         let Some(meter) = &mut self.meter else { return };
         // The snapshot takes memory of its own, so the room is read first.
-        let left = meter.rooms.left_of(failure.memory);
+        let (left, slack) = (meter.rooms.left_of(failure.memory), slack_of(failure.memory));
         let mut taken = self.searcher.snapshot_of_failure(&self.recording, meter, failure);
         self.resolve();
         if let Some(meter) = self.meter.as_mut().filter(|_| !failure.is_averted()) {
@@ -33,6 +33,7 @@ impl Session {
                 inside,
                 requested: failure.requested,
                 left,
+                slack,
                 live: census::rows(meter.steps.table(), live),
                 lines,
                 failures: earlier.map_or(0, |earlier| earlier.failures) + 1,
@@ -61,5 +62,16 @@ impl Session {
                     .then(|| Notice::Failure { findings: Box::new(findings), in_full }),
             );
         }
+    }
+}
+
+/// The free bytes that the allocator of `memory` holds, if it tells.
+fn slack_of(memory: Memory) -> Option<u64> {
+    match memory {
+        Memory::Cuda(device) => {
+            cuda::pool(device).map(|pool| pool.reserved.saturating_sub(pool.used))
+        }
+        Memory::Heap if rust_uses_malloc() => os::malloc().map(|malloc| malloc.free),
+        _ => None,
     }
 }

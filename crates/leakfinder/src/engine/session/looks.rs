@@ -33,6 +33,7 @@ impl Session {
                 self.warn();
             }
             self.read_reservations(false);
+            self.check_surplus_if_due();
         }
         self.take_profile_if_due();
         self.notices.extend(self.monitor.tell(&self.recording));
@@ -43,6 +44,7 @@ impl Session {
     pub(super) fn look_a_last_time(&mut self) {
         self.take_due_snapshots(true);
         self.read_reservations(true);
+        self.read_last_pages();
     }
 
     pub(super) fn judge(&mut self) -> Vec<Growth> {
@@ -123,7 +125,7 @@ impl Session {
     }
 
     /// Copies in the steps and the source lines that new evidence refers to, and has it saved.
-    fn evidence_changed(&mut self) {
+    pub(super) fn evidence_changed(&mut self) {
         self.copy_tables();
         self.recording.copy_sources(|file| self.searcher.symbols.source_paths(file));
         self.notices.insert(0, Notice::Save);

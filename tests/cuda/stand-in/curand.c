@@ -1,17 +1,11 @@
-/* A stand-in for both cuBLAS and cuRAND: handles are constants, and computations do nothing. */
+/* A stand-in for cuRAND: handles are constants, and computations do nothing. */
 
 #define CREATES(name) \
   int name(void **handle) { return *handle = (void *)0x1000, 0; }
-CREATES(cublasCreate_v2)
 CREATES(curandCreateGenerator)
 
 #define DOES_NOTHING(name) \
   int name(void) { return 0; }
-DOES_NOTHING(cublasDestroy_v2)
-DOES_NOTHING(cublasDgemmStridedBatched)
-DOES_NOTHING(cublasGemmStridedBatchedEx)
-DOES_NOTHING(cublasSetStream_v2)
-DOES_NOTHING(cublasSgemmStridedBatched)
 DOES_NOTHING(curandDestroyGenerator)
 DOES_NOTHING(curandGenerateNormal)
 DOES_NOTHING(curandGenerateNormalDouble)

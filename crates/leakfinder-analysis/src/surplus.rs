@@ -1,0 +1,218 @@
+//! Memory that is charged to the process beyond its live blocks, and that keeps rising.
+//!
+//! A process is killed for its resident memory, and a device is full when its pool has reserved
+//! all of it. So those figures have the last word, whatever the ledger says.
+
+use leakfinder_recording::{
+    Account, Gauges, Holder, Kind, Memory, Place, Recording, Sample, SiteShare, StepId,
+};
+
+use crate::growth::Growth;
+use crate::keeper::{Basis, Confidence, Keeper};
+use crate::levels::{Levels, last_gauges};
+use crate::trend::{MIN_ITERATIONS, Trend, rising_lows};
+
+/// A smaller rise in half of a run is not worth a word.
+pub const NOTABLE_SURPLUS: u64 = 16 << 20;
+/// What a block of the host takes beside its bytes, at most.
+const PER_BLOCK: i64 = 32;
+
+/// Whether the host's surplus is rising, so that its pages are worth reading.
+pub fn has_surplus(recording: &Recording) -> bool {
+    rising(recording, Place::Host).is_some()
+}
+
+/// The free memory of the host's allocator and of each device's pool, where that keeps rising.
+pub fn fragmentation(recording: &Recording) -> Vec<Keeper> {
+    let devices = recording.evidence.devices.iter().map(|device| Memory::Cuda(device.ordinal));
+    let on_devices = devices.filter_map(|memory| {
+        slack_keeper(recording, memory, None, rising(recording, memory.place())?)
+    });
+    host_slack(recording).into_iter().chain(on_devices).collect()
+}
+
+/// A rise of resident memory that is neither slack, nor a block of the heap that is being filled,
+/// nor among `known` growth. It is a mapping that is being committed, or it has no explanation.
+pub(crate) fn leak(recording: &Recording, known: &[Keeper]) -> Option<Keeper> {
+    let trend = rising(recording, Place::Host)?;
+    let is_most = |bytes: f64| bytes >= trend.total as f64 / 2.0;
+    let by_counters = known.iter().filter(|k| k.memory.is_host() && k.main().step.is_none());
+    if is_most(by_counters.map(|keeper| keeper.total() as f64).sum()) {
+        return None;
+    }
+    let mut reservations = recording.evidence.reservations.iter();
+    if let Some(filled) =
+        reservations.find(|r| r.written.last().is_some_and(|w| is_most(w.1 as f64)))
+    {
+        // A mapping has no other length than its reservation, which is often far beyond any use.
+        let mut keeper = keeper_of(recording, Memory::Mapped, Some(filled.step), trend)?;
+        keeper.kind = Kind::Mapping;
+        keeper.holder =
+            Some(Holder { reserved: true, ..Holder::new(Kind::Mapping, filled.path.clone()) });
+        (keeper.basis, keeper.confidence) = (Basis::Reservation(filled.size), Confidence::Medium);
+        return (filled.memory == Memory::Mapped).then_some(keeper);
+    }
+    let pages = recording.evidence.pages.as_ref()?;
+    let keeper = keeper_of(recording, Memory::Mapped, None, trend)?;
+    is_most(pages.unexplained() as f64).then_some(Keeper { basis: Basis::Resident, ..keeper })
+}
+
+fn host_slack(recording: &Recording) -> Option<Keeper> {
+    let pages = recording.evidence.pages.as_ref()?;
+    let trend = rising(recording, Place::Host).filter(|trend| pages.slack >= trend.total / 2)?;
+    let mut keeper =
+        slack_keeper(recording, Memory::Heap, pages.pins.first().map(|pin| pin.step), trend)?;
+    let share = |bytes: u64| (bytes as f64 / pages.slack.max(1) as f64).min(1.0);
+    let sites = pages.pins.iter().filter_map(|pin| {
+        let frame = pin.path.first()?.clone();
+        Some(SiteShare { frame, memory: Memory::Heap, step: pin.step, share: share(pin.bytes) })
+    });
+    keeper.holder = pages.pins.first().map(|pin| Holder {
+        sites: sites.collect(),
+        ..Holder::new(Kind::Unknown, pin.path.clone())
+    });
+    Some(keeper)
+}
+
+fn slack_keeper(
+    recording: &Recording,
+    memory: Memory,
+    step: Option<StepId>,
+    trend: Trend,
+) -> Option<Keeper> {
+    let mut keeper = keeper_of(recording, memory, step, trend)?;
+    keeper.parts[0].0.is_slack = true;
+    Some(Keeper { basis: Basis::Slack, confidence: Confidence::Medium, ..keeper })
+}
+
+/// A surplus is in no account, so it is told with the one of its step, or with any of its memory.
+fn keeper_of(
+    recording: &Recording,
+    memory: Memory,
+    step: Option<StepId>,
+    trend: Trend,
+) -> Option<Keeper> {
+    let accounts = || recording.accounts.iter();
+    let account = accounts().position(|account| *account == Account { memory, step });
+    let account = account.or_else(|| accounts().position(|account| account.memory == memory))?;
+    let growth = Growth { step, ..Growth::new(recording, account, trend) };
+    Some(Keeper::unknown(memory, vec![(growth, 1.0)]))
+}
+
+/// How a place's surplus rises, if it does so in each quarter of the run.
+fn rising(recording: &Recording, place: Place) -> Option<Trend> {
+    let iterations = recording.sampled_iterations();
+    let (_, gauges) = last_gauges(recording).filter(|_| iterations >= MIN_ITERATIONS)?;
+    if charged(gauges, place, 0)? < NOTABLE_SURPLUS as i64 {
+        return None;
+    }
+    let readings = readings(recording, place);
+    let [first, second, _, last] = rising_lows(&readings)?;
+    // The first quarter has the warm-up, and so no part in the rate.
+    let risen = last.saturating_sub(second) as u64;
+    let rate = risen as f64 / (readings.last()?.0 / 2).max(1) as f64;
+    let total = readings.last()?.1.saturating_sub(first) as u64;
+    (risen >= NOTABLE_SURPLUS).then(|| Trend::steady(rate, 0, total))
+}
+
+/// By iteration: what is charged beyond the live blocks, and beyond the most that an iteration has
+/// needed on top of those. An allocator keeps that much for the next iteration, and rightly so.
+fn readings(recording: &Recording, place: Place) -> Vec<(u64, i64)> {
+    let ledger = Levels::of_ledger(recording, |memory| memory.place() == place);
+    let of_peaks =
+        Levels::of_ledger(recording, |memory| memory.place() == place && memory.has_peak());
+    let peak = |sample: &Sample| {
+        sample
+            .flows
+            .iter()
+            .filter(|flow| flow.memory.place() == place)
+            .filter_map(|flow| flow.peak)
+            .max()
+    };
+    let (mut readings, mut needed) = (Vec::new(), 0);
+    for sample in &recording.samples {
+        needed =
+            needed.max(peak(sample).unwrap_or(0).saturating_sub(of_peaks.at_or_empty(sample).last));
+        let Some(gauges) = &sample.gauges else { continue };
+        let level = ledger.at_or_empty(sample);
+        let headers = if place == Place::Host { level.blocks.saturating_mul(PER_BLOCK) } else { 0 };
+        let accounted = level.last.saturating_add(headers).saturating_add(needed);
+        let surplus =
+            charged(gauges, place, level.last).map(|bytes| bytes.saturating_sub(accounted));
+        readings.extend(surplus.map(|bytes| (sample.end(), bytes)));
+    }
+    readings
+}
+
+/// What the program is charged for at a place that has `live` bytes, the finder's own aside.
+fn charged(gauges: &Gauges, place: Place, live: i64) -> Option<i64> {
+    match place {
+        Place::Cuda(device) => {
+            let pool = gauges.pools.iter().find(|pool| pool.device == device)?;
+            Some(live.saturating_add_unsigned(pool.reserved.saturating_sub(pool.used)))
+        }
+        _ => i64::try_from(gauges.resident()?.saturating_sub(gauges.own?)).ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::{Flow, Level, Pages};
+
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// 100 iterations over 10 MiB of live blocks. The functions give each one's resident MiB and peak.
+    fn run(resident: fn(u64) -> u64, peak: fn(u64) -> u64, pages: Pages) -> Recording {
+        let sample = |first| Sample {
+            first,
+            count: 1,
+            levels: vec![Some(Level::new(10 << 20, 1))],
+            flows: vec![Flow {
+                step: 0,
+                memory: Memory::Heap,
+                delta: 0,
+                allocated: None,
+                peak: Some((peak(first) * MIB) as i64),
+            }],
+            gauges: Some(Gauges {
+                anonymous: Some(resident(first) * MIB),
+                shared: Some(0),
+                own: Some(0),
+                ..Gauges::default()
+            }),
+            ..Sample::default()
+        };
+        let mut recording =
+            Recording { samples: (0..100).map(sample).collect(), ..Recording::default() };
+        recording.accounts = vec![
+            Account { memory: Memory::Heap, step: Some(0) },
+            Account { memory: Memory::Mapped, step: None },
+        ];
+        recording.evidence.pages = Some(pages);
+        recording
+    }
+
+    fn pages(slack: u64) -> Pages {
+        Pages { resident: 120 * MIB, live: 10 * MIB, slack: slack * MIB, ..Pages::default() }
+    }
+
+    #[test]
+    fn the_pages_tell_slack_from_a_leak() {
+        let [with_slack, without] = [110, 0].map(|slack| run(|i| 20 + i, |_| 20, pages(slack)));
+        let rates = |keepers: Vec<Keeper>| {
+            Vec::from_iter(keepers.iter().map(|k| (k.rate() / MIB as f64).round()))
+        };
+        assert_eq!(rates(fragmentation(&with_slack)), [1.0]);
+        assert_eq!(leak(&with_slack, &[]), None);
+        assert_eq!(fragmentation(&without), []);
+        assert_eq!(rates(Vec::from_iter(leak(&without, &[]))), [1.0]);
+    }
+
+    #[test]
+    fn what_ever_higher_peaks_leave_is_no_surplus_and_neither_is_a_jump() {
+        assert!(!has_surplus(&run(|i| 20 + i, |i| 20 + i, pages(110))));
+        assert!(!has_surplus(&run(|i| if i < 60 { 20 } else { 120 }, |_| 20, pages(110))));
+    }
+}

@@ -1,0 +1,33 @@
+//! Gives the stacks of threads that pile up the line that keeps those threads.
+//!
+//! The C library maps stacks past any hook, so only a counter sees them. But the standard library
+//! also makes a few small blocks for each thread, and those have a holder like any others.
+
+use leakfinder_recording::{Holder, Memory};
+
+use crate::keeper::{self, Basis, Confidence, Keeper};
+
+pub(crate) fn locate_stacks(keepers: &mut [Keeper]) {
+    let is_counter =
+        |keeper: &Keeper, memory| keeper.memory == memory && keeper.main().step.is_none();
+    let spawner = keepers.iter().find_map(|keeper| {
+        Some((keeper.step, keeper.holder.clone().filter(|holder| holder.has_threads)?))
+    });
+    let has_stacks = keepers.iter().any(|keeper| is_counter(keeper, Memory::Mapped));
+    let Some((step, mut holder)) = spawner.filter(|_| has_stacks) else { return };
+    if holder.path.is_empty() {
+        // A thread that is still running holds its own blocks, so the `spawn` is all there is.
+        holder.path.extend(holder.sites.first().map(|site| site.frame.clone()));
+    }
+    for keeper in keepers.iter_mut() {
+        let is_stacks = is_counter(keeper, Memory::Mapped);
+        // Each thread also has its table of thread-locals, which the loader takes from `malloc`.
+        if is_stacks || is_counter(keeper, Memory::Native) {
+            keeper.holder = Some(Holder { step, ..Holder::new(keeper.kind, holder.path.clone()) });
+            (keeper.step, keeper.basis) = (step, Basis::ThreadStacks);
+            keeper.confidence = Confidence::Medium;
+            keeper.parts[0].0.is_stacks = is_stacks;
+        }
+    }
+    keeper::number_problems(keepers.iter_mut().collect());
+}

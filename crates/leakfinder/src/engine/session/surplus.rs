@@ -1,0 +1,72 @@
+//! What a session does about memory that is charged beyond the live blocks.
+
+use leakfinder_analysis::{fragmentation, has_surplus, usage};
+
+use super::Session;
+use crate::engine::notice::{Event, Notice};
+
+/// Slack is warned of from this size on, and before that if it would fill memory within `SOON`.
+const WORTH_A_WARNING: u64 = 256 << 20;
+/// As a multiple of the iterations so far.
+const SOON: u64 = 8;
+
+#[derive(Default)]
+pub(super) struct SurplusWatch {
+    /// The iteration of the last check, and that of the last reading of the pages.
+    checked_at: u64,
+    read_at: u64,
+    has_warned: bool,
+}
+
+impl Session {
+    /// Checks each time that the run has grown by a quarter. Only a surplus makes that dear.
+    pub(super) fn check_surplus_if_due(&mut self) {
+        let now = self.recording.sampled_iterations();
+        if now > self.surplus.checked_at + self.surplus.checked_at / 4 {
+            self.surplus.checked_at = now;
+            if has_surplus(&self.recording) {
+                self.read_pages(true);
+            }
+            self.warn_of_slack();
+        }
+    }
+
+    /// Reads the pages for the report, unless the run has hardly gone on since that was last done.
+    pub(super) fn read_last_pages(&mut self) {
+        if self.recording.sampled_iterations() > self.surplus.read_at + self.surplus.read_at / 16 {
+            self.read_pages(has_surplus(&self.recording));
+        }
+    }
+
+    fn read_pages(&mut self, wants_pins: bool) {
+        self.surplus.read_at = self.recording.sampled_iterations();
+        let is_ours =
+            self.recording.evidence.coverage.ledger && !self.recording.run.this_thread_only;
+        if let Some(meter) = self.meter.as_mut().filter(|_| is_ours) {
+            self.recording.evidence.pages = self.searcher.pages(meter, wants_pins);
+            self.evidence_changed();
+        }
+    }
+
+    fn warn_of_slack(&mut self) {
+        if self.surplus.has_warned || !self.options.warn {
+            return;
+        }
+        let iteration = self.recording.sampled_iterations();
+        for keeper in fragmentation(&self.recording) {
+            let mut places = usage(&self.recording, &[*keeper.main()]).into_iter();
+            let place = places.find(|usage| usage.place == keeper.memory.place());
+            let iterations_left = place.and_then(|usage| usage.iterations_left);
+            let is_soon = iterations_left.is_some_and(|left| left / SOON < iteration);
+            if is_soon || keeper.total() >= WORTH_A_WARNING {
+                let slack = Box::new(leakfinder_report::leak(&self.recording, &keeper));
+                self.notices.push(Notice::Event(Event::Slack {
+                    iteration,
+                    slack,
+                    iterations_left,
+                }));
+                self.surplus.has_warned = true;
+            }
+        }
+    }
+}
