@@ -272,6 +272,12 @@ pub fn current_leaks(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     tolerance::divide(recording, keepers).0
 }
 
+/// The leak that only resident memory shows, beside `growing`. It too is for a running loop.
+pub fn resident_leak(recording: &Recording, growing: &[Growth]) -> Option<Keeper> {
+    let leak = surplus::leak(recording, &keepers_of(recording, growing))?;
+    tolerance::divide(recording, vec![leak]).0.pop()
+}
+
 fn keepers_of(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     let mut keepers = keeper::keepers(recording, growing);
     threads::locate_stacks(&mut keepers);

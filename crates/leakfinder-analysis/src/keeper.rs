@@ -340,7 +340,7 @@ impl Keeper {
     }
 
     /// Without birth steps, all that is known is how the counter moves while each step runs.
-    fn locate_counter(&mut self, recording: &Recording) {
+    pub(crate) fn locate_counter(&mut self, recording: &Recording) {
         self.kind = kind_without_holder(self.memory);
         let rate = self.rate();
         let mut deltas = models::mean_deltas(recording, self.memory, self.main().trend.onset);

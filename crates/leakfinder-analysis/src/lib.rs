@@ -46,7 +46,9 @@ pub use build_up::{BuildUp, FEWEST_HIGHS};
 pub use condense::{
     Condensed, FailedRequest, Storage, condense, failed_request, piles_up, tensor_lines,
 };
-pub use diagnosis::{ByTheClock, Diagnosis, Verdict, current_leaks, diagnose, leaking};
+pub use diagnosis::{
+    ByTheClock, Diagnosis, Verdict, current_leaks, diagnose, leaking, resident_leak,
+};
 pub use follows::Follows;
 pub use growth::{Growth, growth};
 pub use held::{LEAST_HELD, Pattern, unexplained_build_ups};

@@ -76,11 +76,13 @@ pub(crate) fn explain(
         .slack
         .is_some_and(|slack| slack >= failure.requested && slack as f64 > NOTABLE * capacity);
     let ours = reachable.unwrap_or(capacity).max(live);
+    // A launch does not say what it needed, so that may have been all that was left.
+    let most_needed = if failure.requested == 0 { ours } else { needed };
     let filled_by = if needed - built_up < ours && built_up > NOTABLE * ours {
         FilledBy::Leak
     } else if is_stranded && needed <= capacity {
         FilledBy::Fragmentation
-    } else if needed < NEARLY_FULL * capacity {
+    } else if most_needed < NEARLY_FULL * capacity {
         FilledBy::Elsewhere
     } else {
         FilledBy::Peak

@@ -53,8 +53,10 @@ pub(crate) fn leak(recording: &Recording, known: &[Keeper]) -> Option<Keeper> {
         return (filled.memory == Memory::Mapped).then_some(keeper);
     }
     let pages = recording.evidence.pages.as_ref()?;
-    let keeper = keeper_of(recording, Memory::Mapped, None, trend)?;
-    is_most(pages.unexplained() as f64).then_some(Keeper { basis: Basis::Resident, ..keeper })
+    let mut keeper = keeper_of(recording, Memory::Mapped, None, trend)
+        .filter(|_| is_most(pages.unexplained() as f64))?;
+    keeper.locate_counter(recording);
+    Some(Keeper { basis: Basis::Resident, ..keeper })
 }
 
 fn host_slack(recording: &Recording) -> Option<Keeper> {

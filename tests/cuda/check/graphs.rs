@@ -41,7 +41,7 @@ pub(crate) fn check() -> Result {
     // A real driver may refuse such a graph already at its capture.
     if StandIn::find().is_some() {
         let report = run(free, true)?;
-        expect(&report, "/out_of_memory/memory", "cuda:0")?;
+        expect(&report, "/out_of_memory/filled_by", "peak")?;
         let file = report["out_of_memory"]["frame"]["at"]["file"].as_str().unwrap_or_default();
         ensure(file.ends_with("graphs.rs"), "the failed launch has no line")?;
     }

@@ -91,6 +91,8 @@ pub(crate) fn filled_by_others() -> Result {
     let (stand_in, (device, free)) = (stand_in()?, driver::open()?);
     let finder = LeakFinder::new();
     for iteration in finder.watch(1..=ITERATIONS) {
+        // The pool gives its empty chunks back, so each iteration has to ask the device.
+        device.synchronize()?;
         stand_in.set_others(0, free * iteration / ITERATIONS);
         let Ok(_output) = block(SMALL, &device) else { break };
         checkpoint!("forward");

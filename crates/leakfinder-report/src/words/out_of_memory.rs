@@ -42,6 +42,11 @@ pub(super) fn finding(
             Bytes(needed),
             Bytes(capacity)
         ),
+        _ if failure.requested == 0 => format!(
+            "{} of {} was live. The driver does not say how much more the graph or the kernel needed.",
+            Bytes(needed),
+            Bytes(capacity)
+        ),
         (_, Some(crowd)) => format!(
             "Requests in flight filled it: {} held {}, up to {} each. At most {} of that size fit \
              at once, so limit how many run together, as with a semaphore.",

@@ -183,6 +183,11 @@ impl Meter {
         self.rooms.do_without_reserve(wanted);
     }
 
+    /// Has resident memory read after each step from now on, as far as the budget allows.
+    pub(crate) fn read_resident_by_step(&mut self) {
+        self.counters.follows_resident = true;
+    }
+
     #[inline(never)]
     pub(crate) fn record_fields(&mut self, fields: &[(&str, f64)]) {
         for &(name, value) in fields {

@@ -8,7 +8,8 @@ use leakfinder::findings::FilledBy;
 use leakfinder::{LeakFinder, Memory, Pattern, Report, Verdict, checkpoint};
 
 use crate::support::{
-    assert_blamed, assert_near, assert_verdict, block, isolated, leave_room, only_held, stderr_of,
+    assert_blamed, assert_near, assert_verdict, block, isolated, leave_room, only_held, only_leak,
+    stderr_of, text_of,
 };
 
 const MIB: usize = 1 << 20;
@@ -145,8 +146,7 @@ fn pages_that_pass_every_hook_are_still_a_leak() {
             _ = unsafe { libc::syscall(libc::SYS_mprotect, part, MIB, WRITABLE) }
         };
         let report = commit(reserve(libc::PROT_NONE), open);
-        assert_verdict(&report, Verdict::Leak);
-        assert_eq!(report.leaks()[0].memory, Memory::Mapped);
+        assert_eq!(only_leak(&report, "commit").memory, Memory::Mapped);
         assert_near(report.findings().balances[0].unexplained as u64, 100 << 20, 5);
     });
 }
@@ -170,8 +170,12 @@ fn the_balance_has_what_was_written_and_what_was_freed() {
 }
 
 /// Starts a thread that runs `work` in each iteration, and hands it to `keep` once it has begun.
-fn spawn_each_time(work: fn(), mut keep: impl FnMut(thread::JoinHandle<()>)) -> Report {
-    let (finder, (begun, has_begun)) = (LeakFinder::new(), std::sync::mpsc::sync_channel(1));
+fn spawn_each_time(
+    finder: LeakFinder,
+    work: fn(),
+    mut keep: impl FnMut(thread::JoinHandle<()>),
+) -> Report {
+    let (begun, has_begun) = std::sync::mpsc::sync_channel(1);
     for _ in finder.watch(0..100) {
         let begun = begun.clone();
         let worker = thread::spawn(move || (begun.send(()).unwrap(), work()).1);
@@ -187,10 +191,7 @@ fn spawn_each_time(work: fn(), mut keep: impl FnMut(thread::JoinHandle<()>)) -> 
 fn assert_stacks(report: &Report, line: &str) {
     let leak = &report.leaks()[0];
     assert!(leak.cause.contains("stacks of threads") && leak.fix.contains("join"), "{report}");
-    assert!(
-        leak.kept_at.as_ref().is_some_and(|at| crate::support::text_of(at).contains(line)),
-        "{report}"
-    );
+    assert!(leak.kept_at.as_ref().is_some_and(|at| text_of(at).contains(line)), "{report}");
     assert!(report.findings().usage[0].bytes_per_iteration < 1 << 16, "{report}");
 }
 
@@ -198,7 +199,29 @@ fn assert_stacks(report: &Report, line: &str) {
 fn threads_that_are_never_joined_have_their_list_of_handles() {
     isolated(|| {
         let mut workers = Vec::new();
-        assert_stacks(&spawn_each_time(|| {}, |worker| workers.push(worker)), "workers.push");
+        assert_stacks(
+            &spawn_each_time(LeakFinder::new(), || {}, |worker| workers.push(worker)),
+            "workers.push",
+        );
+    });
+}
+
+/// From glibc 2.42 on, no mapping of a guard page shows that a mapping is a stack.
+#[test]
+fn stacks_are_known_without_their_guards() {
+    isolated(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("run.jsonl");
+        spawn_each_time(LeakFinder::builder().record_to(&path).build(), || {}, std::mem::forget);
+        let mut recording = leakfinder_recording::file::read(&path).unwrap();
+        recording
+            .samples
+            .iter_mut()
+            .flat_map(|sample| &mut sample.gauges)
+            .for_each(|gauges| gauges.stacks = Some(0));
+        let leak = &leakfinder_report::findings(&recording).leaks[0];
+        assert!(leak.cause.contains("stacks of threads"), "{leak:#?}");
+        assert!(text_of(leak.kept_at.as_ref().unwrap()).contains("thread::spawn"));
     });
 }
 
@@ -207,5 +230,7 @@ fn threads_that_never_end_have_their_spawn() {
     let wait_for_ever = || loop {
         thread::park();
     };
-    isolated(|| assert_stacks(&spawn_each_time(wait_for_ever, drop), "thread::spawn"));
+    isolated(|| {
+        assert_stacks(&spawn_each_time(LeakFinder::new(), wait_for_ever, drop), "thread::spawn")
+    });
 }

@@ -27,6 +27,11 @@ const SUSPICIOUS: i64 = 256 * 1024;
 pub(super) struct Counters {
     /// Whether a counter grows, so that its change in each step is worth reading.
     pub(super) wants_steps: bool,
+    /// True once resident memory has grown for no known reason. Each step's change of that then stands
+    /// in for its change of the mappings.
+    pub(super) follows_resident: bool,
+    /// What was resident beyond the live blocks at the latest reading, while that is followed.
+    beyond_blocks: Option<i64>,
     statm: Option<Statm>,
     /// What kept the latest reading of the mappings from being made.
     error: Option<io::Error>,
@@ -74,6 +79,8 @@ impl Counters {
             statm.map_or_else(|error| (None, Some(error)), |statm| (Some(statm), None));
         let counters = Self {
             wants_steps: false,
+            follows_resident: false,
+            beyond_blocks: None,
             statm,
             error,
             enabled: !this_thread_only,
@@ -128,10 +135,14 @@ impl Counters {
     #[cold]
     fn read_step(&mut self, step: StepId, devices: &Devices, mut each: impl FnMut(Flow)) {
         let (start, before) = (Instant::now(), self.levels.clone());
+        let beyond_before = self.beyond_blocks;
         self.read(devices);
+        let resident_change = self.beyond_blocks.zip(beyond_before).map(|(now, then)| now - then);
         for (&(memory, now), &(same, then)) in self.levels.iter().zip(&before) {
             if memory == same {
-                each(Flow { step, memory, delta: now - then, allocated: None, peak: None });
+                let delta =
+                    resident_change.filter(|_| memory == Memory::Mapped).unwrap_or(now - then);
+                each(Flow { step, memory, delta, allocated: None, peak: None });
             }
         }
         self.step_budget.charge(start);
@@ -154,7 +165,7 @@ impl Counters {
         if !self.has_ledger {
             self.history.update(recording);
         }
-        let wanted = self.wants_steps || !self.has_ledger;
+        let wanted = self.wants_steps || self.follows_resident || !self.has_ledger;
         self.reads_steps = wanted && !thorough && self.step_budget.allows(now);
         self.is_fresh = thorough || self.reads_steps || self.is_due(iteration, now, devices);
         if self.is_fresh {
@@ -269,6 +280,9 @@ impl Counters {
             self.error = size.err();
         }
         self.levels.extend(devices.unseen());
+        let resident = self.follows_resident.then(os::resident).and_then(Result::ok);
+        self.beyond_blocks =
+            resident.map(|resident| (resident.anonymous + resident.shared) as i64 - rust - c);
     }
 
     #[cold]

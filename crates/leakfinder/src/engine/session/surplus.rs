@@ -1,13 +1,13 @@
 //! What a session does about memory that is charged beyond the live blocks.
 
-use leakfinder_analysis::{fragmentation, has_surplus, usage};
+use leakfinder_analysis::{Keeper, fragmentation, growth, has_surplus, resident_leak, usage};
 
 use super::Session;
 use crate::engine::notice::{Event, Notice};
 
-/// Slack is warned of from this size on, and before that if it would fill memory within `SOON`.
+/// A surplus is warned of from this size on, and before that if it would fill memory soon.
 const WORTH_A_WARNING: u64 = 256 << 20;
-/// As a multiple of the iterations so far.
+/// "Soon" is within this many times the iterations so far.
 const SOON: u64 = 8;
 
 #[derive(Default)]
@@ -19,15 +19,23 @@ pub(super) struct SurplusWatch {
 }
 
 impl Session {
-    /// Checks each time that the run has grown by a quarter. Only a surplus makes that dear.
+    /// Checks each time that the run has grown by a quarter. The pages are read only if there is a surplus.
     pub(super) fn check_surplus_if_due(&mut self) {
         let now = self.recording.sampled_iterations();
-        if now > self.surplus.checked_at + self.surplus.checked_at / 4 {
-            self.surplus.checked_at = now;
-            if has_surplus(&self.recording) {
-                self.read_pages(true);
-            }
-            self.warn_of_slack();
+        if now <= self.surplus.checked_at + self.surplus.checked_at / 4 {
+            return;
+        }
+        self.surplus.checked_at = now;
+        let mut leak = None;
+        if has_surplus(&self.recording) {
+            self.read_pages(true);
+            leak = resident_leak(&self.recording, &growth(&self.recording));
+        }
+        if let Some(meter) = self.meter.as_mut().filter(|_| leak.is_some()) {
+            meter.read_resident_by_step();
+        }
+        for keeper in leak.into_iter().chain(fragmentation(&self.recording)) {
+            self.warn_once_of(&keeper);
         }
     }
 
@@ -48,25 +56,19 @@ impl Session {
         }
     }
 
-    fn warn_of_slack(&mut self) {
-        if self.surplus.has_warned || !self.options.warn {
-            return;
-        }
+    fn warn_once_of(&mut self, keeper: &Keeper) {
         let iteration = self.recording.sampled_iterations();
-        for keeper in fragmentation(&self.recording) {
-            let mut places = usage(&self.recording, &[*keeper.main()]).into_iter();
-            let place = places.find(|usage| usage.place == keeper.memory.place());
-            let iterations_left = place.and_then(|usage| usage.iterations_left);
-            let is_soon = iterations_left.is_some_and(|left| left / SOON < iteration);
-            if is_soon || keeper.total() >= WORTH_A_WARNING {
-                let slack = Box::new(leakfinder_report::leak(&self.recording, &keeper));
-                self.notices.push(Notice::Event(Event::Slack {
-                    iteration,
-                    slack,
-                    iterations_left,
-                }));
-                self.surplus.has_warned = true;
-            }
+        let mut places = usage(&self.recording, &[*keeper.main()]).into_iter();
+        let place = places.find(|usage| usage.place == keeper.memory.place());
+        let iterations_left = place.and_then(|usage| usage.iterations_left);
+        let is_due = keeper.total() >= WORTH_A_WARNING
+            || iterations_left.is_some_and(|left| left / SOON < iteration);
+        if is_due && self.options.warn && !std::mem::replace(&mut self.surplus.has_warned, true) {
+            let leak = Box::new(leakfinder_report::leak(&self.recording, keeper));
+            self.notices.push(Notice::Event(match keeper.main().is_slack {
+                true => Event::Slack { iteration, slack: leak, iterations_left },
+                false => Event::Leak { iteration, leak, iterations_left },
+            }));
         }
     }
 }
