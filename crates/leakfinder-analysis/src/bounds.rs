@@ -89,7 +89,16 @@ fn is_cublas_cache(keeper: &Keeper) -> bool {
     let function = keeper.holder.as_ref().and_then(|holder| holder.c_function.as_deref());
     keeper.memory == Memory::Native
         && keeper.total() <= CUBLAS_CACHE
-        && function.is_some_and(|name| name.contains("cublas") && !name.contains("Create"))
+        && function.is_some_and(multiplies_in_cublas)
+}
+
+/// Whether it is a name like `cublasSgemm_v2` or `cublasLtMatmul`, and not that of someone's wrapper.
+fn multiplies_in_cublas(function: &str) -> bool {
+    let rest = function.strip_prefix("cublas").filter(|rest| rest.starts_with(char::is_uppercase));
+    rest.is_some_and(|rest| {
+        ["gemm", "Gemm", "Matmul"].iter().any(|word| rest.contains(word))
+            && !rest.contains("Create")
+    })
 }
 
 pub(crate) fn covers(recording: &Recording, keeper: &Keeper) -> bool {
@@ -100,6 +109,13 @@ pub(crate) fn covers(recording: &Recording, keeper: &Keeper) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_multiplications_of_cublas_have_its_cache() {
+        let names =
+            ["cublasGemmStridedBatchedEx", "cublasLtMatmulDescCreate", "cublas_gemm_wrapper"];
+        assert_eq!(names.map(multiplies_in_cublas), [true, false, false]);
+    }
 
     #[test]
     fn a_place_is_the_end_of_a_path_with_or_without_a_line() {

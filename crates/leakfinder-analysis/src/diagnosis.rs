@@ -16,7 +16,8 @@ use crate::overview::{self, Curve, StepRow};
 use crate::peak::{self, Breakdown};
 use crate::proof::{self, Proof};
 use crate::remark::{Doubt, Remark, Seen};
-use crate::trend::MIN_ITERATIONS;
+use crate::surplus::Resident;
+use crate::trend::{MIN_ITERATIONS, Trend};
 use crate::usage::{self, Usage};
 use crate::{attribution, bounds, crowding, remarks, requests, surplus, threads, tolerance};
 
@@ -176,7 +177,9 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
     }
     let growing = &assessment.growing;
     let no_holder = dismiss_unheld_surge(recording, &mut keepers);
-    let (bounded, mut bounds) = bounds::apply(recording, &mut keepers);
+    let (mut resident_leaks, resident_doubt) = judge_resident(recording, &keepers);
+    let (mut bounded, mut bounds) = bounds::apply(recording, &mut keepers);
+    bounded.extend(bounds::apply(recording, &mut resident_leaks).0);
     for keeper in &mut keepers {
         keeper.when = models::when(recording, keeper.main());
         keeper.routes = requests::routes(recording, keeper.memory, &keeper.born_in, keeper.rate());
@@ -206,7 +209,8 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
         models::boundary(recording, *first.main(), first.step, &leaking(&keepers))
     });
     let classic = keepers.first().and_then(|keeper| models::classic(recording, keeper.main()));
-    if let Some(leak) = surplus::leak(recording, &keepers) {
+    // It comes after the trees, since it has no account of its own that they could be fitted to.
+    for leak in resident_leaks {
         let position = keepers.partition_point(|keeper| keeper.rate() > leak.rate());
         keepers.insert(position, leak);
         keeper::number_problems(keepers.iter_mut().collect());
@@ -219,7 +223,11 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
     let is_leak = !leaks.is_empty() || filling.is_some_and(|f| f.filled_by == FilledBy::Leak);
     // A buffer with a declared bound may fill up as late as it likes.
     let mut doubtful = assessment.doubtful.into_iter();
-    let unsettled = doubtful.find(|(growth, _)| !current_leaks(recording, &[*growth]).is_empty());
+    let unsettled = doubtful.find(|&(growth, _)| {
+        // A doubt needs no assured rate, so the likeliest one counts.
+        let trend = Trend { spread: 0.0, ..growth.trend };
+        !current_leaks(recording, &[Growth { trend, ..growth }]).is_empty()
+    });
     let blind = (evidence.coverage.unmeasured.clone().map(Doubt::Unmeasured))
         .or(no_holder)
         .or_else(|| too_short(recording));
@@ -233,6 +241,7 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
         .or(unsettled.map(|(_, doubt)| doubt))
         .or(crowding.doubt)
         .or(undecided)
+        .or(resident_doubt)
         .filter(|_| !is_leak);
     let peaks = peak::breakdowns(recording, &usage);
     let steps = overview::step_rows(recording, growing, &peaks);
@@ -272,15 +281,26 @@ pub fn current_leaks(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     tolerance::divide(recording, keepers).0
 }
 
-/// The leak that only resident memory shows, beside `growing`. It too is for a running loop.
+/// The same for the leak that only resident memory shows, beside `growing`.
 pub fn resident_leak(recording: &Recording, growing: &[Growth]) -> Option<Keeper> {
-    let leak = surplus::leak(recording, &keepers_of(recording, growing))?;
-    tolerance::divide(recording, vec![leak]).0.pop()
+    let (mut leaks, _) = judge_resident(recording, &keepers_of(recording, growing));
+    bounds::apply(recording, &mut leaks);
+    tolerance::divide(recording, leaks).0.pop()
+}
+
+fn judge_resident(recording: &Recording, known: &[Keeper]) -> (Vec<Keeper>, Option<Doubt>) {
+    match surplus::resident(recording, known) {
+        Some(Resident::Leak(leak)) => (vec![*leak], None),
+        Some(Resident::Unclear(rate)) if rate >= recording.run.tolerance as f64 => {
+            (Vec::new(), Some(Doubt::Resident(rate)))
+        }
+        _ => (Vec::new(), None),
+    }
 }
 
 fn keepers_of(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     let mut keepers = keeper::keepers(recording, growing);
-    threads::locate_stacks(&mut keepers);
+    threads::locate_stacks(recording, &mut keepers);
     keepers
 }
 

@@ -72,9 +72,9 @@ pub(crate) fn explain(
     let in_pauses = in_pauses.iter().filter(|keeper| keeper.memory == memory);
     let built_up = built_up.max(live.min(in_pauses.map(|keeper| keeper.total() as f64).sum()));
 
-    let is_stranded = failure
-        .slack
-        .is_some_and(|slack| slack >= failure.requested && slack as f64 > NOTABLE * capacity);
+    let is_stranded = failure.slack.is_some_and(|slack| {
+        (1..=slack).contains(&failure.requested) && slack as f64 > NOTABLE * capacity
+    });
     let ours = reachable.unwrap_or(capacity).max(live);
     // A launch does not say what it needed, so that may have been all that was left.
     let most_needed = if failure.requested == 0 { ours } else { needed };

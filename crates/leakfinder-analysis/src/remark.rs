@@ -47,6 +47,8 @@ pub enum Doubt {
         /// Its bytes per iteration.
         rate: f64,
     },
+    /// Resident memory rises by this many bytes per iteration, in pages that could not be told.
+    Resident(f64),
     /// Memory rose fast in the last few iterations, and no one holder took it in.
     NoHolder {
         /// The memory.

@@ -4,7 +4,8 @@
 //! all of it. So those figures have the last word, whatever the ledger says.
 
 use leakfinder_recording::{
-    Account, Gauges, Holder, Kind, Memory, Place, Recording, Sample, SiteShare, StepId,
+    Account, Gauges, Holder, Kind, Memory, Pages, Place, Recording, Reservation, Sample, SiteShare,
+    StepId,
 };
 
 use crate::growth::Growth;
@@ -31,37 +32,75 @@ pub fn fragmentation(recording: &Recording) -> Vec<Keeper> {
     host_slack(recording).into_iter().chain(on_devices).collect()
 }
 
-/// A rise of resident memory that is neither slack, nor a block of the heap that is being filled,
-/// nor among `known` growth. It is a mapping that is being committed, or it has no explanation.
-pub(crate) fn leak(recording: &Recording, known: &[Keeper]) -> Option<Keeper> {
+/// What a rise of resident memory amounts to, where it is not slack.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Resident {
+    Leak(Box<Keeper>),
+    /// The pages that rise could not be told. These are their bytes per iteration.
+    Unclear(f64),
+}
+
+/// `None` if the surplus does not rise, or is reported as something else: as `known` growth of a
+/// counter, as fragmentation, or as a block of the heap that is being filled.
+pub(crate) fn resident(recording: &Recording, known: &[Keeper]) -> Option<Resident> {
     let trend = rising(recording, Place::Host)?;
+    let unexplained = rise_of(recording, |pages| pages.unexplained() as f64)?;
     let is_most = |bytes: f64| bytes >= trend.total as f64 / 2.0;
     let by_counters = known.iter().filter(|k| k.memory.is_host() && k.main().step.is_none());
-    if is_most(by_counters.map(|keeper| keeper.total() as f64).sum()) {
+    if is_most(by_counters.map(|keeper| keeper.total() as f64).sum())
+        || host_slack(recording).is_some()
+    {
         return None;
     }
-    let mut reservations = recording.evidence.reservations.iter();
-    if let Some(filled) =
-        reservations.find(|r| r.written.last().is_some_and(|w| is_most(w.1 as f64)))
-    {
-        // A mapping has no other length than its reservation, which is often far beyond any use.
-        let mut keeper = keeper_of(recording, Memory::Mapped, Some(filled.step), trend)?;
-        keeper.kind = Kind::Mapping;
-        keeper.holder =
-            Some(Holder { reserved: true, ..Holder::new(Kind::Mapping, filled.path.clone()) });
-        (keeper.basis, keeper.confidence) = (Basis::Reservation(filled.size), Confidence::Medium);
-        return (filled.memory == Memory::Mapped).then_some(keeper);
+    let reservations = &recording.evidence.reservations;
+    let filled = reservations.iter().find(|one| filling_rate(one) >= trend.rate / 2.0);
+    let leak = match filled {
+        Some(filled) if filled.memory != Memory::Mapped => return None,
+        // The pages may be another finder's.
+        _ if recording.evidence.coverage.overlapped_until.is_some() => None,
+        Some(mapping) => of_mapping(recording, mapping, trend),
+        None if is_most(unexplained) => {
+            keeper_of(recording, Memory::Mapped, None, trend).map(|mut keeper| {
+                keeper.locate_counter(recording);
+                Keeper { basis: Basis::Resident, ..keeper }
+            })
+        }
+        None => None,
+    };
+    Some(leak.map_or(Resident::Unclear(trend.rate), |leak| Resident::Leak(Box::new(leak))))
+}
+
+/// The bytes per iteration by which a reservation was written to between its last two readings.
+fn filling_rate(reservation: &Reservation) -> f64 {
+    match reservation.written[..] {
+        [.., (then, before), (now, after)] => {
+            after.saturating_sub(before) as f64 / now.saturating_sub(then).max(1) as f64
+        }
+        _ => 0.0,
     }
-    let pages = recording.evidence.pages.as_ref()?;
-    let mut keeper = keeper_of(recording, Memory::Mapped, None, trend)
-        .filter(|_| is_most(pages.unexplained() as f64))?;
-    keeper.locate_counter(recording);
-    Some(Keeper { basis: Basis::Resident, ..keeper })
+}
+
+/// A mapping is often far larger than memory. So its size is no bound, as that of a reserved `Vec` is.
+fn of_mapping(recording: &Recording, mapping: &Reservation, trend: Trend) -> Option<Keeper> {
+    Some(Keeper {
+        kind: Kind::Mapping,
+        holder: Some(Holder { reserved: true, ..Holder::new(Kind::Mapping, mapping.path.clone()) }),
+        basis: Basis::Reservation(mapping.size),
+        confidence: Confidence::Medium,
+        ..keeper_of(recording, Memory::Mapped, Some(mapping.step), trend)?
+    })
+}
+
+/// By how much one part of the pages has risen over the run.
+fn rise_of(recording: &Recording, part: fn(&Pages) -> f64) -> Option<f64> {
+    let evidence = &recording.evidence;
+    Some(part(evidence.pages.as_ref()?) - evidence.first_pages.as_ref().map_or(0.0, part))
 }
 
 fn host_slack(recording: &Recording) -> Option<Keeper> {
     let pages = recording.evidence.pages.as_ref()?;
-    let trend = rising(recording, Place::Host).filter(|trend| pages.slack >= trend.total / 2)?;
+    let risen = rise_of(recording, |pages| pages.slack as f64)?;
+    let trend = rising(recording, Place::Host).filter(|trend| risen >= trend.total as f64 / 2.0)?;
     let mut keeper =
         slack_keeper(recording, Memory::Heap, pages.pins.first().map(|pin| pin.step), trend)?;
     let share = |bytes: u64| (bytes as f64 / pages.slack.max(1) as f64).min(1.0);
@@ -87,7 +126,7 @@ fn slack_keeper(
     Some(Keeper { basis: Basis::Slack, confidence: Confidence::Medium, ..keeper })
 }
 
-/// A surplus is in no account, so it is told with the one of its step, or with any of its memory.
+/// A surplus has no account. It borrows that of its step, or any of the same memory.
 fn keeper_of(
     recording: &Recording,
     memory: Memory,
@@ -159,7 +198,7 @@ fn charged(gauges: &Gauges, place: Place, live: i64) -> Option<i64> {
 
 #[cfg(test)]
 mod tests {
-    use leakfinder_recording::{Flow, Level, Pages};
+    use leakfinder_recording::{Flow, Level};
 
     use super::*;
 
@@ -203,13 +242,19 @@ mod tests {
     #[test]
     fn the_pages_tell_slack_from_a_leak() {
         let [with_slack, without] = [110, 0].map(|slack| run(|i| 20 + i, |_| 20, pages(slack)));
-        let rates = |keepers: Vec<Keeper>| {
-            Vec::from_iter(keepers.iter().map(|k| (k.rate() / MIB as f64).round()))
-        };
-        assert_eq!(rates(fragmentation(&with_slack)), [1.0]);
-        assert_eq!(leak(&with_slack, &[]), None);
+        let [slack] = &fragmentation(&with_slack)[..] else { panic!("no one finding") };
+        assert_eq!((slack.rate() / MIB as f64).round(), 1.0);
+        assert_eq!(resident(&with_slack, &[]), None);
         assert_eq!(fragmentation(&without), []);
-        assert_eq!(rates(Vec::from_iter(leak(&without, &[]))), [1.0]);
+        assert!(matches!(resident(&without, &[]), Some(Resident::Leak(_))));
+    }
+
+    #[test]
+    fn only_a_part_that_has_risen_explains_a_rise() {
+        let mut recording = run(|i| 20 + i, |_| 20, pages(110));
+        recording.evidence.first_pages = Some(pages(110));
+        assert_eq!(fragmentation(&recording), []);
+        assert!(matches!(resident(&recording, &[]), Some(Resident::Unclear(_))));
     }
 
     #[test]

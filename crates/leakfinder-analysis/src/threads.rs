@@ -3,17 +3,22 @@
 //! The C library maps stacks past any hook, so only a counter sees them. But the standard library
 //! also makes a few small blocks for each thread, and those have a holder like any others.
 
-use leakfinder_recording::{Holder, Memory};
+use leakfinder_recording::{Holder, Memory, Recording};
 
 use crate::keeper::{self, Basis, Confidence, Keeper};
 
-pub(crate) fn locate_stacks(keepers: &mut [Keeper]) {
+pub(crate) fn locate_stacks(recording: &Recording, keepers: &mut [Keeper]) {
     let is_counter =
         |keeper: &Keeper, memory| keeper.memory == memory && keeper.main().step.is_none();
     let spawner = keepers.iter().find_map(|keeper| {
         Some((keeper.step, keeper.holder.clone().filter(|holder| holder.has_threads)?))
     });
-    let has_stacks = keepers.iter().any(|keeper| is_counter(keeper, Memory::Mapped));
+    // Up to glibc 2.41, guard pages show how much of the counter's growth is stacks.
+    let mut guarded = recording.samples.iter().filter_map(|sample| sample.gauges.as_ref()?.stacks);
+    let shows_guards = guarded.next() < guarded.next_back();
+    let has_stacks = keepers.iter().any(|keeper| {
+        is_counter(keeper, Memory::Mapped) && (keeper.main().is_stacks || !shows_guards)
+    });
     let Some((step, mut holder)) = spawner.filter(|_| has_stacks) else { return };
     if holder.path.is_empty() {
         // A thread that is still running holds its own blocks, so the `spawn` is all there is.

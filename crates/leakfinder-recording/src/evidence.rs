@@ -24,6 +24,9 @@ pub struct Evidence {
     /// The latest reading of what the resident pages hold.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pages: Option<Pages>,
+    /// The same early in the run. It is missing if the process had little memory then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_pages: Option<Pages>,
     /// What each sort of request has left behind lately.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub requests: Vec<Requests>,

@@ -46,6 +46,8 @@ pub fn pages(malloc_free: Option<u64>) -> io::Result<Pages> {
             Purpose::Unknown => {}
         }
     }
+    // Other code may keep its mappings out of core dumps too.
+    pages.own = pages.own.min(os::own_mappings());
     let own_in_heaps = (own_in_allocator().max(0) as u64).min(pages.slack);
     pages.own += own_in_heaps;
     // The kernel merges neighbouring mappings, so not all that lies in a heap's is the allocator's.

@@ -31,7 +31,7 @@ pub fn pooled_bytes(device: u16) -> u64 {
     backed_bytes(device, Backing::Pooled)
 }
 
-/// What those that they have seen taken from the device itself take of it, in whole pages.
+/// The bytes of a device that live blocks outside any pool take, large ones in whole pages.
 pub fn unpooled_bytes(device: u16) -> u64 {
     backed_bytes(device, Backing::Plain) + backed_bytes(device, Backing::Virtual)
 }

@@ -74,7 +74,8 @@ pub(super) fn set(object: &Object, hooks: &[Hook]) -> bool {
     let hooked: Vec<_> =
         object.imports().filter_map(|import| Some((hook_of(&import)?, import))).collect();
     // A library that was loaded with `RTLD_DEEPBIND` shows that by the slots that are filled already.
-    let prefers_own_scope = hooked.iter().any(|(_, import)| object.has_passed_global_scope(import));
+    let prefers_own_scope =
+        hooked.iter().any(|(_, import)| object.has_bypassed_global_scope(import));
     let mut is_done = true;
     for (hook, import) in hooked {
         is_done &= object.redirect(&import, prefers_own_scope, hook.real(), hook.stand_in.addr());

@@ -218,6 +218,11 @@ pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
             account(recording, which),
             Bytes(rate)
         ),
+        Doubt::Resident(rate) => format!(
+            "resident memory rises by about {} per iteration while the live blocks do not; it may be \
+             older blocks or statics that are being filled, and a run that sees it stop would settle it",
+            Bytes(rate)
+        ),
         Doubt::NearTolerance { account: which, rate } => format!(
             "{} grows by about {} per iteration, but too unevenly to tell whether that is over the \
              tolerance; a longer run would settle it",

@@ -73,8 +73,8 @@ pub(super) fn against_fragmentation(memory: Memory) -> &'static str {
              another allocator, such as jemalloc"
         }
         false => {
-            "round the lengths up to a few sizes, and make the tensors that stay before the loop \
-             or move them to the host"
+            "round the lengths up to a few sizes, and allocate long-lived tensors before the \
+             loop"
         }
     }
 }

@@ -23,6 +23,7 @@ use leakfinder_recording::{
 };
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::reservations::Occasion;
 use self::reservations::Reservations;
 use self::scanner::{Extent, Scanner};
 pub(crate) use self::schedule::Purpose;
@@ -292,9 +293,9 @@ impl Searcher {
     pub(crate) fn reservations(
         &mut self,
         meter: &mut Meter,
-        at_the_end: bool,
+        occasion: Occasion,
     ) -> Option<Vec<Reservation>> {
-        self.reservations.read(meter, &mut self.symbols, at_the_end)
+        self.reservations.read(meter, &mut self.symbols, occasion)
     }
 
     /// The live tensors, each with the block that has its elements. It reads no symbols.

@@ -139,6 +139,30 @@ fn a_mapping_that_is_written_to_bit_by_bit_has_the_line_that_maps_it() {
 }
 
 #[test]
+fn a_mapping_that_is_made_late_has_its_line_unless_it_has_a_bound() {
+    isolated(|| {
+        let run = |builder: leakfinder::Builder| {
+            let (finder, mut pool) = (builder.build(), ptr::null_mut());
+            for iteration in finder.watch(0..250) {
+                if iteration == 30 {
+                    pool = reserve(WRITABLE);
+                }
+                if iteration >= 30 {
+                    // SAFETY: the part lies in the pool.
+                    unsafe {
+                        pool.byte_add(iteration * MIB / 2).cast::<u8>().write_bytes(1, MIB / 2)
+                    };
+                }
+                checkpoint!("replay");
+            }
+            finder.finish()
+        };
+        assert_blamed(&run(LeakFinder::builder()), &["libc::mmap"]);
+        assert_verdict(&run(LeakFinder::builder().bound("replay", 256 << 20)), Verdict::NoLeak);
+    });
+}
+
+#[test]
 fn pages_that_pass_every_hook_are_still_a_leak() {
     isolated(|| {
         // SAFETY: the range lies in a mapping that nothing else uses.

@@ -145,7 +145,7 @@ impl Object {
         })
     }
 
-    /// The address in an import's slot, unless that is no word which could be written.
+    /// The address in an import's slot. `None` if the slot is unaligned or outside a writable segment.
     fn target(&self, import: &Import<'_>) -> Option<usize> {
         let is_writable =
             self.spans(libc::PT_LOAD, libc::PF_W).any(|span| span.contains(&import.slot));
@@ -162,7 +162,7 @@ impl Object {
     }
 
     /// Whether an import was bound to this object's own dependency, though the global scope has another.
-    pub(crate) fn has_passed_global_scope(&self, import: &Import<'_>) -> bool {
+    pub(crate) fn has_bypassed_global_scope(&self, import: &Import<'_>) -> bool {
         matches!(self.definitions(import), [Some(global), Some(own)] if global != own && self.target(import) == Some(own))
     }
 

@@ -150,7 +150,7 @@ fn freeing(block: u64) -> u64 {
     block
 }
 
-/// The address under which a registered range is recorded. Its start may have `malloc`'s record.
+/// A registered range is recorded at `start + 1`, since `malloc` may already have a record at `start`.
 fn registration(start: u64) -> usize {
     (start as usize).wrapping_add(1)
 }

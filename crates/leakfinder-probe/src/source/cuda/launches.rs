@@ -1,4 +1,4 @@
-//! The hooks of calls that allocate nothing by name, and can still fail for want of memory: a kernel
+//! The hooks of calls that allocate implicitly, and so can fail for want of memory: a kernel
 //! is loaded at its first use, and a graph's memory is mapped at its launch.
 
 use std::ffi::{c_int, c_uint};

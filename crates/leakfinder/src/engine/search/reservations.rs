@@ -11,6 +11,16 @@ use crate::engine::meter::Meter;
 /// Only the largest blocks are looked at, since each takes a system call.
 const MAX_BLOCKS: usize = 64;
 
+/// Why the reservations might be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    /// They are, each time that the run has doubled in length.
+    Routine,
+    /// Resident memory outgrows the live blocks, so blocks that were made later are looked at too.
+    Surplus,
+    EndOfLoop,
+}
+
 #[derive(Default)]
 pub(super) struct Reservations {
     /// Each with its readings.
@@ -19,26 +29,20 @@ pub(super) struct Reservations {
 }
 
 impl Reservations {
-    /// Reads them when the run has doubled in length, or `at_the_end` of a loop. Returns those that
-    /// are being filled, if it read any.
+    /// Returns those that are being filled, if it has read any.
     pub(super) fn read(
         &mut self,
         meter: &mut Meter,
         symbols: &mut Symbols,
-        at_the_end: bool,
+        occasion: Occasion,
     ) -> Option<Vec<Reservation>> {
         let now = meter.iterations;
-        if now <= self.read_at + if at_the_end { self.read_at / 16 } else { self.read_at } {
+        let wait = if occasion == Occasion::Routine { self.read_at } else { self.read_at / 16 };
+        if now <= self.read_at + wait {
             return None;
         }
-        if std::mem::replace(&mut self.read_at, now) == 0 {
-            live_blocks(|block| {
-                let is_large = block.memory.is_host()
-                    && (LEAST_HELD as usize..=LARGEST_ASKED).contains(&block.size);
-                self.blocks.extend(is_large.then_some((*block, Vec::new())));
-            });
-            self.blocks.arrange_by_key(|(block, _)| std::cmp::Reverse(block.size));
-            self.blocks.truncate(MAX_BLOCKS);
+        if std::mem::replace(&mut self.read_at, now) == 0 || occasion == Occasion::Surplus {
+            self.add_largest_blocks();
         }
         let mut has_news = false;
         self.blocks.retain_mut(|(block, written)| {
@@ -63,6 +67,20 @@ impl Reservations {
             })
         };
         has_news.then(|| filling.filter_map(reservation).collect())
+    }
+
+    fn add_largest_blocks(&mut self) {
+        let mut large = Vec::new();
+        live_blocks(|block| {
+            let is_large = (LEAST_HELD as usize..=LARGEST_ASKED).contains(&block.size);
+            large.extend((is_large && block.memory.is_host()).then_some(*block));
+        });
+        large.arrange_by_key(|block| std::cmp::Reverse(block.size));
+        for block in large.into_iter().take(MAX_BLOCKS) {
+            if self.blocks.iter().all(|known| known.0 != block) {
+                self.blocks.push((block, Vec::new()));
+            }
+        }
     }
 }
 

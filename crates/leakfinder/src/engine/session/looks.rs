@@ -8,7 +8,7 @@ use leakfinder_probe::symbols;
 use super::Session;
 use crate::engine::meter::Meter;
 use crate::engine::notice::Notice;
-use crate::engine::search::{Purpose, Taken, Watched};
+use crate::engine::search::{Occasion, Purpose, Taken, Watched};
 
 impl Session {
     /// Looks for growth and its keeper, as far as that is due, and warns.
@@ -32,8 +32,8 @@ impl Session {
             if growing.is_some() {
                 self.warn();
             }
-            self.read_reservations(false);
             self.check_surplus_if_due();
+            self.read_reservations(Occasion::Routine);
         }
         self.take_profile_if_due();
         self.notices.extend(self.monitor.tell(&self.recording));
@@ -43,7 +43,7 @@ impl Session {
     /// The growth must have just been judged.
     pub(super) fn look_a_last_time(&mut self) {
         self.take_due_snapshots(true);
-        self.read_reservations(true);
+        self.read_reservations(Occasion::EndOfLoop);
         self.read_last_pages();
     }
 
@@ -115,9 +115,9 @@ impl Session {
         self.evidence_changed();
     }
 
-    fn read_reservations(&mut self, at_the_end: bool) {
+    pub(super) fn read_reservations(&mut self, occasion: Occasion) {
         let read =
-            self.meter.as_mut().and_then(|meter| self.searcher.reservations(meter, at_the_end));
+            self.meter.as_mut().and_then(|meter| self.searcher.reservations(meter, occasion));
         if let Some(reservations) = read.filter(|read| !read.is_empty()) {
             self.recording.evidence.reservations = reservations;
             self.evidence_changed();

@@ -1,9 +1,13 @@
 //! What a session does about memory that is charged beyond the live blocks.
 
-use leakfinder_analysis::{Keeper, fragmentation, growth, has_surplus, resident_leak, usage};
+use leakfinder_analysis::{
+    Keeper, NOTABLE_SURPLUS, fragmentation, growth, has_surplus, resident_leak, usage,
+};
+use leakfinder_probe::os;
 
 use super::Session;
 use crate::engine::notice::{Event, Notice};
+use crate::engine::search::Occasion;
 
 /// A surplus is warned of from this size on, and before that if it would fill memory soon.
 const WORTH_A_WARNING: u64 = 256 << 20;
@@ -15,7 +19,8 @@ pub(super) struct SurplusWatch {
     /// The iteration of the last check, and that of the last reading of the pages.
     checked_at: u64,
     read_at: u64,
-    has_warned: bool,
+    /// Whether it has warned of a leak, and of slack.
+    has_warned: [bool; 2],
 }
 
 impl Session {
@@ -25,10 +30,15 @@ impl Session {
         if now <= self.surplus.checked_at + self.surplus.checked_at / 4 {
             return;
         }
-        self.surplus.checked_at = now;
+        let is_first = std::mem::replace(&mut self.surplus.checked_at, now) == 0;
+        if is_first && os::resident().is_ok_and(|resident| resident.anonymous > NOTABLE_SURPLUS) {
+            self.read_pages(false);
+            self.recording.evidence.first_pages = self.recording.evidence.pages.clone();
+        }
         let mut leak = None;
         if has_surplus(&self.recording) {
             self.read_pages(true);
+            self.read_reservations(Occasion::Surplus);
             leak = resident_leak(&self.recording, &growth(&self.recording));
         }
         if let Some(meter) = self.meter.as_mut().filter(|_| leak.is_some()) {
@@ -63,7 +73,8 @@ impl Session {
         let iterations_left = place.and_then(|usage| usage.iterations_left);
         let is_due = keeper.total() >= WORTH_A_WARNING
             || iterations_left.is_some_and(|left| left / SOON < iteration);
-        if is_due && self.options.warn && !std::mem::replace(&mut self.surplus.has_warned, true) {
+        let has_warned = &mut self.surplus.has_warned[usize::from(keeper.main().is_slack)];
+        if is_due && self.options.warn && !std::mem::replace(has_warned, true) {
             let leak = Box::new(leakfinder_report::leak(&self.recording, keeper));
             self.notices.push(Notice::Event(match keeper.main().is_slack {
                 true => Event::Slack { iteration, slack: leak, iterations_left },
