@@ -6,8 +6,8 @@ cd "$(dirname "$0")/.."
 . .ci/common.sh
 libraries=/usr/lib/$(uname -m)-linux-gnu
 install_missing jq:jq
-[ -e "$libraries/libjemalloc.so.2" ] && [ -e "$libraries/libmimalloc.so.2" ] ||
-  install_packages libjemalloc2 libmimalloc2.0
+[ -e "$libraries/libjemalloc.so.2" ] || install_packages libjemalloc2
+[ -e "$libraries/libmimalloc.so.2" ] || install_packages libmimalloc2.0
 examples=${BENCH_EXAMPLES:-target/release/examples}
 [ -n "${BENCH_EXAMPLES:-}" ] || cargo build --release --examples
 

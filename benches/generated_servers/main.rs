@@ -21,7 +21,7 @@ static ALLOCATOR: leakfinder::Allocator = leakfinder::Allocator::system();
 /// The finder was tuned on these.
 const DEVELOPED: Range<u64> = 0..500;
 /// Whoever fixes a miss among these must move on to others.
-const UNSEEN: Range<u64> = 2_000_000..2_000_500;
+const UNSEEN: Range<u64> = 3_000_000..3_000_500;
 
 fn main() -> Result {
     if let Ok(seed) = std::env::var(score::SEED) {

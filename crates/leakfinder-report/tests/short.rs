@@ -68,6 +68,53 @@ fn does_not_fit() {
 }
 
 #[test]
+fn fragmentation() {
+    use leakfinder_recording::{
+        Account, Frame, Gauges, Level, Limit, Location, Memory, Pages, Pin, Place, Recording, Room,
+        Sample, SourceLine, Step, StepRole,
+    };
+    let sample = |first: u64| {
+        let used = (20 + first) << 20;
+        Sample {
+            first,
+            count: 1,
+            nanos: (first + 1) * 50_000_000,
+            levels: vec![Some(Level::new(10 << 20, 1))],
+            gauges: Some(Gauges {
+                anonymous: Some(used),
+                shared: Some(0),
+                own: Some(0),
+                ..Gauges::default()
+            }),
+            rooms: vec![Room {
+                place: Place::Host,
+                limit: Limit::CgroupV2,
+                used,
+                left: (1 << 30) - used,
+            }],
+            ..Sample::default()
+        }
+    };
+    let mut recording = Recording {
+        samples: (0..200).map(sample).collect(),
+        steps: vec![Step { name: "embed".into(), at: None, role: StepRole::Checkpoint }],
+        accounts: vec![Account { memory: Memory::Heap, step: Some(0) }],
+        ..Recording::default()
+    };
+    let at = Location { file: "src/main.rs".into(), line: 31, column: Some(11) };
+    let pin = Pin { path: vec![Frame { function: None, at: Some(at) }], step: 0, bytes: 190 << 20 };
+    recording.evidence.pages =
+        Some(Pages { slack: 200 << 20, pins: vec![pin], ..Pages::default() });
+    recording.evidence.sources = vec![SourceLine {
+        file: "src/main.rs".into(),
+        line: 31,
+        text: "    cache.insert(id, pooled.to_vec());".into(),
+    }];
+    recording.evidence.coverage.ledger = true;
+    assert_snapshot!(short(&findings(&recording), 25));
+}
+
+#[test]
 fn held_memory() {
     assert_snapshot!(short(&sample("v3/held_cycle"), 25));
 }

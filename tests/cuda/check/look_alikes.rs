@@ -30,14 +30,13 @@ pub(crate) fn managed_at_times() -> Result {
     const ATTACH_GLOBAL: u32 = 1;
     let (_device, finder, mut block) = (driver::open()?, LeakFinder::new(), 0);
     for iteration in finder.watch(0..200) {
-        // SAFETY: each block is freed once.
-        match iteration % 10 {
-            0 => {
-                block =
-                    made(|block| unsafe { sys::cuMemAllocManaged(block, BYTES, ATTACH_GLOBAL) })?
+        // SAFETY: the first call gets a live place to write to, and each block is freed once.
+        unsafe {
+            match iteration % 10 {
+                0 => block = made(|block| sys::cuMemAllocManaged(block, BYTES, ATTACH_GLOBAL))?,
+                5 => sys::cuMemFree_v2(block).result()?,
+                _ => {}
             }
-            5 => unsafe { sys::cuMemFree_v2(block) }.result()?,
-            _ => {}
         }
         checkpoint!("forward");
     }

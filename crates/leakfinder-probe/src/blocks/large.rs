@@ -3,6 +3,7 @@
 //! Tensors tend to have round sizes. A trailer would move them to the next size class of jemalloc
 //! or mimalloc, which is up to a quarter larger.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
@@ -102,12 +103,26 @@ pub(super) fn block_at(address: Address) -> Option<LiveBlock> {
     cell(address)?.block().filter(|block| block.address == address)
 }
 
+fn regions() -> impl Iterator<Item = &'static Region> {
+    REGIONS
+        .iter()
+        .flat_map(|chain| std::iter::successors(follow(chain), |region| follow(&region.next)))
+}
+
 pub(super) fn for_each(each: &mut dyn FnMut(&LiveBlock)) {
-    for chain in &REGIONS {
-        for region in std::iter::successors(follow(chain), |region| follow(&region.next)) {
-            for block in region.cells.iter().filter_map(Cell::block) {
-                each(&block);
-            }
+    for region in regions() {
+        for block in region.cells.iter().filter_map(Cell::block) {
+            each(&block);
+        }
+    }
+}
+
+/// Gives about where each large block has begun, live or not. A cell keeps its size after a free.
+pub(crate) fn for_each_former_start(mut each: impl FnMut(Range<usize>)) {
+    for region in regions() {
+        for index in (0..CELLS).filter(|&index| region.cells[index].size.load(Relaxed) > 0) {
+            let start = (region.number * CELLS + index) * SIZE;
+            each(start..start.saturating_add(SIZE));
         }
     }
 }

@@ -7,7 +7,7 @@ use leakfinder_recording::{Memory, Pages};
 use rustc_hash::FxHashMap;
 
 use super::spare::resident_bytes;
-use crate::blocks::{LiveBlock, live_blocks};
+use crate::blocks::{LiveBlock, large, live_blocks};
 use crate::os::{self, Purpose, ResidentMapping};
 use crate::own::{OwnMemory, own_in_allocator};
 
@@ -33,6 +33,18 @@ pub fn pages(malloc_free: Option<u64>) -> io::Result<Pages> {
         }
         live[index] += BLOCK_OVERHEAD + written(block);
     });
+
+    // glibc unmaps what it does not need. Other allocators keep mappings in which nothing is live.
+    if malloc_free.is_none() {
+        large::for_each_former_start(|start| {
+            let first = mappings.partition_point(|mapping| mapping.range.end <= start.start);
+            for mapping in mappings[first..].iter_mut().take_while(|m| m.range.start < start.end) {
+                if mapping.purpose == Purpose::Unknown {
+                    mapping.purpose = Purpose::Heap;
+                }
+            }
+        });
+    }
 
     let mut pages = Pages::default();
     for (mapping, live) in mappings.iter().zip(live) {
