@@ -97,7 +97,12 @@ fn fragmentation() {
     };
     let mut recording = Recording {
         samples: (0..200).map(sample).collect(),
-        steps: vec![Step { name: "embed".into(), at: None, role: StepRole::Checkpoint }],
+        steps: vec![Step {
+            name: "embed".into(),
+            at: None,
+            role: StepRole::Checkpoint,
+            after: None,
+        }],
         accounts: vec![Account { memory: Memory::Heap, step: Some(0) }],
         ..Recording::default()
     };
