@@ -11,11 +11,11 @@ pub(crate) mod scope;
 pub(crate) mod slot;
 pub(crate) mod thread;
 
-use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use leakfinder_recording::{Flow, Memory};
+use rustc_hash::FxHashMap;
 
 use self::account::{Account, Entry, other_sources};
 use self::ages::{Ages, OLDEST, SHORTEST_PERIOD};
@@ -350,7 +350,7 @@ pub fn live(memory: Memory) -> Amount {
 
 /// The bytes that each request in flight holds of one source, if it holds any.
 pub fn held_by_requests(memory: Memory) -> Vec<u64> {
-    let mut by_lane = BTreeMap::<u32, i64>::new();
+    let mut by_lane = FxHashMap::<u32, i64>::default();
     Hub::read_in_flight(memory, |lane, _, live| *by_lane.entry(lane).or_default() += live.bytes);
     by_lane.into_values().filter(|&bytes| bytes > 0).map(|bytes| bytes as u64).collect()
 }

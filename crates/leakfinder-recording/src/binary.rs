@@ -1,9 +1,10 @@
 //! What it takes to turn addresses into lines after the run.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// The binary that some addresses are of.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Build {
     /// Tells it from any other: its build id, or else its size.
     pub binary: String,
@@ -20,7 +21,8 @@ impl Build {
 }
 
 /// Where the loop and its checkpoints are.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct UserCode {
     /// Their files as the compiler named them: relative to the user's workspace.
     pub files: Vec<String>,

@@ -1,11 +1,12 @@
 //! The record of a search by cuts.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Location, Memory};
 
 /// A search by cuts, finished or under way.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Bisection {
     /// The cut points in use, in the order of the loop. Empty while the uncut loop is measured.
     pub cuts: Vec<Cut>,
@@ -20,7 +21,8 @@ pub struct Bisection {
 }
 
 /// A place at which an iteration can be cut short.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Cut {
     /// The step that it ends.
     pub step: String,
@@ -29,7 +31,8 @@ pub struct Cut {
 }
 
 /// One experiment: iterations cut at one place, then whole ones.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Trial {
     /// Where the iterations were cut.
     #[serde(flatten)]
@@ -43,7 +46,8 @@ pub struct Trial {
 }
 
 /// What a trial showed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TrialOutcome {
@@ -58,7 +62,8 @@ pub enum TrialOutcome {
 }
 
 /// A stretch of the loop in which growth sets in.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Boundary {
     /// The last cut known to hold this growth back; `None` if no cut does.
     pub after: Option<Cut>,
@@ -75,7 +80,8 @@ pub struct Boundary {
 }
 
 /// Why a search ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum BisectionEnd {

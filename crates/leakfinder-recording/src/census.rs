@@ -1,11 +1,12 @@
 //! What was live when the user asked, or when an allocation failed.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{DependencyCall, Frame, Memory, Tensors};
 
 /// The live tensors at one moment.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Census {
     /// The iteration at which it was taken.
     pub iteration: u64,
@@ -16,7 +17,8 @@ pub struct Census {
 }
 
 /// The live memory that one line made with one candle op.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct CensusLine {
     /// The innermost call in the user's code.
     pub frame: Option<Frame>,
@@ -37,7 +39,8 @@ pub struct CensusLine {
 }
 
 /// Live bytes born in one step.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct StepBytes {
     /// The step's name.
     pub step: String,
@@ -48,7 +51,8 @@ pub struct StepBytes {
 }
 
 /// An allocation that failed for want of memory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct OutOfMemory {
     /// The heap, or the device.
     pub memory: Memory,
@@ -81,7 +85,8 @@ pub struct OutOfMemory {
 }
 
 /// The requests that held memory when an allocation failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[non_exhaustive]
 pub struct InFlight {
     /// How many they were.

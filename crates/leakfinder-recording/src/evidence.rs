@@ -1,6 +1,6 @@
 //! What a run learned beyond its samples and snapshots.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{
     Bisection, Census, Gap, Join, Note, OutOfMemory, Pages, Requests, Reservation, SourceLine,
@@ -8,7 +8,8 @@ use crate::{
 };
 
 /// Findings of the probes that are replaced, not appended, as the run goes on.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(default)]
 pub struct Evidence {
     /// What could be measured.
@@ -60,7 +61,8 @@ impl Evidence {
 }
 
 /// What could and could not be measured.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(default)]
 pub struct Coverage {
     /// Whether leakfinder's allocator is the global one.
@@ -80,7 +82,8 @@ pub struct Coverage {
 }
 
 /// Why a binary does not have its own debug information at hand.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum DebugInfo {
     /// It is in other files, as with `split-debuginfo`.
@@ -90,7 +93,8 @@ pub enum DebugInfo {
 }
 
 /// A CUDA device.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Device {
     /// Its ordinal.
     pub ordinal: u16,
@@ -101,7 +105,8 @@ pub struct Device {
 }
 
 /// The orderly end of a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Ending {
     /// How many iterations began, cut ones aside.
     pub iterations: u64,

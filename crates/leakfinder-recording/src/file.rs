@@ -15,20 +15,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod check;
-mod error;
 mod format;
 mod line;
 mod naming;
+#[cfg(feature = "read")]
 mod reader;
 mod sink;
-mod version_1;
-mod version_3;
 mod writer;
 
-pub use error::Error;
 pub use format::EXTENSION;
 pub use naming::rank_from_env;
-pub use reader::{is_other_json, read};
+#[cfg(feature = "read")]
+pub use reader::{Error, is_other_json, read};
 pub use sink::is_being_written;
 pub use writer::Writer;

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// A kind of memory. It is written as `heap`, `native`, `mapped`, `pinned` or `cuda:N`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(into = "String", try_from = "String")]
 #[non_exhaustive]
 pub enum Memory {
@@ -79,7 +80,8 @@ impl TryFrom<String> for Memory {
 }
 
 /// What can run out of memory. It is written as `host` or `cuda:N`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(into = "String", try_from = "String")]
 #[non_exhaustive]
 pub enum Place {

@@ -1,9 +1,10 @@
 //! What went wrong while measuring, as facts. The report has the words for them.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// A probe that failed, or a use that was ignored.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum Note {
     /// `/proc/self/statm` gave this error, so mappings went unmeasured.
@@ -51,7 +52,8 @@ pub enum Note {
 }
 
 /// Why some memory went unmeasured.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum Gap {
     /// The allocator is not installed, and no counter can stand in for it.

@@ -1,13 +1,14 @@
 //! What the process's resident pages hold.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Frame, StepId};
 
 /// The resident memory that no file backs, divided by what it holds.
 ///
 /// Each part is measured by itself, so they need not add up to `resident`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Pages {
     /// The kernel's figure.
     pub resident: u64,
@@ -33,7 +34,8 @@ impl Pages {
 }
 
 /// A site whose blocks lie right above free memory, which the allocator can neither merge nor give back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Pin {
     /// The user's calls that lead to it, innermost first.
     pub path: Vec<Frame>,

@@ -1,12 +1,13 @@
 //! What was live at the highest moment of one memory.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::scan::Stack;
 use crate::{Build, DependencyCall, Frame, Memory, StepId, Tensors};
 
 /// The highest moment of one memory since the loop began, over all threads.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Peak {
     /// The heap, or a device.
     pub memory: Memory,
@@ -57,7 +58,8 @@ impl Peak {
 }
 
 /// The blocks of a peak that came about in one way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct PeakShare {
     /// Their stack as offsets into the binary, until that has been read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -98,7 +100,8 @@ impl PeakShare {
 }
 
 /// What a block is to the iteration of a peak.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Part {

@@ -1,12 +1,13 @@
 //! All live memory at one moment, by stack.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::scan::Stack;
 use crate::{Build, DependencyCall, Frame, Memory};
 
 /// What was live at one moment, whether or not it is growing.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Profile {
     /// How many iterations had ended.
     pub iteration: u64,
@@ -18,7 +19,8 @@ pub struct Profile {
 }
 
 /// The live blocks of one source that were allocated from one stack.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct LiveStack {
     /// The source.
     pub memory: Memory,

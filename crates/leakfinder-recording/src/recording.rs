@@ -1,13 +1,12 @@
 //! A run as a whole.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::scan::Stack;
 use crate::{
-    Account, Build, Evidence, Location, Memory, Note, OutOfMemory, Peak, Profile, Run, Sample,
-    Snapshot, SourceLine, Step, StepId, StepRole,
+    Account, Arrange, Build, Evidence, Location, Memory, Note, OutOfMemory, Peak, Profile, Run,
+    Sample, Snapshot, SourceLine, Step, StepId, StepRole,
 };
 
 const MAX_SNAPSHOTS: usize = 32;
@@ -96,8 +95,11 @@ impl Recording {
     }
 
     /// The kinds of memory that it has accounts of.
-    pub fn memories(&self) -> BTreeSet<Memory> {
-        self.accounts.iter().map(|account| account.memory).collect()
+    pub fn memories(&self) -> Vec<Memory> {
+        let mut memories = Vec::from_iter(self.accounts.iter().map(|account| account.memory));
+        memories.arrange_by(Ord::cmp);
+        memories.dedup();
+        memories
     }
 
     /// The step of this name.

@@ -1,11 +1,12 @@
 //! A server's requests, by route and by how they ended.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Memory, StepId};
 
 /// How a request ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// It ran to its end.
@@ -18,7 +19,8 @@ pub enum Outcome {
 }
 
 /// The requests of one route and outcome, over the later part of the run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Requests {
     /// The route, where it is known.
     pub route: Option<String>,

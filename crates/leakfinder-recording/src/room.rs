@@ -1,11 +1,12 @@
 //! How much more memory the process can have.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::Place;
 
 /// What is left on the host or on a device, under the limit that leaves least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Room {
     /// The host, or a device.
     pub place: Place,
@@ -18,7 +19,8 @@ pub struct Room {
 }
 
 /// What ends a process's supply of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum Limit {
     /// The machine's memory.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Location, Memory};
 
@@ -10,7 +10,8 @@ use crate::{Location, Memory};
 pub type StepId = usize;
 
 /// The process and the options of a run.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Run {
     /// The executable's file name.
     pub program: String,
@@ -62,7 +63,8 @@ impl Run {
 }
 
 /// A limit that the user has declared for what one step keeps.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Bound {
     /// The step's name.
     pub step: String,
@@ -71,7 +73,8 @@ pub struct Bound {
 }
 
 /// A limit that the user has declared for what is kept at one place in the source.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct BoundAt {
     /// The end of a file's path, with or without a line: `bpe/model.rs:583`.
     pub place: String,
@@ -80,7 +83,8 @@ pub struct BoundAt {
 }
 
 /// A stretch of the loop, or another origin of memory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Step {
     /// The name, which is unique in a recording.
     pub name: String,
@@ -93,7 +97,8 @@ pub struct Step {
 }
 
 /// What a [`Step`] stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum StepRole {
     /// The iterator's own `next()`.
@@ -120,7 +125,8 @@ impl StepRole {
 }
 
 /// The live bytes of one source in one scope.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Account {
     /// The source.
     pub memory: Memory,

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::{Memory, Room, Served, StepId};
+use crate::{Arrange, Memory, Room, Served, StepId};
 
 /// The measurements of `count` consecutive iterations.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Sample {
     /// The first iteration, counted from 0.
     pub first: u64,
@@ -50,7 +51,8 @@ pub struct Sample {
 ///
 /// A class is read whenever the count of iterations is a multiple of its [`period`](Self::period).
 /// It holds 0 until it is first given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(from = "(usize, u32, i64, i64)", into = "(usize, u32, i64, i64)")]
 pub struct Aged {
     /// An index into the recording's accounts.
@@ -90,7 +92,8 @@ impl From<Aged> for (usize, u32, i64, i64) {
 /// An account's live bytes at the ends of a sample's iterations.
 ///
 /// It is written as `[floor, high, last, blocks]`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(from = "[i64; 4]", into = "[i64; 4]")]
 pub struct Level {
     /// The lowest reading.
@@ -104,7 +107,8 @@ pub struct Level {
 }
 
 /// How often and how long a step ran. It is written as `[step, runs, nanos]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(from = "(StepId, u64, u64)", into = "(StepId, u64, u64)")]
 pub struct Visit {
     /// The step.
@@ -116,7 +120,8 @@ pub struct Visit {
 }
 
 /// What happened to one kind of memory while one step ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Flow {
     /// The step.
     pub step: StepId,
@@ -133,7 +138,8 @@ pub struct Flow {
 }
 
 /// Counters that give context to a verdict.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Gauges {
     /// Resident anonymous memory.
     pub anonymous: Option<u64>,
@@ -164,7 +170,8 @@ impl Gauges {
 }
 
 /// The counters of one device's memory pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Pool {
     /// The device's ordinal.
     pub device: u16,
@@ -249,7 +256,7 @@ fn supersede<T, K: Ord>(readings: &mut Vec<T>, later: &mut Vec<T>, key: impl Fn(
     if !later.is_empty() {
         // The sort is stable, so the later reading comes first, and stays.
         readings.splice(0..0, later.drain(..));
-        readings.sort_by_key(&key);
+        readings.arrange_by_key(&key);
         readings.dedup_by_key(|reading| key(reading));
     }
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Container, DependencyCall, Frame, Memory, Part, StepId, Tensors};
 
 /// The blocks that were live at one moment, and the words in them that point at one another.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Scan {
     /// How many iterations had ended.
     pub iteration: u64,
@@ -33,7 +34,8 @@ pub struct Scan {
 }
 
 /// A live block.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Block {
     /// The kind of memory.
     pub memory: Memory,
@@ -67,7 +69,8 @@ pub struct Block {
 }
 
 /// A word in one block that points into another. It is written as `[from, offset, to, interior]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(from = "(usize, usize, usize, bool)", into = "(usize, usize, usize, bool)")]
 pub struct Edge {
     /// The index of the block that holds the word.
@@ -81,7 +84,8 @@ pub struct Edge {
 }
 
 /// One way by which the program allocates.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Stack {
     /// Its return addresses as offsets into the binary, innermost first.
     pub addresses: Vec<u64>,
@@ -95,7 +99,8 @@ pub struct Stack {
 }
 
 /// What one site had live at up to three moments. All its blocks are counted, read or not.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct History {
     /// At [`Scan::since`].
     pub then: Tally,
@@ -114,7 +119,8 @@ pub struct History {
 }
 
 /// Some blocks. It is written as `[blocks, bytes]`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(from = "[u64; 2]", into = "[u64; 2]")]
 pub struct Tally {
     /// How many they are.

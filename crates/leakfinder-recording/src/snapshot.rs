@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::scan::Scan;
 use crate::{Build, DependencyCall, Frame, Memory, StepId, Tensors};
 
 /// The holders of what the heap has gained up to one moment. It does not say which of them leak.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Snapshot {
     /// Its place among the run's snapshots. One with the same number replaces it.
     pub number: u32,
@@ -27,7 +28,8 @@ pub struct Snapshot {
 }
 
 /// What one line made to hold memory: a collection, a chain, a buffer, or roots that nothing holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Holder {
     /// How it holds the memory.
     pub kind: Kind,
@@ -112,7 +114,8 @@ impl Holder {
 }
 
 /// The room in a collection that was reserved ahead, counted in items.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Slots {
     /// How many it has room for.
     pub capacity: u64,
@@ -123,7 +126,8 @@ pub struct Slots {
 }
 
 /// The type of a holder, as far as its fix depends on that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum Container {
     /// A hash table or a search tree.
@@ -139,7 +143,8 @@ pub enum Container {
 }
 
 /// What a holder has gained of one account.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Holding {
     /// The kind of memory.
     pub memory: Memory,
@@ -152,7 +157,8 @@ pub struct Holding {
 }
 
 /// How a holder has gained its bytes, from the most like a leak to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 pub enum Gain {
     /// It still has the blocks that it took in first.
@@ -164,7 +170,8 @@ pub enum Gain {
 }
 
 /// A line that allocates what a holder holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct SiteShare {
     /// The innermost call in the user's code.
     pub frame: Frame,
@@ -177,7 +184,8 @@ pub struct SiteShare {
 }
 
 /// A scan with all that it takes to read its symbols later.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Unresolved {
     /// The binary that ran.
     #[serde(flatten)]
@@ -187,7 +195,8 @@ pub struct Unresolved {
 }
 
 /// What holds leaked memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Kind {
@@ -225,7 +234,8 @@ impl fmt::Display for Kind {
 }
 
 /// A stored tensor that is a small view of a large storage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct PinnedView {
     /// The elements that the view shows.
     pub elements: u64,

@@ -1,17 +1,19 @@
 //! Places in the watched program's source.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::SystemTime;
 use std::{fmt, fs};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+
+use crate::Arrange;
 
 const MAX_SOURCE_BYTES: u64 = 4 << 20;
 const MAX_LINE_CHARS: usize = 400;
 
 /// A line of source. Paths are relative to the user's workspace where it is known.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Location {
     /// The file's path.
     pub file: String,
@@ -35,7 +37,8 @@ impl fmt::Display for Location {
 }
 
 /// One call in the user's own code.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Frame {
     /// The function, unless the binary is stripped.
     pub function: Option<String>,
@@ -44,7 +47,8 @@ pub struct Frame {
 }
 
 /// One call in a dependency, on the way from the user's line to an allocation.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[non_exhaustive]
 pub struct DependencyCall {
     /// The package, as Cargo names it: `candle-transformers`.
@@ -83,7 +87,8 @@ impl DependencyCall {
 }
 
 /// The text of a line, copied while the program ran so that no reader has to open a source file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct SourceLine {
     /// The file's path, as in [`Location::file`].
     pub file: String,
@@ -106,8 +111,9 @@ impl SourceLine {
         paths: impl Fn(&str) -> Vec<PathBuf>,
         started: SystemTime,
     ) -> (Vec<Self>, Vec<String>) {
-        let mut files: BTreeMap<&str, BTreeSet<u32>> = BTreeMap::new();
-        wanted.for_each(|at| _ = files.entry(&at.file).or_default().insert(at.line));
+        let mut wanted = Vec::from_iter(wanted.map(|at| (at.file.as_str(), at.line)));
+        wanted.arrange_by(Ord::cmp);
+        wanted.dedup();
         let read = |path: PathBuf| {
             let file = path
                 .metadata()
@@ -119,13 +125,14 @@ impl SourceLine {
             Some((fs::read_to_string(path).ok()?, is_changed))
         };
         let (mut sources, mut changed) = (Vec::new(), Vec::new());
-        for (file, lines) in files {
+        for lines in wanted.chunk_by(|a, b| a.0 == b.0) {
+            let file = lines[0].0;
             let (source, is_changed) = paths(file).into_iter().find_map(read).unwrap_or_default();
             if is_changed {
                 changed.push(file.to_owned());
                 continue;
             }
-            sources.extend(lines.into_iter().filter_map(|line| {
+            sources.extend(lines.iter().filter_map(|&(_, line)| {
                 let text = source.lines().nth(line.checked_sub(1)? as usize)?;
                 Some(Self {
                     file: file.to_owned(),

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{Recording, Run, Snapshot};
 
@@ -14,7 +14,8 @@ use crate::{Recording, Run, Snapshot};
 pub const TICK: Duration = Duration::from_millis(100);
 
 /// How far a server's traffic had come at a tick. It is written as `[requests, idle_ticks]`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 #[serde(from = "[u64; 2]", into = "[u64; 2]")]
 pub struct Served {
     /// The iterations that had ended.

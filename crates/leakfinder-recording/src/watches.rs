@@ -1,11 +1,12 @@
 //! What was seen by watching some blocks over time.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{DependencyCall, Frame, Holder, Location, Memory, StepId};
 
 /// The steps that were seen to write to a collection which was made ahead of its items.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Stores {
     /// The [`Holder::path`] of the collection.
     pub holder: Vec<Frame>,
@@ -27,7 +28,8 @@ impl Stores {
 
 /// Bytes of the iterations that were scanned at each checkpoint, by the step in which they became
 /// joined to what earlier iterations left.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Join {
     /// The kind of memory.
     pub memory: Memory,
@@ -40,7 +42,8 @@ pub struct Join {
 }
 
 /// A large block that was allocated ahead, and whose pages are being written to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[cfg_attr(feature = "read", derive(serde::Deserialize))]
 pub struct Reservation {
     /// The user's calls that lead to it, innermost first.
     pub path: Vec<Frame>,
@@ -55,6 +58,7 @@ pub struct Reservation {
     pub written: Vec<(u64, u64)>,
 }
 
+#[cfg(feature = "read")]
 fn heap() -> Memory {
     Memory::Heap
 }

@@ -22,6 +22,8 @@ struct Document<'a> {
 /// assert!(json.contains(r#""schema": 1"#));
 /// assert!(json.contains(r#""verdict": "inconclusive""#));
 /// ```
+// Inlined so that only a program which asks for JSON compiles the serializers.
+#[inline]
 pub fn json(findings: &Findings) -> String {
     // Serialising to a string fails only on a map whose keys are not strings, and there is none.
     let json = serde_json::to_string_pretty(&Document { schema: SCHEMA, findings });

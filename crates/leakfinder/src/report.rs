@@ -136,6 +136,8 @@ impl Report {
     }
 
     /// The report as JSON, in the shape of `leakfinder report --json`.
+    // Inlined for the same reason as the function that it calls.
+    #[inline]
     pub fn to_json(&self) -> String {
         leakfinder_report::json(&self.findings)
     }

@@ -4,10 +4,10 @@
 //! vote on where the fields lie, and each is then read at those places.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use leakfinder_recording::Tensors;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::heads::Head;
 use super::index::{Index, looks_like_a_pointer};
@@ -41,7 +41,7 @@ impl std::ops::Deref for Words {
 }
 
 /// Where the fields lie in the tensors of one build of candle, as indices of words.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Places {
     layout: usize,
     storage: usize,
@@ -79,7 +79,7 @@ impl<'a> SmallBlocks<'a> {
 
     /// Gives each head that is a tensor's its description.
     pub(super) fn find_tensors(&self, index: &Index<'_>, heads: &mut [Head]) {
-        let mut by_size = BTreeMap::<usize, Vec<usize>>::new();
+        let mut by_size = FxHashMap::<usize, Vec<usize>>::default();
         for block in (0..heads.len()).filter(|&block| heads[block].strong.is_some()) {
             by_size.entry(self.blocks[block].size).or_default().push(block);
         }
@@ -105,7 +105,7 @@ impl<'a> SmallBlocks<'a> {
     fn vote(&self, index: &Index<'_>, blocks: &[usize]) -> Option<Places> {
         /// The blocks lie in any order, so this many are as good as all.
         const VOTERS: usize = 256;
-        let mut votes = BTreeMap::<Places, usize>::new();
+        let mut votes = FxHashMap::<Places, usize>::default();
         let voters = blocks.iter().step_by(blocks.len().div_ceil(VOTERS));
         for words in voters.filter_map(|&block| self.words_of(block)) {
             let fields = || FIRST_FIELD..words.len();
@@ -117,7 +117,10 @@ impl<'a> SmallBlocks<'a> {
                 }
             }
         }
-        votes.into_iter().min_by_key(|&(_, count)| Reverse(count)).map(|(places, _)| places)
+        votes
+            .into_iter()
+            .min_by_key(|&(places, count)| (Reverse(count), places))
+            .map(|(places, _)| places)
     }
 
     /// The tensor that `words` are, and the block that has its elements.
@@ -162,9 +165,9 @@ impl<'a> SmallBlocks<'a> {
             |at: usize| at == places.storage || Layout::span(places.layout).contains(&at);
         let mut uniform = None;
         for at in (FIRST_FIELD..all().next()?.len()).filter(|&at| !is_other_field(at)) {
-            let numbers = BTreeSet::from_iter(all().map(|words| words[at] as u8));
+            let numbers = FxHashSet::from_iter(all().map(|words| words[at] as u8));
             // If all tensors have a graph, the highest number is that of an op.
-            let none = *numbers.last()?.max(NO_OP.start());
+            let none = *numbers.iter().max()?.max(NO_OP.start());
             let with_op = || all().filter(|words| words[at] as u8 != none);
             let has_operand = |words: &Words, is_one: &dyn Fn(usize) -> bool| {
                 words[at + 1..].iter().take(4).any(|&word| is_one(word))

@@ -1,11 +1,11 @@
 //! Finds calls and lines in one pass over each unit of compilation that has any, and builds no tables.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use gimli::{AttributeValue, DebugInfoOffset, EndianSlice, NativeEndian, constants as dw};
-use leakfinder_recording::Symbol;
+use leakfinder_recording::{Symbol, in_key_order};
+use rustc_hash::FxHashMap;
 
 type Bytes<'a> = EndianSlice<'a, NativeEndian>;
 type Dwarf<'a> = gimli::Dwarf<Bytes<'a>>;
@@ -41,7 +41,7 @@ pub(super) fn calls_at(
     offsets: &[u64],
     after_read: &dyn Fn(Read),
 ) -> Option<Vec<Vec<Symbol>>> {
-    let (mut starts, mut wanted) = (Vec::new(), BTreeMap::<usize, Vec<u64>>::new());
+    let (mut starts, mut wanted) = (Vec::new(), FxHashMap::<usize, Vec<u64>>::default());
     let mut units = dwarf.units();
     while let Some(header) = units.next().ok()? {
         starts.push(header.offset().0);
@@ -58,7 +58,7 @@ pub(super) fn calls_at(
     }
 
     let mut calls = vec![Vec::new(); offsets.len()];
-    for (start, mut here) in wanted {
+    for (start, mut here) in in_key_order(wanted) {
         here.sort_unstable();
         let unit = dwarf.unit(dwarf.unit_header(DebugInfoOffset(start)).ok()?).ok()?;
         let reader = Reader { dwarf, unit: &unit, starts: &starts, after_read };

@@ -1,16 +1,25 @@
 //! Reads a file line by line, within the limits.
 
+mod check;
+mod error;
+mod keys;
+mod limits;
+mod version_1;
+mod version_3;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::check::CheckedRecording;
-use super::error::{Error, Problem};
-use super::format::{FORMAT, MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING, VERSION};
-use super::line::{Header, Keys, Line};
-use super::version_3;
+use self::check::CheckedRecording;
+pub use self::error::Error;
+use self::error::Problem;
+use self::keys::Keys;
+use self::limits::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING};
+use super::format::{FORMAT, VERSION};
+use super::line::{Header, Line};
 use crate::{Recording, Run, Snapshot};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
@@ -48,8 +57,6 @@ pub fn is_other_json(path: impl AsRef<Path>) -> bool {
         && !is_ours(lines.text())
 }
 
-// Inlined so that only a program which reads recordings compiles their deserializers.
-#[inline]
 fn parse(lines: &mut Lines, stated_bytes: u64) -> Result<Recording, Problem> {
     let Header { version, run, .. } = match lines.advance() {
         Ok(true) => parse_header(lines.text())?,
@@ -90,7 +97,6 @@ fn parse_lines<S: DeserializeOwned + Into<Snapshot>>(
     Ok(recording.finish())
 }
 
-#[inline]
 fn parse_header(text: &[u8]) -> Result<Header, Problem> {
     let version = match serde_json::from_slice::<Header<Option<IgnoredAny>>>(text) {
         Ok(header) if header.format == FORMAT => header.version,

@@ -1,12 +1,13 @@
 //! A sample has an account's spare bytes only where they have changed. This works out where.
 
-use std::collections::BTreeMap;
+use leakfinder_recording::in_key_order;
+use rustc_hash::FxHashMap;
 
 /// Both maps have the spare bytes by account.
 #[derive(Default)]
 pub(super) struct SpareChanges {
-    recorded: BTreeMap<usize, i64>,
-    current: BTreeMap<usize, i64>,
+    recorded: FxHashMap<usize, i64>,
+    current: FxHashMap<usize, i64>,
 }
 
 impl SpareChanges {
@@ -28,6 +29,6 @@ impl SpareChanges {
             }
         }
         self.recorded = current;
-        changes
+        in_key_order(changes)
     }
 }

@@ -3,8 +3,6 @@
 //! For a few iterations each new pointer in the collection is noted, with the allocations on either
 //! side of it. Later, only those whose blocks are still live count.
 
-use std::collections::BTreeMap;
-
 use leakfinder_analysis::lines_between;
 use leakfinder_probe::{Address, LiveBlock, SiteId, Tripwire};
 use leakfinder_recording::{DependencyCall, Frame, Holder, StepId, Stores};
@@ -35,7 +33,7 @@ pub(super) struct StoreWatch {
 }
 
 /// When in an iteration a store was made.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Position {
     step: StepId,
     previous_step: Option<StepId>,
@@ -99,7 +97,7 @@ impl StoreWatch {
             return None;
         }
         let latest = self.stores.values().map(|store| store.1).max();
-        let mut counts = BTreeMap::<Position, usize>::new();
+        let mut counts = FxHashMap::<Position, usize>::default();
         watched_blocks(meter.births(), |block, birth| {
             // A block that is younger than the store has only been given a dead one's address.
             if birth <= latest
@@ -110,7 +108,7 @@ impl StoreWatch {
                 *counts.entry(position).or_default() += 1;
             }
         });
-        let (usual, _) = counts.iter().max_by_key(|&(_, count)| count)?;
+        let (usual, _) = counts.iter().max_by_key(|&(position, count)| (count, position))?;
         let checkpoints = [usual.previous_step, Some(usual.step)];
         let [before, after] = [0, 1].map(|side| match usual.between[side] {
             Some(site) => symbols.site(site, &meter.rooms).path.clone(),

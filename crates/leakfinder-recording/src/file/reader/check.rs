@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::format::{MAX_AMOUNT, MAX_ENTRIES, MAX_PARTS};
-use super::line::Line;
+use super::limits::{MAX_AMOUNT, MAX_ENTRIES, MAX_PARTS};
 use super::version_1;
+use crate::file::line::Line;
 use crate::scan::Scan;
 use crate::{Evidence, Level, Peak, Profile, Recording, Run, Sample, Snapshot, Step, StepId};
 

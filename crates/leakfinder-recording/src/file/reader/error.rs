@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use super::format::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING, MIB, VERSION};
+use super::limits::{MAX_FILE_BYTES, MAX_LINE_BYTES, MAX_NESTING};
+use crate::file::format::{MIB, VERSION};
 
 /// Why a file could not be read. It displays as `FILE:LINE: cause`.
 #[derive(Debug)]
