@@ -48,7 +48,7 @@ impl Sites {
     }
 
     /// Where a file lay when the binary was built, if its symbols say so. A dependency's file is
-    /// named as by [`DependencyCall::source_file`](leakfinder_recording::DependencyCall::source_file).
+    /// named as by `DependencyCall::source_location`.
     pub fn source_path(&self, file: &str) -> Option<PathBuf> {
         let in_workspace = self.workspace.as_deref().unwrap_or(Path::new("")).join(file);
         let paths = || self.symbols.values().flatten().filter_map(|symbol| symbol.file.as_ref());

@@ -176,8 +176,14 @@ fn readings(recording: &Recording, place: Place) -> Vec<(u64, i64)> {
             needed.max(peak(sample).unwrap_or(0).saturating_sub(of_peaks.at_or_empty(sample).last));
         let Some(gauges) = &sample.gauges else { continue };
         let level = ledger.at_or_empty(sample);
-        let headers = if place == Place::Host { level.blocks.saturating_mul(PER_BLOCK) } else { 0 };
-        let accounted = level.last.saturating_add(headers).saturating_add(needed);
+        let mut kept = level.last;
+        if place == Place::Host {
+            kept = kept.saturating_add(level.blocks.saturating_mul(PER_BLOCK));
+            // A request has no peak of its own. What those in flight need is what the levels leave out.
+            let all = gauges.blocks.and_then(|bytes| i64::try_from(bytes).ok());
+            needed = needed.max(all.map_or(0, |all| all.saturating_sub(kept)));
+        }
+        let accounted = kept.saturating_add(needed);
         let surplus =
             charged(gauges, place, level.last).map(|bytes| bytes.saturating_sub(accounted));
         readings.extend(surplus.map(|bytes| (sample.end(), bytes)));

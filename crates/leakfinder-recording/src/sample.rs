@@ -151,6 +151,9 @@ pub struct Gauges {
     pub malloc_free: Option<u64>,
     /// The finder's own memory, where the allocator counts it.
     pub own: Option<u64>,
+    /// What the live blocks take up on the host. Unlike a level, it includes the requests in flight.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocks: Option<u64>,
     /// How many threads beside the loop's have allocated much.
     #[serde(default)]
     pub busy_threads: Option<u64>,

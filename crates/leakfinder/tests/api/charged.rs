@@ -165,9 +165,9 @@ fn a_mapping_that_is_made_late_has_its_line_unless_it_has_a_bound() {
 #[test]
 fn pages_that_pass_every_hook_are_still_a_leak() {
     isolated(|| {
-        // SAFETY: the range lies in a mapping that nothing else uses.
         let open = |part: *mut c_void| {
-            _ = unsafe { libc::syscall(libc::SYS_mprotect, part, MIB, WRITABLE) }
+            // SAFETY: the range lies in a mapping that nothing else uses.
+            unsafe { libc::syscall(libc::SYS_mprotect, part, MIB, WRITABLE) };
         };
         let report = commit(reserve(libc::PROT_NONE), open);
         assert_eq!(only_leak(&report, "commit").memory, Memory::Mapped);

@@ -295,6 +295,7 @@ impl Counters {
             file: resident.map(|resident| resident.file),
             malloc_free: self.malloc_free,
             own: self.has_ledger.then(own_memory),
+            blocks: self.has_ledger.then(host_footprint),
             busy_threads: self.has_ledger.then(busy_threads),
             stacks: self.mappings.stacks,
             pools: devices.pools().collect(),
@@ -309,6 +310,11 @@ impl Counters {
 /// What the ledger's blocks take up in the allocator on all threads.
 fn heap_footprint() -> i64 {
     footprint(Memory::Heap, BLOCK_OVERHEAD as i64)
+}
+
+fn host_footprint() -> u64 {
+    let in_allocators = heap_footprint() + footprint(Memory::Native, C_BLOCK_OVERHEAD);
+    (in_allocators + live(Memory::Mapped).bytes + live(Memory::Pinned).bytes).max(0) as u64
 }
 
 fn footprint(memory: Memory, per_block: i64) -> i64 {
