@@ -8,15 +8,17 @@ use super::colour::{Colour, FAINT};
 use crate::content::{Align, Table};
 use crate::text::printable;
 
-/// Trailing columns are left out for as long as the table is wider than `columns`.
+/// Empty columns are left out. So are trailing ones, for as long as the table is wider than `columns`.
 pub(super) fn table(table: &Table, colour: Colour, columns: usize) -> String {
     let header: Vec<Cow<'_, str>> = table.columns.iter().map(|&(name, _)| name.into()).collect();
     let rows: Vec<Vec<_>> =
         table.rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let mut widths = vec![0; header.len()];
-    for row in rows.iter().chain([&header]) {
-        for (width, cell) in widths.iter_mut().zip(row) {
-            *width = cell.width().max(*width);
+    for row in &rows {
+        for ((width, cell), name) in widths.iter_mut().zip(row).zip(&header) {
+            if !cell.is_empty() {
+                *width = cell.width().max(name.width()).max(*width);
+            }
         }
     }
     while widths.len() > table.needed_columns
@@ -27,6 +29,9 @@ pub(super) fn table(table: &Table, colour: Colour, columns: usize) -> String {
     let line = |row: &[Cow<'_, str>]| {
         let mut line = String::new();
         for ((cell, width), (_, align)) in row.iter().zip(&widths).zip(&table.columns) {
+            if *width == 0 {
+                continue;
+            }
             let padding = " ".repeat(width - cell.width());
             line += &match align {
                 Align::Left => format!("  {cell}{padding}"),

@@ -62,6 +62,16 @@ fn a_lower_threshold_for_mappings_leaves_no_slack() {
 }
 
 #[test]
+fn jemalloc_leaves_no_slack() {
+    stderr_of(&[("LD_PRELOAD", "libjemalloc.so.2")], || {
+        if !std::fs::read_to_string("/proc/self/maps").unwrap().contains("libjemalloc") {
+            return assert!(std::env::var_os("CI").is_none(), "jemalloc is missing");
+        }
+        assert_eq!(run_with_heads(|_| {}).held(), []);
+    });
+}
+
+#[test]
 fn an_allocation_that_fails_among_gaps_is_put_down_to_fragmentation() {
     isolated(|| {
         leave_room(libc::RLIMIT_DATA, "VmData:", 100 << 20);
