@@ -69,8 +69,8 @@ pub(super) fn finding(
 pub(super) fn against_fragmentation(memory: Memory) -> &'static str {
     match memory.is_host() {
         true => {
-            "call `libc::malloc_trim(0)` now and then, run with `MALLOC_MMAP_THRESHOLD_=65536`, or wrap \
-             another allocator, such as jemalloc"
+            "call `libc::malloc_trim(0)` now and then; run with `MALLOC_MMAP_THRESHOLD_=65536` or, with \
+             many threads, `MALLOC_ARENA_MAX=2`; or wrap another allocator, such as jemalloc"
         }
         false => {
             "round the lengths up to a few sizes, and allocate long-lived tensors before the \

@@ -61,6 +61,44 @@ fn a_lower_threshold_for_mappings_leaves_no_slack() {
     });
 }
 
+/// Gives each iteration to another thread of a pool, which keeps a few bytes above 2 MB that it frees.
+fn run_in_turns() -> Report {
+    let start_worker = |_| {
+        let (jobs, inbox) = std::sync::mpsc::sync_channel(0);
+        std::thread::spawn(move || {
+            let mut kept = Vec::with_capacity(1);
+            while inbox.recv() == Ok(true) {
+                let mut buffers = Vec::from_iter((0..40).map(|_| block(50_000)));
+                let mut last = buffers.pop().unwrap();
+                last.truncate(8);
+                last.shrink_to_fit();
+                kept.push(last);
+                drop(buffers);
+                // The loop's second message gets through only now, when the work is done.
+                inbox.recv().unwrap();
+            }
+        });
+        jobs
+    };
+    let (workers, finder) = (Vec::from_iter((0..60).map(start_worker)), LeakFinder::new());
+    for worker in finder.watch(&workers) {
+        (0..2).for_each(|_| worker.send(true).unwrap());
+    }
+    finder.finish()
+}
+
+#[test]
+fn an_arena_for_each_thread_leaves_slack() {
+    stderr_of(&[("MALLOC_ARENA_MAX", "64")], || {
+        only_held(&run_in_turns(), Pattern::Fragmentation, "shrink_to_fit");
+    });
+}
+
+#[test]
+fn a_limit_on_arenas_leaves_none() {
+    stderr_of(&[("MALLOC_ARENA_MAX", "2")], || assert_eq!(run_in_turns().held(), []));
+}
+
 #[test]
 fn jemalloc_leaves_no_slack() {
     stderr_of(&[("LD_PRELOAD", "libjemalloc.so.2")], || {
