@@ -30,10 +30,9 @@ pub(super) fn finding(
             counted(failure.iteration, "iteration")
         ),
         (FilledBy::Fragmentation, _) => format!(
-            "Fragmentation filled it: this program needed only {} of {}, and {} more lay free in \
-             pieces that were too small. To mend that, {}.",
+            "Fragmentation filled it: this program needed only {}, and {} lay free in pieces that \
+             were too small. To mend that, {}.",
             Bytes(needed),
-            Bytes(capacity),
             bytes(failure.slack.unwrap_or(0)),
             against_fragmentation(failure.memory)
         ),
