@@ -46,6 +46,7 @@ check_all() {
   done
   check_calls 30 "$bin"
   part 30 "peak" "$bin/cuda_check" peak transformer
+  part 30 "random lengths" "$bin/cuda_check" random-lengths transformer
   for name in $(example_names examples); do
     check_example 30 "$bin" "$name" cuda
   done

@@ -44,6 +44,7 @@ for name in stranded private-pool; do
 done
 for model in mlp lstm transformer; do
   part $limit "peak of the $model" "$check" peak $model
+  part $limit "random lengths, $model" "$check" random-lengths $model
 done
 for name in $(example_names examples); do
   check_example $limit "$examples" "$name" cuda

@@ -11,7 +11,7 @@ mod fragmentation;
 mod graphs;
 mod ledger;
 mod look_alikes;
-mod peak;
+mod models;
 mod pressure;
 #[path = "../../shapes/compare.rs"]
 mod shapes;
@@ -33,7 +33,7 @@ const USAGE: &str =
        cuda_check facts | graphs | stranded | private-pool
        cuda_check new-shapes | managed-at-times | short-contexts | registered
        cuda_check call NAME
-       cuda_check peak mlp | lstm | transformer
+       cuda_check peak MODEL | random-lengths MODEL, with mlp, lstm or transformer
        cuda_check filled-by-leak | filled-by-peak | filled-by-others | early-death
        cuda_check leaks | is-clean | lacks-feature EXAMPLE [ARGUMENT…]";
 
@@ -54,7 +54,8 @@ fn main() -> ExitCode {
         ["call", name] => calls::check(name),
         ["shapes"] => check_shapes(),
         ["streams"] => unseen::check(),
-        ["peak", model] => peak::check(model),
+        ["peak", model] => models::peak(model),
+        ["random-lengths", model] => models::random_lengths(model),
         ["high-reserve"] => pressure::high_reserve(),
         ["filled-by-leak"] => pressure::filled_by_leak(),
         ["filled-by-peak"] => pressure::filled_by_peak(),

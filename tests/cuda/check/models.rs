@@ -1,18 +1,19 @@
-//! Sets a device's peak against the driver's own count, on batches of random size.
+//! Trains the example models on batches of random size.
 
 use candle_core::{Device, Module};
 use candle_nn::{Optimizer, loss::cross_entropy};
-use leakfinder::{LeakFinder, Memory, checkpoint};
+use leakfinder::{LeakFinder, Memory, Report, checkpoint};
 use trainer::{
     Batch, Batching, Clusters, Lstm, Mlp, Text, Transformer, TransformerConfig, Weights,
 };
 
 use crate::driver::StandIn;
-use crate::{Result, ensure, parse};
+use crate::{Result, ensure, expect, parse};
 
 type Batches = Box<dyn Iterator<Item = candle_core::Result<Batch>>>;
 
-pub(crate) fn check(model: &str) -> Result {
+/// Returns the report, and the line that keeps the losses if `is_leaking`.
+fn train(model: &str, iterations: usize, is_leaking: bool) -> Result<(Report, u32)> {
     let finder = LeakFinder::new();
     let device = Device::new_cuda(0)?;
     let (weights, config) = (Weights::new(0, &device), TransformerConfig::default());
@@ -27,15 +28,35 @@ pub(crate) fn check(model: &str) -> Result {
         _ => return Err("the model must be mlp, lstm or transformer".into()),
     };
     let mut optimizer = weights.adamw(1e-3)?;
-    for batch in finder.watch(batches.take(40)) {
+    let (mut losses, mut keeper_line) = (Vec::new(), 0);
+    for batch in finder.watch(batches.take(iterations)) {
         let (inputs, targets) = batch?;
         let logits = model.forward(&inputs)?.flatten_to(targets.rank() - 1)?;
         let loss = cross_entropy(&logits, &targets.flatten_all()?)?;
         checkpoint!("forward");
         optimizer.backward_step(&loss)?;
         checkpoint!("backward");
+        if is_leaking {
+            losses.push(loss);
+            keeper_line = line!() - 1;
+        }
+        checkpoint!("log");
     }
-    let report = finder.finish();
+    Ok((finder.finish(), keeper_line))
+}
+
+/// The clean loop is cleared, and the leaking one gets its line.
+pub(crate) fn random_lengths(model: &str) -> Result {
+    expect(&parse(&train(model, 200, false)?.0)?, "/verdict", "no_leak")?;
+    let (report, keeper_line) = train(model, 40, true)?;
+    let report = parse(&report)?;
+    expect(&report, "/leaks/0/memory", "cuda:0")?;
+    expect(&report, "/leaks/0/kept_at/line", keeper_line)
+}
+
+/// Sets the device's peak against the driver's own count.
+pub(crate) fn peak(model: &str) -> Result {
+    let (report, _) = train(model, 40, false)?;
     parse(&report)?;
     let peak = report.peaks().iter().find(|peak| peak.memory == Memory::Cuda(0));
     let peak = peak.ok_or("the device has no peak")?;
