@@ -84,7 +84,7 @@ pub(crate) fn apply(
     (bounded, remarks)
 }
 
-/// Whether it is within what cuBLAS keeps on the host for the shapes that it has multiplied.
+/// True if a cuBLAS multiplication allocated the keeper's memory, and no more than cuBLAS's cache can hold.
 fn is_cublas_cache(keeper: &Keeper) -> bool {
     let function = keeper.holder.as_ref().and_then(|holder| holder.c_function.as_deref());
     keeper.memory == Memory::Native
@@ -92,7 +92,8 @@ fn is_cublas_cache(keeper: &Keeper) -> bool {
         && function.is_some_and(multiplies_in_cublas)
 }
 
-/// Whether it is a name like `cublasSgemm_v2` or `cublasLtMatmul`, and not that of someone's wrapper.
+/// True if `function` is a cuBLAS multiplication, such as `cublasSgemm_v2` or `cublasLtMatmul`.
+/// A program's own `cublas_gemm_wrapper` is not one.
 fn multiplies_in_cublas(function: &str) -> bool {
     let rest = function.strip_prefix("cublas").filter(|rest| rest.starts_with(char::is_uppercase));
     rest.is_some_and(|rest| {

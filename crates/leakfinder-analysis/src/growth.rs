@@ -35,7 +35,8 @@ pub struct Growth {
     pub is_spread: bool,
     /// Whether it is the address space of threads' stacks, little of which is ever resident.
     pub is_stacks: bool,
-    /// Whether it is free memory that an allocator or a pool holds, and not the account's own.
+    /// True if what grows is freed memory that an allocator or a pool still holds. Such memory has no
+    /// account, so `account` is then only a placeholder of the same kind of memory.
     pub is_slack: bool,
 }
 

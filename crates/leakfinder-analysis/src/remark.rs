@@ -47,7 +47,7 @@ pub enum Doubt {
         /// Its bytes per iteration.
         rate: f64,
     },
-    /// Resident memory rises by this many bytes per iteration, in pages that could not be told.
+    /// Resident memory rises by this many bytes per iteration, and the cause is unknown.
     Resident(f64),
     /// Memory rose fast in the last few iterations, and no one holder took it in.
     NoHolder {

@@ -36,7 +36,7 @@ pub fn fragmentation(recording: &Recording) -> Vec<Keeper> {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Resident {
     Leak(Box<Keeper>),
-    /// The pages that rise could not be told. These are their bytes per iteration.
+    /// Resident memory rises by this many bytes per iteration, and the cause is unknown.
     Unclear(f64),
 }
 

@@ -14,7 +14,7 @@ const MAX_BLOCKS: usize = 64;
 /// Why the reservations might be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Occasion {
-    /// They are, each time that the run has doubled in length.
+    /// The regular check, which reads them each time that the run has doubled in length.
     Routine,
     /// Resident memory outgrows the live blocks, so blocks that were made later are looked at too.
     Surplus,

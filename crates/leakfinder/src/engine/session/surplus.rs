@@ -19,7 +19,7 @@ pub(super) struct SurplusWatch {
     /// The iteration of the last check, and that of the last reading of the pages.
     checked_at: u64,
     read_at: u64,
-    /// Whether it has warned of a leak, and of slack.
+    /// Each warning is given once. The first flag is for a leak, and the second for fragmentation.
     has_warned: [bool; 2],
 }
 
