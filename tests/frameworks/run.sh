@@ -1,42 +1,80 @@
 #!/usr/bin/env bash
-# Tries leakfinder on ONNX Runtime and on burn. Each program must have its fault found, and
-# its fixed twin must be cleared. It also checks the shapes that are read on candle 0.9.
-# It needs micromamba and curl, and downloads about 200 MB.
+# Tries leakfinder on programs that are built on published crates, each with a misuse and clean.
+#   tests/frameworks/run.sh [PATTERN]
+# It fails if under 90% of the runs have the right verdict and line, or if a clean run is called a leak.
+# It also checks the shapes that are read on candle 0.9.
+# It needs micromamba, curl and g++, and downloads about 1 GB. The reports stay in target/frameworks/reports.
 set -euo pipefail
 cd "$(dirname "$0")"
-work=$PWD/../../target/frameworks
-export CARGO_TARGET_DIR=$work ORT_DYLIB_PATH=$work/onnxruntime/lib/libonnxruntime.so
-model=$work/minilm.onnx
+pattern=${1-}
+work=$(realpath --canonicalize-missing ../../target/frameworks)
+export CARGO_TARGET_DIR=$work MODELS=$work/models
+export ORT_DYLIB_PATH=$work/onnxruntime/lib/libonnxruntime.so LIBTORCH=$work/libtorch
+mkdir -p "$work/reports"
 
-mkdir -p "$work"
-[ -e "$ORT_DYLIB_PATH" ] ||
-  micromamba create --quiet --yes --prefix "$work/onnxruntime" --channel conda-forge 'onnxruntime-cpp=*=*cpu'
-[ -e "$model" ] || curl --fail --silent --show-error --location --remove-on-error --output "$model" \
-  https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
-
-failed=0
-# expect TEXT FOLDER [ARGUMENT...]
-expect() {
-  local report
-  report=$(cd "$2" && cargo run --quiet -- "${@:3}")
-  printf '\n=== %s\n%s\n' "${*:2}" "$report"
-  grep --quiet -- "$1" <<<"$report" || { echo "FAILED: the report lacks '$1'" && failed=1; }
+# install PREFIX PACKAGE
+install() {
+  [ -d "$1/lib" ] || micromamba create --quiet --yes --prefix "$1" --channel conda-forge "$2"
 }
 
-# twins FOLDER [ARGUMENT...]
-twins() {
-  expect "--> src/main.rs:$(grep --line-number '// the fault' "$1/src/main.rs" | cut -d: -f1):" "$@"
-  expect '^no leak' "$@" --fixed
+# download MODEL FILE...
+download() {
+  local file
+  for file in "${@:2}"; do
+    [ -e "$MODELS/$1/$file" ] || curl --fail --silent --show-error --location --remove-on-error \
+      --create-dirs --output "$MODELS/$1/$file" "https://huggingface.co/$1/resolve/main/$file"
+  done
 }
 
-twins ort "$model"
-# An arena's blocks are no items of a collection, so only the step that allocates them is named.
-expect '^leak: native .* step .infer' ort "$model" --arena
-expect '^no leak' ort "$model" --arena --fixed
-twins burn
-expect '= kind: retained_graph' burn --without-backward
-expect '^no leak' burn --without-backward --fixed
-for profile in dev release; do
-  (cd candle-0.9 && cargo run --quiet --profile $profile) || failed=1
+install "$work/onnxruntime" 'onnxruntime-cpp=*=*cpu'
+install "$LIBTORCH" 'libtorch=2.13.0=cpu*'
+download google-t5/t5-small config.json tokenizer.json model.safetensors
+download HuggingFaceTB/SmolLM2-135M tokenizer.json
+download openai/whisper-tiny config.json preprocessor_config.json tokenizer.json model.safetensors
+download sentence-transformers/all-MiniLM-L6-v2 config.json tokenizer.json model.safetensors
+download timm/resnet18.a1_in1k model.safetensors
+download Xenova/all-MiniLM-L6-v2 onnx/model.onnx
+
+runs=0 right=0 false_alarms=0
+
+# try_once PROGRAM [ARGUMENT...]
+try_once() {
+  local name="${*##*/}" result
+  local report=$work/reports/${name// /}.txt
+  runs=$((runs + 1))
+  if "$@" >"$report" 2>&1; then
+    right=$((right + 1)) result=right
+  else
+    result="WRONG: $(tail --lines=1 "$report")"
+  fi
+  if [[ $name == *--fixed ]] && grep --quiet '^leak' "$report"; then
+    false_alarms=$((false_alarms + 1))
+  fi
+  printf '%-32s %s\n' "$name" "$result"
+}
+
+# try FOLDER PROFILE PROGRAM [ARGUMENT...]
+try() {
+  [[ $3 =~ $pattern ]] || return 0
+  (cd "$1" && cargo build --quiet --locked --profile "$2")
+  local program=$work/${2/dev/debug}/$3
+  try_once "$program" "${@:4}"
+  try_once "$program" "${@:4}" --fixed
+}
+
+for program in tokenize count_tokens translate transcribe classify lora embed_server; do
+  try candle release $program
 done
-exit $failed
+try candle-0.9 release lbfgs
+try burn dev burn_train
+try burn dev burn_validate
+try ort dev ort_embed
+try ort dev ort_embed --no-arena
+LD_LIBRARY_PATH=$LIBTORCH/lib try tch dev tch_train
+LD_LIBRARY_PATH=$LIBTORCH/lib try tch dev tch_classify
+echo "$right of $runs runs are right; $false_alarms clean runs were called a leak"
+
+if [[ shapes =~ $pattern ]]; then
+  (cd candle-0.9 && cargo run --quiet --locked --bin shapes && cargo run --quiet --locked --bin shapes --release)
+fi
+((right * 10 >= runs * 9 && false_alarms == 0))

@@ -1,6 +1,6 @@
-//! Embeds with ONNX Runtime, and keeps each output unless it is `--fixed`. The outputs' memory is C++'s.
+//! Embeds with ONNX Runtime, and keeps each output.
 //!
-//! Its arguments are the path of all-MiniLM-L6-v2, and `--arena` to leave ONNX Runtime's arena on.
+//! The outputs' memory is C++'s. It lies in the runtime's arena, unless `--no-arena` is given.
 
 use leakfinder::{LeakFinder, checkpoint};
 use ort::execution_providers::CPUExecutionProvider;
@@ -12,12 +12,12 @@ static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
 
 const TOKENS: usize = 32;
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let has = |option| std::env::args().any(|argument| argument == option);
-    let (model, fixed) = (std::env::args().nth(1).ok_or("no model was named")?, has("--fixed"));
-    let cpu = CPUExecutionProvider::default().with_arena_allocator(has("--arena"));
+fn main() -> trial::Result {
+    let has_arena = !std::env::args().any(|argument| argument == "--no-arena");
+    let cpu = CPUExecutionProvider::default().with_arena_allocator(has_arena).build();
+    let model = trial::model_file("Xenova/all-MiniLM-L6-v2/onnx/model.onnx");
     let mut session =
-        Session::builder()?.with_execution_providers([cpu.build()])?.commit_from_file(model)?;
+        Session::builder()?.with_execution_providers([cpu])?.commit_from_file(model)?;
     let mut history = Vec::new();
 
     let finder = LeakFinder::new();
@@ -33,12 +33,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let embedding = session.run(inputs)?.remove("last_hidden_state").ok_or("no output")?;
         checkpoint!("infer");
 
-        if fixed {
+        if trial::is_fixed() {
             history.clear();
         }
         history.push(embedding); // the fault
         checkpoint!("log");
     }
-    println!("{}", finder.finish());
-    Ok(())
+    trial::check(&finder.finish(), &[])
 }

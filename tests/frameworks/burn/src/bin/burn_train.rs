@@ -1,4 +1,4 @@
-//! A burn training loop on the ndarray backend, which keeps each batch's predictions unless it is `--fixed`.
+//! Trains with burn on the ndarray backend, and keeps each batch's predictions.
 
 use burn::backend::{Autodiff, NdArray};
 use burn::nn::LinearConfig;
@@ -12,11 +12,7 @@ static ALLOC: leakfinder::Allocator = leakfinder::Allocator::system();
 
 type Backend = Autodiff<NdArray>;
 
-fn main() {
-    let fixed = std::env::args().any(|argument| argument == "--fixed");
-    if std::env::args().any(|argument| argument == "--without-backward") {
-        return validate(fixed);
-    }
+fn main() -> trial::Result {
     let device = Default::default();
     let mut model = LinearConfig::new(64, 32).init::<Backend>(&device);
     let (mut optimizer, mut history) = (AdamConfig::new().init(), Vec::new());
@@ -33,27 +29,11 @@ fn main() {
         model = optimizer.step(1e-2, model, gradients);
         checkpoint!("backward");
 
-        if fixed {
+        if trial::is_fixed() {
             history.clear();
         }
         history.push(predictions); // the fault
         checkpoint!("log");
     }
-    println!("{}", finder.finish());
-}
-
-/// Runs forward passes that no backward pass follows.
-fn validate(fixed: bool) {
-    let device = Default::default();
-    let model = LinearConfig::new(64, 32).init::<Backend>(&device);
-    let finder = LeakFinder::new();
-    for _ in finder.watch(0..300) {
-        let inputs = Tensor::<Backend, 2>::random([32, 64], Distribution::Default, &device);
-        match fixed {
-            true => drop(burn::module::AutodiffModule::valid(&model).forward(inputs.inner())),
-            false => drop(model.forward(inputs)),
-        }
-        checkpoint!("validate");
-    }
-    println!("{:#}", finder.finish());
+    trial::check(&finder.finish(), &[])
 }

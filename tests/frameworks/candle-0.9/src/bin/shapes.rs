@@ -1,6 +1,6 @@
 //! Checks the shapes and dtypes that are read on candle 0.9.1, whose dtypes have other numbers.
 
-#[path = "../../../shapes/compare.rs"]
+#[path = "../../../../shapes/compare.rs"]
 mod compare;
 
 use candle_core::{Device, Result};
