@@ -121,13 +121,14 @@ fn a_fresh_cache_for_each_prompt_is_clean() {
     isolated(|| assert_verdict(&run_prompts(false), Verdict::NoLeak));
 }
 
-/// Encodes texts of which a quarter of the words are new each time. The tokenizer's cache has room
-/// for 10,000 words, so it is still filling at the end.
+/// Encodes texts in which new words get rarer, as they do in real text. The tokenizer's cache has
+/// room for 10,000 words, so it is still filling at the end.
 fn encode_texts(clones_tokenizer: bool) -> Report {
     let shared = small_tokenizer();
     let finder = LeakFinder::new();
     for index in finder.watch(0..120) {
-        let text = words(index * 30..index * 30 + 120);
+        let first = index * 40 - index * index / 10;
+        let text = words(first..first + 120);
         let clone = clones_tokenizer.then(|| shared.clone());
         let tokenizer = clone.as_ref().unwrap_or(&shared);
         tokenizer.encode(text, false).unwrap(); // the user's call
@@ -142,7 +143,7 @@ fn a_tokenizer_that_is_cloned_for_each_text_leaks_in_the_map_of_caches() {
     isolated(|| {
         let report = encode_texts(true);
         assert_blamed(&report, &[USERS_CALL]);
-        leak_inside(&report, MAP_OF_WORD_CACHES);
+        assert!(!leak_inside(&report, MAP_OF_WORD_CACHES).cause.contains("cache"), "{report}");
     });
 }
 
@@ -151,6 +152,6 @@ fn a_shared_tokenizer_grows_only_in_its_cache_of_words() {
     isolated(|| {
         let report = encode_texts(false);
         assert_blamed(&report, &[USERS_CALL]);
-        leak_inside(&report, WORD_CACHE);
+        assert!(leak_inside(&report, WORD_CACHE).cause.contains("like a cache"), "{report}");
     });
 }

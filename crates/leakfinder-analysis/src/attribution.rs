@@ -28,6 +28,8 @@ const ROOM_FOR_STEADY: f64 = 0.05;
 const ROOM_FOR_UNEVEN: f64 = 0.5;
 /// Less than this share of a rise, with no holder that was located, is a few stray blocks.
 const STRAY: f64 = 0.02;
+/// Growth of old blocks is only their ageing if the sites that gain blocks have less than this share of it.
+const AGEING: f64 = 0.1;
 /// A snapshot shows a build-up's holders if it was taken with this share of it in place.
 const OF_A_BUILD_UP: f64 = 0.25;
 
@@ -137,6 +139,31 @@ pub(crate) fn of_growth<'a>(
         }
     }
     whole.or(partial).unwrap_or_default()
+}
+
+/// True if a snapshot shows that the growth of an account's old blocks comes with no more blocks.
+///
+/// A set of a fixed size gets older too, as the best items so far do. The account's total would tell,
+/// but noisy neighbours may hide that it stands still. A snapshot counts each site by itself.
+pub(crate) fn is_only_ageing(recording: &Recording, growth: &Growth) -> bool {
+    if !growth.trend.is_of_old_blocks || growth.is_spread {
+        return false;
+    }
+    let is_of_growth =
+        |holding: &&Holding| (holding.memory, Some(holding.step)) == (growth.memory, growth.step);
+    for snapshot in recording.snapshots.iter().rev().filter(|snapshot| snapshot.since > 0) {
+        let mut holdings = snapshot.holders.iter().flat_map(|holder| &holder.holds);
+        // One that was taken after the loop's variables were dropped shows nothing.
+        if holdings.any(|holding| is_of_growth(&holding)) {
+            let piles = snapshot.holders.iter().filter(|holder| holder.joined > 0);
+            let piled = piles.flat_map(|holder| &holder.holds).filter(is_of_growth);
+            let measured = span(recording, snapshot);
+            let iterations = measured.end.saturating_sub(measured.start.max(growth.trend.onset));
+            let gained: f64 = piled.map(|holding| holding.gained as f64).sum();
+            return gained < AGEING * growth.trend.rate * iterations as f64;
+        }
+    }
+    false
 }
 
 /// The holders of memory that rose and did not last, from the snapshot that has most of it.

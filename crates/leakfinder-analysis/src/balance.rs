@@ -46,7 +46,7 @@ fn of_device(recording: &Recording, device: u16) -> Option<Balance> {
     let live = Levels::of_ledger(recording, |other| other == memory).at_or_empty(sample).last;
     let live = (live.max(0) as u64).min(room.used);
     let pool = last_gauges(recording)?.1.pools.iter().find(|pool| pool.device == device);
-    let in_pool = pool.map_or(0, |pool| pool.reserved.saturating_sub(pool.used));
+    let in_pool = pool.map_or(0, |pool| pool.slack());
     // The counter has all that the driver charges beyond the hooks and the pool.
     let counter = recording.accounts.iter().position(|a| *a == Account { memory, step: None })?;
     let (at_first, now) = Levels::of(recording, counter).first_and_last()?;

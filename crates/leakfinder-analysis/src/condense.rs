@@ -8,6 +8,7 @@
 //!    holds goes to the [orphans](orphans) at the top.
 //! 5. A site that has gained bytes and no blocks is a growing buffer, and is its own holder.
 
+mod arenas;
 mod census;
 mod describe;
 mod gains;
@@ -85,7 +86,8 @@ impl Condensed {
 /// Condenses a scan whose sites are filled in. `before_loop` is the step of that role.
 pub fn condense(scan: &Scan, before_loop: Option<StepId>) -> Condensed {
     let graph = Graph::new(scan);
-    let piles = gains::piles(scan, &graph.histories);
+    let mut piles = gains::piles(scan, &graph.histories);
+    arenas::choose_witnesses(&graph, &mut piles);
     let mut groups = holders::find(&graph, &piles);
     orphans::add(&graph, &piles, &mut groups);
     let shares = shares::divide(&graph, &piles, &groups);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use leakfinder_recording::{Account, Memory, Recording, Sample};
+use leakfinder_recording::{Account, DEVICE_PAGE, Memory, Recording, Sample};
 
 use crate::levels::{Levels, last_gauges, ledger_accounts, resident_change, samples_since};
 use crate::trend::{Series, Trend, last_third};
@@ -16,10 +16,9 @@ const THREAD_CACHE: [f64; 2] = [65_536.0, 240_128.0];
 const COUNTER_RESOLUTION: f64 = 32.0;
 /// What a CUDA driver may spend on the host for each device block, with its events.
 const DRIVER_BYTES_PER_BLOCK: f64 = 4096.0;
-/// The unit in which a CUDA driver takes memory.
-const DEVICE_PAGE: f64 = 2.0 * 1024.0 * 1024.0;
+
 /// The driver loads each kernel at its first use, a page at a time, and new shapes need new kernels.
-const LAZY_KERNELS: f64 = 16.0 * DEVICE_PAGE;
+const LAZY_KERNELS: f64 = 16.0 * DEVICE_PAGE as f64;
 
 /// Whether a counter's growth is only the overhead of blocks that the ledger holds.
 pub(crate) fn is_side_effect(
@@ -109,8 +108,11 @@ fn overhead(recording: &Recording, memory: Memory, onset: u64, total: f64, is_ke
         _ => device / 30.0 + 512.0 * device_blocks,
     };
     // The driver maps pinned memory, a page of the device's at a time.
-    let of_pinned =
-        if memory == Memory::Mapped && pinned > 0.0 { 2.0 * (pinned + DEVICE_PAGE) } else { 0.0 };
+    let of_pinned = if memory == Memory::Mapped && pinned > 0.0 {
+        2.0 * (pinned + DEVICE_PAGE as f64)
+    } else {
+        0.0
+    };
     of_blocks + of_pinned + COUNTER_NOISE
 }
 

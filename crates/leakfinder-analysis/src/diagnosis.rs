@@ -168,6 +168,11 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
     if evidence.bisection.as_ref().is_some_and(|b| b.end == Some(BisectionEnd::GrowthStopped)) {
         assessment.growing.clear();
     }
+    for growth in assessment.growing.extract_if(.., |g| attribution::is_only_ageing(recording, g)) {
+        let (account, rate) = (recording.accounts[growth.account], growth.trend.rate);
+        assessment.doubtful.push((growth, Doubt::Unclear { account, rate }));
+        assessment.could_hide += rate;
+    }
     let mut keepers = keepers_of(recording, &assessment.growing);
     let crowding = crowding::excuse(recording, &mut keepers);
     if !crowding.excused.is_empty() {
@@ -226,7 +231,7 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
     let unsettled = doubtful.find(|&(growth, _)| {
         // A doubt needs no assured rate, so the likeliest one counts.
         let trend = Trend { spread: 0.0, ..growth.trend };
-        !current_leaks(recording, &[Growth { trend, ..growth }]).is_empty()
+        !leaks_of(recording, &[Growth { trend, ..growth }]).is_empty()
     });
     let blind = (evidence.coverage.unmeasured.clone().map(Doubt::Unmeasured))
         .or(no_holder)
@@ -274,6 +279,12 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
 /// The leaks that `growing` amounts to: what a running loop needs to warn, without the cost of a
 /// whole diagnosis.
 pub fn current_leaks(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
+    let mut growing = growing.to_vec();
+    growing.retain(|growth| !attribution::is_only_ageing(recording, growth));
+    leaks_of(recording, &growing)
+}
+
+fn leaks_of(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     let mut keepers = keepers_of(recording, growing);
     crowding::excuse(recording, &mut keepers);
     dismiss_unheld_surge(recording, &mut keepers);
@@ -281,7 +292,7 @@ pub fn current_leaks(recording: &Recording, growing: &[Growth]) -> Vec<Keeper> {
     tolerance::divide(recording, keepers).0
 }
 
-/// The same for the leak that only resident memory shows, beside `growing`.
+/// The leak that only resident memory shows, beside `growing`.
 pub fn resident_leak(recording: &Recording, growing: &[Growth]) -> Option<Keeper> {
     let (mut leaks, _) = judge_resident(recording, &keepers_of(recording, growing));
     bounds::apply(recording, &mut leaks);

@@ -88,7 +88,12 @@ pub(crate) fn assess(recording: &Recording) -> Assessment {
         last_rises.push(series.all.bytes.rises.last().map_or(0, |rise| rise.at));
     }
     for memory in recording.memories() {
-        let replaced = turnover::take(recording, memory, &mut result.growing);
+        let accounts = result.growing.iter().map(|growth| growth.account).collect();
+        let replacements = turnover::replacements(recording, memory, accounts);
+        let replaced: Vec<_> = result
+            .growing
+            .extract_if(.., |growth| replacements.contains(&growth.account))
+            .collect();
         result.could_hide += replaced.iter().map(|growth| growth.trend.rate).sum::<f64>();
         result.remarks.extend((!replaced.is_empty()).then_some(Remark::Turnover(memory)));
         let spread = spread(recording, memory, &result.growing, &last_rises, is_crowding);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use leakfinder_recording::{
-    Arrange, Holder, Kind, Location, Memory, Recording, Slots, StepId, StepRole,
+    Arrange, Container, Holder, Kind, Location, Memory, Recording, Slots, StepId, StepRole,
 };
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use crate::growth::Growth;
 use crate::kv_cache::{self, Buffer, KvCache};
 use crate::models::{self, Condition};
 use crate::requests::Routes;
-use crate::trend::Trend;
+use crate::trend::{Floor, Trend};
 use crate::{order, stores};
 
 /// A holder seen to join this many iterations is beyond doubt.
@@ -56,6 +56,8 @@ pub struct Keeper {
     pub routes: Routes,
     /// The KV cache that it is a half of.
     pub kv_cache: Option<KvCache>,
+    /// True for a map that gains ever fewer new entries, as a cache does while it fills.
+    pub fills_like_a_cache: bool,
     /// Equal for the kinds of memory that one holder keeps.
     pub problem: usize,
 }
@@ -207,6 +209,7 @@ impl Keeper {
             when: None,
             routes: Routes::default(),
             kv_cache: None,
+            fills_like_a_cache: false,
             problem: 0,
         }
     }
@@ -304,6 +307,10 @@ impl Keeper {
     fn adopt(&mut self, recording: &Recording, portion: Portion<'_>) {
         let (holder, is_doubtful) = (portion.claim.holder, portion.is_doubtful);
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
+        let Growth { account, trend, .. } = *self.main();
+        self.fills_like_a_cache = holder.container == Some(Container::Map)
+            && holder.kind == Kind::GrowingCollection
+            && Floor::of(recording, account).gains_ever_fewer_blocks(trend.onset);
         let storing = stores::of(recording, holder);
         (self.stored_at, self.stored_between) = (storing.at, storing.between);
         // A server's `main` reserves what its requests fill, and is not the step to change.
@@ -329,6 +336,7 @@ impl Keeper {
             Confidence::Low
         } else if is_thin
             || self.bytes_when_full().is_some()
+            || self.fills_like_a_cache
             || is_contested
             || is_doubtful
             || self.may_be_accumulation

@@ -180,5 +180,36 @@ fn inside(callees: &[&Call]) -> Vec<leakfinder_recording::DependencyCall> {
 fn c_function(calls: &[&Call]) -> Option<String> {
     let foreign = &calls[..calls.iter().take_while(|call| call.owner == Owner::Foreign).count()];
     let entry = if foreign.len() < calls.len() { foreign.last() } else { foreign.first() }?;
-    entry.frame.function.clone().or_else(|| entry.file_name.clone())
+    match &entry.frame.function {
+        Some(function) => Some(qualified_cpp_name(function).unwrap_or_else(|| function.clone())),
+        None => entry.file_name.clone(),
+    }
+}
+
+/// `OrtApis::Run` of the mangled `_ZN7OrtApis3RunEP10OrtSession`. The arguments' types are left out.
+fn qualified_cpp_name(symbol: &str) -> Option<String> {
+    let mangled = symbol.strip_prefix("_Z")?;
+    let is_nested = mangled.starts_with('N');
+    let (mut rest, mut names) = (mangled.trim_start_matches(['N', 'K']), Vec::new());
+    // Each name follows its length.
+    while let Some(digits) = rest.find(|c: char| !c.is_ascii_digit()).filter(|&digits| digits > 0) {
+        let (name, after) = rest[digits..].split_at_checked(rest[..digits].parse().ok()?)?;
+        names.push(name);
+        rest = if is_nested { after } else { "" };
+    }
+    (!names.is_empty()).then(|| names.join("::"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_function_of_cpp_is_named_without_its_mangling() {
+        let name = |symbol| qualified_cpp_name(symbol).unwrap_or_default();
+        assert_eq!(name("_ZN7OrtApis3RunEP10OrtSession"), "OrtApis::Run");
+        assert_eq!(name("_ZNK2at6Tensor3sumEv"), "at::Tensor::sum");
+        assert_eq!(name("_Z6decode5Image"), "decode");
+        assert_eq!(["png_decode", "_Znwm", "_ZN99short"].map(name), [""; 3]);
+    }
 }

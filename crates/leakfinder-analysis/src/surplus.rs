@@ -4,8 +4,8 @@
 //! all of it. So those figures have the last word, whatever the ledger says.
 
 use leakfinder_recording::{
-    Account, Gauges, Holder, Kind, Memory, Pages, Place, Recording, Reservation, Sample, SiteShare,
-    StepId,
+    Account, Gauges, Holder, Kind, Memory, Note, Pages, Place, Recording, Reservation, Sample,
+    SiteShare, StepId,
 };
 
 use crate::growth::Growth;
@@ -29,7 +29,8 @@ pub fn fragmentation(recording: &Recording) -> Vec<Keeper> {
     let on_devices = devices.filter_map(|memory| {
         slack_keeper(recording, memory, None, rising(recording, memory.place())?)
     });
-    host_slack(recording).into_iter().chain(on_devices).collect()
+    let on_host = rising(recording, Place::Host).and_then(|trend| host_slack(recording, trend));
+    on_host.into_iter().chain(on_devices).collect()
 }
 
 /// What a rise of resident memory amounts to, where it is not slack.
@@ -44,14 +45,19 @@ pub(crate) enum Resident {
 /// counter, as fragmentation, or as a block of the heap that is being filled.
 pub(crate) fn resident(recording: &Recording, known: &[Keeper]) -> Option<Resident> {
     let trend = rising(recording, Place::Host)?;
-    let unexplained = rise_of(recording, |pages| pages.unexplained() as f64)?;
     let is_most = |bytes: f64| bytes >= trend.total as f64 / 2.0;
     let by_counters = known.iter().filter(|k| k.memory.is_host() && k.main().step.is_none());
     if is_most(by_counters.map(|keeper| keeper.total() as f64).sum())
-        || host_slack(recording).is_some()
+        || host_slack(recording, trend).is_some()
     {
         return None;
     }
+    let Some(unexplained) = rise_of(recording, |pages| pages.unexplained() as f64) else {
+        // A finder that judges only its own thread does not read the pages, and need not explain them.
+        let has_failed =
+            recording.evidence.notes.iter().any(|note| matches!(note, Note::NoPages(_)));
+        return has_failed.then_some(Resident::Unclear(trend.rate));
+    };
     let reservations = &recording.evidence.reservations;
     let filled = reservations.iter().find(|one| filling_rate(one) >= trend.rate / 2.0);
     let leak = match filled {
@@ -97,10 +103,12 @@ fn rise_of(recording: &Recording, part: fn(&Pages) -> f64) -> Option<f64> {
     Some(part(evidence.pages.as_ref()?) - evidence.first_pages.as_ref().map_or(0.0, part))
 }
 
-fn host_slack(recording: &Recording) -> Option<Keeper> {
+/// The host's surplus, which rises by `trend`, if most of that is the allocator's free memory.
+fn host_slack(recording: &Recording, trend: Trend) -> Option<Keeper> {
     let pages = recording.evidence.pages.as_ref()?;
-    let risen = rise_of(recording, |pages| pages.slack as f64)?;
-    let trend = rising(recording, Place::Host).filter(|trend| risen >= trend.total as f64 / 2.0)?;
+    if rise_of(recording, |pages| pages.slack as f64)? < trend.total as f64 / 2.0 {
+        return None;
+    }
     let mut keeper =
         slack_keeper(recording, Memory::Heap, pages.pins.first().map(|pin| pin.step), trend)?;
     let share = |bytes: u64| (bytes as f64 / pages.slack.max(1) as f64).min(1.0);
@@ -196,7 +204,7 @@ fn charged(gauges: &Gauges, place: Place, live: i64) -> Option<i64> {
     match place {
         Place::Cuda(device) => {
             let pool = gauges.pools.iter().find(|pool| pool.device == device)?;
-            Some(live.saturating_add_unsigned(pool.reserved.saturating_sub(pool.used)))
+            Some(live.saturating_add_unsigned(pool.slack()))
         }
         _ => i64::try_from(gauges.resident()?.saturating_sub(gauges.own?)).ok(),
     }
@@ -260,6 +268,15 @@ mod tests {
         let mut recording = run(|i| 20 + i, |_| 20, pages(110));
         recording.evidence.first_pages = Some(pages(110));
         assert_eq!(fragmentation(&recording), []);
+        assert!(matches!(resident(&recording, &[]), Some(Resident::Unclear(_))));
+    }
+
+    #[test]
+    fn a_rise_whose_pages_could_not_be_read_is_unclear() {
+        let mut recording = run(|i| 20 + i, |_| 20, pages(0));
+        recording.evidence.pages = None;
+        assert_eq!(resident(&recording, &[]), None);
+        recording.evidence.note(Note::NoPages("permission denied".into()));
         assert!(matches!(resident(&recording, &[]), Some(Resident::Unclear(_))));
     }
 

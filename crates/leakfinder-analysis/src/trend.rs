@@ -15,6 +15,7 @@ mod tests;
 
 use leakfinder_recording::Recording;
 
+use floor::UNLUCKY;
 pub(crate) use floor::{Floor, WARM_UP, floor_of};
 pub(crate) use interval::{JUMP, median};
 use lasting::{Lasting, lasting};
@@ -25,9 +26,6 @@ pub(crate) use series::{Class, Series};
 
 /// The fewest iterations that can be judged.
 pub const MIN_ITERATIONS: u64 = 20;
-
-/// A count of random events is this many deviations under its mean once in a hundred times.
-const UNLUCKY: f64 = 2.3;
 
 /// What memory does at the end of a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,9 +72,12 @@ pub(crate) fn course(series: &Series) -> Course {
             .then(|| class.in_iterations(found))
     };
     let in_classes = series.older.iter().enumerate().filter_map(in_class);
-    let found = lasting(total, total.end).into_iter().chain(in_classes).reduce(Lasting::better);
-    match found {
-        Some(found) if found.is_shown => Course::Rising(series.with_noise(found.trend)),
+    let in_total = lasting(total, total.end);
+    let is_of_old_blocks = !in_total.is_some_and(|found| found.is_shown);
+    match in_total.into_iter().chain(in_classes).reduce(Lasting::better) {
+        Some(found) if found.is_shown => {
+            Course::Rising(Trend { is_of_old_blocks, ..series.with_noise(found.trend) })
+        }
         found => stopped(total).or(found.map(|f| Course::Unclear(f.trend))).unwrap_or(Course::Flat),
     }
 }

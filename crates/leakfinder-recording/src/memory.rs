@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+/// The CUDA driver takes a device's memory in pages of this size.
+pub const DEVICE_PAGE: usize = 2 << 20;
+
 /// A kind of memory. It is written as `heap`, `native`, `mapped`, `pinned` or `cuda:N`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[cfg_attr(feature = "read", derive(serde::Deserialize))]

@@ -9,6 +9,8 @@ use serde::Serialize;
 pub enum Note {
     /// `/proc/self/statm` gave this error, so mappings went unmeasured.
     NoStatm(String),
+    /// `/proc/self/smaps` gave this error while resident memory was rising, so the rise is unexplained.
+    NoPages(String),
     /// The C library gives no totals of `malloc`.
     NoMallocTotals,
     /// `malloc` and `mmap` cannot be hooked in this build or on this system.

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::scan::Stack;
-use crate::{Build, DependencyCall, Frame, Memory, StepId, Tensors};
+use crate::{Build, DependencyCall, Frame, Memory, Part, StepId, Tensors};
 
 /// The highest moment of one memory since the loop began, over all threads.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -97,26 +97,4 @@ impl PeakShare {
         self.largest = self.largest.max(other.largest);
         self.tensors = Tensors::larger(self.tensors.take(), other.tensors.as_ref());
     }
-}
-
-/// What a block is to the iteration of a peak.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[cfg_attr(feature = "read", derive(serde::Deserialize))]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Part {
-    /// It was there before the loop, as weights and an optimizer's state are.
-    BeforeLoop,
-    /// An earlier iteration left it.
-    Earlier,
-    /// An op of this iteration's forward pass made it.
-    Graph,
-    /// This iteration's backward pass made it.
-    Backward,
-    /// This iteration's step of the optimizer made it.
-    Optimizer,
-    /// Other code of this iteration made it.
-    Rest,
-    /// It is in no share.
-    Unknown,
 }

@@ -184,6 +184,13 @@ pub struct Pool {
     pub reserved: u64,
 }
 
+impl Pool {
+    /// The bytes that it has taken from the device and not given out.
+    pub fn slack(&self) -> u64 {
+        self.reserved.saturating_sub(self.used)
+    }
+}
+
 impl Sample {
     /// One past the last iteration.
     pub fn end(&self) -> u64 {

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::scan::Scan;
-use crate::{Build, DependencyCall, Frame, Memory, StepId, Tensors};
+use crate::{Build, Container, DependencyCall, Frame, Memory, StepId, Tensors};
 
 /// The holders of what the heap has gained up to one moment. It does not say which of them leak.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -123,23 +123,6 @@ pub struct Slots {
     pub filled: u64,
     /// How many it has gained since [`Snapshot::since`].
     pub gained: u64,
-}
-
-/// The type of a holder, as far as its fix depends on that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[cfg_attr(feature = "read", derive(serde::Deserialize))]
-#[serde(rename_all = "snake_case")]
-pub enum Container {
-    /// A hash table or a search tree.
-    Map,
-    /// A `VecDeque` or a heap.
-    Queue,
-    /// A channel.
-    Channel,
-    /// Nodes in a `Box`, `Rc` or `Arc`, each of which owns the one before.
-    Links,
-    /// The tasks of an async runtime.
-    Tasks,
 }
 
 /// What a holder has gained of one account.

@@ -68,6 +68,12 @@ impl DependencyCall {
         self.package == "burn-autodiff"
     }
 
+    /// Whether the call is in the crate that wraps libtorch.
+    #[doc(hidden)]
+    pub fn is_in_tch(&self) -> bool {
+        self.package == "tch"
+    }
+
     #[doc(hidden)]
     pub fn new(package: String, version: Option<String>, frame: Frame) -> Self {
         Self { package, version, function: frame.function, at: frame.at }

@@ -6,29 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
-use crate::{Recording, Run, Snapshot};
+use crate::{Recording, Run, Served, Snapshot};
 
 /// The time between two readings by the clock.
 pub const TICK: Duration = Duration::from_millis(100);
-
-/// How far a server's traffic had come at a tick. It is written as `[requests, idle_ticks]`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[cfg_attr(feature = "read", derive(serde::Deserialize))]
-#[serde(from = "[u64; 2]", into = "[u64; 2]")]
-pub struct Served {
-    /// The iterations that had ended.
-    pub requests: u64,
-    /// How many ticks so far, this one included, saw no request end.
-    pub idle_ticks: u64,
-}
-
-impl Served {
-    fn moment(self) -> u64 {
-        self.requests.saturating_add(self.idle_ticks)
-    }
-}
 
 impl Recording {
     /// The same run with its ticks as the iterations, so that growth without traffic can be judged
@@ -103,18 +84,6 @@ impl Recording {
 
     fn served_before(&self, index: usize) -> Served {
         self.ticks[..index].last().and_then(|sample| sample.served).unwrap_or_default()
-    }
-}
-
-impl From<[u64; 2]> for Served {
-    fn from([requests, idle_ticks]: [u64; 2]) -> Self {
-        Self { requests, idle_ticks }
-    }
-}
-
-impl From<Served> for [u64; 2] {
-    fn from(served: Served) -> Self {
-        [served.requests, served.idle_ticks]
     }
 }
 

@@ -7,11 +7,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use leakfinder_analysis::Verdict;
-use leakfinder_recording::{DependencyCall, Location, Memory, SourceLine};
+use leakfinder_recording::{DependencyCall, Location, Memory};
 use serde::Serialize;
 
-use crate::findings::{Findings, Leak, Peak};
-use crate::matching::{bare_code, function_of, names_dependencies};
+pub use self::leaks::{Change, LeakChange};
+use crate::findings::{Findings, Peak};
+use crate::matching::{code_at, function_of, names_dependencies};
 
 /// Peaks that differ by no more than this share are the same.
 const SAME_PEAK: f64 = 0.05;
@@ -34,37 +35,6 @@ pub struct Diff {
     pub leaks: Vec<LeakChange>,
     /// The peak of each memory.
     pub peaks: Vec<PeakChange>,
-}
-
-/// What became of a leak.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Change {
-    /// Only the second run has it.
-    New,
-    /// It is over 10% faster.
-    Faster,
-    /// Its rate is within 10%.
-    Same,
-    /// It is over 10% slower.
-    Slower,
-    /// The second run does not show it, but is inconclusive.
-    Unknown,
-    /// Only the first run has it.
-    Fixed,
-}
-
-/// One leak in both runs.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct LeakChange {
-    /// What became of it.
-    pub change: Change,
-    /// As the first run has it.
-    pub before: Option<Leak>,
-    /// As the second has it.
-    pub after: Option<Leak>,
 }
 
 /// The peak of one memory in both runs.
@@ -114,12 +84,6 @@ pub fn diff(before: &Findings, after: &Findings) -> Diff {
         leaks,
         peaks,
     }
-}
-
-/// The bare code of one of the user's lines, if the recording has its text.
-fn code_at(findings: &Findings, at: Option<&Location>) -> Option<String> {
-    let at = at?;
-    SourceLine::find(&findings.sources, &at.file, at.line).map(bare_code)
 }
 
 fn peaks(before: &Findings, after: &Findings) -> Vec<PeakChange> {

@@ -1,6 +1,6 @@
 //! Decides whether lines of two runs are the same code, for a diff or a merge of ranks.
 
-use leakfinder_recording::DependencyCall;
+use leakfinder_recording::{DependencyCall, Location, SourceLine};
 
 use crate::content::dependency::source_text;
 use crate::findings::{Findings, Leak};
@@ -67,4 +67,10 @@ pub(crate) fn bare_code(line: &str) -> String {
 /// True if two lines of bare code make the same call, whose arguments may have been edited.
 pub(crate) fn is_same_call(a: &str, b: &str) -> bool {
     a.split('(').next() == b.split('(').next()
+}
+
+/// The bare code of one of the user's lines, if the recording has its text.
+pub(crate) fn code_at(findings: &Findings, at: Option<&Location>) -> Option<String> {
+    let at = at?;
+    SourceLine::find(&findings.sources, &at.file, at.line).map(bare_code)
 }

@@ -7,6 +7,7 @@ mod page;
 mod plot;
 mod short;
 mod table;
+mod wrap;
 
 use leakfinder_recording::Census;
 

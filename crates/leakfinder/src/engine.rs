@@ -19,6 +19,7 @@ mod search;
 mod session;
 mod spare;
 mod step_table;
+mod surplus_watch;
 mod ticker;
 mod traffic;
 

@@ -206,3 +206,15 @@ fn whatever_the_holders_claim_most_growth_is_charged_and_none_twice() {
         assert!((49.99..100.01).contains(&charged), "seed {seed}: {charged}");
     }
 }
+
+#[test]
+fn old_blocks_that_grow_while_no_site_gains_blocks_are_only_ageing() {
+    let of_old_blocks =
+        Growth { trend: Trend { is_of_old_blocks: true, ..GROWTH.trend }, ..GROWTH };
+    let larger_items = [Holder { joined: 0, ..holder(1, 100, Gain::Uneven) }];
+    assert!(is_only_ageing(&run(&[&[lasting(2, 100)], &larger_items, &[]]), &of_old_blocks));
+    assert!(is_only_ageing(&run(&[&[lasting(2, 9)]]), &of_old_blocks));
+    assert!(!is_only_ageing(&run(&[&[lasting(2, 11)]]), &of_old_blocks));
+    assert!(!is_only_ageing(&run(&[&[]]), &of_old_blocks));
+    assert!(!is_only_ageing(&run(&[&larger_items]), &GROWTH));
+}

@@ -31,6 +31,10 @@ pub(super) fn describe(
     let block = typical(graph, group);
     let tensors = stored_tensors(graph, group);
     let mut holder = made_with(graph, block, kind(graph, group, &tensors), before_loop);
+    // libtorch links its blocks across iterations only through its autograd graph.
+    if group.shape == Shape::Links && holder.inside.last().is_some_and(DependencyCall::is_in_tch) {
+        holder.kind = Kind::GraphChain;
+    }
     holder.reserved |= group.shape == Shape::Collection && graph.site(block).reserved;
     holder.holds = holdings(graph, &share.blocks);
     holder.sites = sites(graph, &share.blocks);
@@ -233,9 +237,14 @@ fn view(graph: &Graph<'_>, tensor: usize) -> Option<PinnedView> {
     let targets = || graph.from(tensor).iter().map(|edge| edge.to);
     let storage = targets().find(|&block| graph.roles[block] == Role::Storage)?;
     let storage_bytes = graph.blocks[graph.data_of(storage)?].size;
-    // The dimensions come before the strides, and a scalar has neither.
-    let mut lists = targets().filter(|&block| graph.roles[block] == Role::Other);
-    let elements = lists.find_map(|block| graph.blocks[block].product).unwrap_or(1);
+    let elements = match &graph.blocks[tensor].tensor {
+        Some(read) => read.0.shape.iter().copied().fold(1, u64::saturating_mul),
+        // The dimensions mostly come before the strides, and a scalar has neither.
+        None => targets()
+            .filter(|&block| graph.roles[block] == Role::Other)
+            .find_map(|block| graph.blocks[block].product)
+            .unwrap_or(1),
+    };
     // No element is wider than 8 bytes.
     (elements > 0 && storage_bytes / 16 >= elements)
         .then_some(PinnedView { elements, storage_bytes })
@@ -278,10 +287,15 @@ fn sites(graph: &Graph<'_>, witnesses: &[Witness]) -> Vec<SiteShare> {
         *totals.entry(memory).or_default() += witness.bytes;
         let Some(frame) = graph.site(witness.block).path.first() else { continue };
         let line = frame.at.as_ref().map(|at| (at.line, &at.file)).ok_or(&frame.function);
-        let new = || SiteShare { frame: frame.clone(), memory, step, share: 0.0 };
-        by_line.entry((memory, step, line)).or_insert_with(new).share += witness.bytes;
+        let new = || (SiteShare { frame: frame.clone(), memory, step, share: 0.0 }, 0.0);
+        let (site, largest) = by_line.entry((memory, step, line)).or_insert_with(new);
+        site.share += witness.bytes;
+        // Of the calls on one line, that of the largest block is the one to underline.
+        if witness.bytes > *largest {
+            (site.frame, *largest) = (frame.clone(), witness.bytes);
+        }
     }
-    let mut sites: Vec<_> = in_key_order(by_line).into_iter().map(|(_, site)| site).collect();
+    let mut sites: Vec<_> = in_key_order(by_line).into_iter().map(|(_, (site, _))| site).collect();
     for site in &mut sites {
         // A recording gives back so few digits exactly.
         site.share = (1000.0 * site.share / totals[&site.memory].max(1.0)).round() / 1000.0;

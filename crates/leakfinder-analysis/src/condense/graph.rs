@@ -2,8 +2,8 @@
 //!
 //! A scan reads padding and spare capacity too, so some of its edges are only leftovers.
 
-use leakfinder_recording::Frame;
 use leakfinder_recording::scan::{Block, Edge, History, Scan, Site};
+use leakfinder_recording::{Frame, Memory};
 use rustc_hash::FxHashMap;
 
 use super::gains::{net_histories, piles_up};
@@ -155,7 +155,7 @@ impl<'a> Graph<'a> {
     }
 
     /// Drops the edges into a tensor beyond what its `Arc`'s count allows, and interior pointers to a
-    /// block that also has an exact one.
+    /// block that also has an exact one, unless that is [an arena's](Self::is_arena).
     ///
     /// A tensor has `strong` owners. Pointers from the user's collections count first. One from
     /// another tensor is kept only if a reference is left over for it, and is otherwise stale padding.
@@ -165,6 +165,10 @@ impl<'a> Graph<'a> {
         let explained = self.reach(owners, |edge| !self.crosses(edge));
         let mut kept = Vec::new();
         for (block, target) in self.blocks.iter().enumerate() {
+            if self.is_arena(block) {
+                kept.extend(self.edges_from_tenants(block));
+                continue;
+            }
             let edges = self.to(block);
             let is_exact = edges.iter().any(|edge| !edge.interior);
             let from_graph = |edge: &&Edge| self.is_graph_node(edge.from);
@@ -189,6 +193,25 @@ impl<'a> Graph<'a> {
             kept.extend(edges.iter().filter(is_owner));
         }
         kept
+    }
+
+    /// True for a block of a library's arena, whose parts are used by what piles up in several iterations.
+    ///
+    /// The arena owns the block, but has to grow only because those parts are not given back. So the
+    /// block counts as theirs. Rust's arenas are left out, since they free nothing part by part.
+    pub(super) fn is_arena(&self, block: usize) -> bool {
+        self.blocks[block].memory != Memory::Heap
+            && self.is_in_a_pile(block)
+            && self.iterations_among(self.edges_from_tenants(block).map(|edge| edge.from)) > 2
+    }
+
+    /// The pointers into the middle of a block from blocks that pile up and are no older than it.
+    fn edges_from_tenants(&self, block: usize) -> impl Iterator<Item = &Edge> {
+        self.to(block).iter().filter(move |edge| {
+            edge.interior
+                && self.is_in_a_pile(edge.from)
+                && self.blocks[edge.from].birth >= self.blocks[block].birth
+        })
     }
 
     /// By block: how many references to it lie in the user's collections, if it is a tensor.

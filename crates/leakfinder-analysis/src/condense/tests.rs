@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use leakfinder_recording::scan::{Block, Edge, Site, Stack};
-use leakfinder_recording::{Frame, Gain, Holder, Kind, Location, Memory};
+use leakfinder_recording::{DependencyCall, Frame, Gain, Holder, Kind, Location, Memory};
 
 use super::*;
 
@@ -262,4 +262,37 @@ fn a_buffer_counts_only_if_it_is_replaced_by_a_larger_one() {
         heap.0.midway = Some(21);
         assert_eq!(heap.holders().pop(), expected.map(|rate| (1, Kind::GrowingBuffer, rate)));
     }
+}
+
+#[test]
+fn a_librarys_arena_is_kept_by_the_collection_of_those_that_use_its_parts() {
+    let in_memory = |memory| {
+        let mut heap = Heap::default();
+        let regions = [0, 10, 20].map(|birth| heap.block(1, 90_000, Some(birth)));
+        let handles: Vec<_> = (0..NOW).map(|birth| heap.block(1, 0, Some(birth))).collect();
+        for (birth, &from) in handles.iter().enumerate() {
+            heap.0.edges.push(Edge { from, offset: 0, to: regions[birth / 10], interior: true });
+        }
+        for region in regions {
+            heap.0.blocks[region].memory = memory;
+        }
+        heap.0.stacks[0].history.has_several_births = true;
+        heap.collection(2, &regions);
+        heap.collection(3, &handles);
+        heap.holders().into_iter().find(|holder| holder.2 > 0).map(|holder| holder.0)
+    };
+    assert_eq!(in_memory(Memory::Native), Some(3));
+    assert_eq!(in_memory(Memory::Heap), Some(2));
+}
+
+#[test]
+fn a_list_that_tch_makes_is_a_chain_of_graphs() {
+    let mut heap = Heap::default();
+    let nodes = heap.items(1);
+    for pair in nodes.windows(2) {
+        heap.point(pair[1], &pair[..1]);
+    }
+    let frame = Frame { function: None, at: None };
+    heap.site(nodes[0]).inside.push(DependencyCall::new("tch".into(), None, frame));
+    assert_eq!(heap.holders(), [(1, Kind::GraphChain, 1000)]);
 }

@@ -4,7 +4,6 @@
 
 use leakfinder_recording::{Level, Memory, Recording};
 
-use super::Growth;
 use crate::levels::{Levels, ledger_accounts, samples_since};
 use crate::trend::last_third;
 
@@ -13,12 +12,12 @@ const ALIKE: f64 = 0.1;
 /// Over a whole run, other items of the same account come and go.
 const ROUGHLY_ALIKE: f64 = 0.25;
 
-/// Takes such growth of one memory out of `growing`, and returns it.
-pub(super) fn take(
+/// Those of the `growing` accounts whose growth in one memory is only such a replacement.
+pub(super) fn replacements(
     recording: &Recording,
     memory: Memory,
-    growing: &mut Vec<Growth>,
-) -> Vec<Growth> {
+    mut growing: Vec<usize>,
+) -> Vec<usize> {
     let accounts = ledger_accounts(recording, |other| other == memory);
     let recent = last_third(recording.sampled_iterations());
     let lately = |account| changes(recording, account, recent, bytes);
@@ -30,10 +29,10 @@ pub(super) fn take(
         let mut falls = falls.iter().copied().chain([falls.iter().sum()]);
         falls.any(|fall| fall > 0.0 && (rise - fall).abs() <= ALIKE * fall)
     };
-    let is_here = |growth: &Growth| accounts.binary_search(&growth.account).is_ok();
-    let rise = |growth: &Growth| lately(growth.account).iter().sum();
-    if matches(growing.iter().filter(|growth| is_here(growth)).map(rise).sum()) {
-        return growing.extract_if(.., |growth| is_here(growth)).collect();
+    growing.retain(|account| accounts.binary_search(account).is_ok());
+    let rise = |&account: &usize| lately(account).iter().sum();
+    if matches(growing.iter().map(rise).sum()) {
+        return growing;
     }
     // Only an account that has fallen over the whole run can be mirrored by one that rose.
     let mut fallen = Vec::new();
@@ -43,12 +42,11 @@ pub(super) fn take(
             fallen.push(halves);
         }
     }
-    let is_replacement = |growth: &Growth| {
-        let new = halves(recording, growth.account);
-        matches(rise(growth)) || fallen.iter().any(|&old| mirrors(new, old))
+    let is_replacement = |account: &usize| {
+        let new = halves(recording, *account);
+        matches(rise(account)) || fallen.iter().any(|&old| mirrors(new, old))
     };
-    let index = growing.iter().position(|growth| is_here(growth) && is_replacement(growth));
-    index.map(|index| growing.remove(index)).into_iter().collect()
+    growing.into_iter().find(is_replacement).into_iter().collect()
 }
 
 /// How an account's bytes, and its blocks, have changed in each half of the run.

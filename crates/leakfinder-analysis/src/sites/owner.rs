@@ -10,8 +10,8 @@ use leakfinder_recording::Symbol;
 /// The crates of the standard library, with its hash table.
 const STD_CRATES: [&str; 4] = ["std", "core", "alloc", "hashbrown"];
 /// These count as the standard library too: a collection's line says nothing of who fills it.
-const COLLECTION_PACKAGES: [&str; 6] =
-    ["ahash", "dashmap", "hashbrown", "indexmap", "slab", "smallvec"];
+const COLLECTION_PACKAGES: [&str; 7] =
+    ["ahash", "crossbeam-epoch", "dashmap", "hashbrown", "indexmap", "slab", "smallvec"];
 const FINDER_PACKAGES: [&str; 2] = ["leakfinder", "leakfinder-candle"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

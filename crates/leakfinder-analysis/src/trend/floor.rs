@@ -8,6 +8,10 @@ use leakfinder_recording::Level;
 pub(crate) const WARM_UP: u64 = 2;
 /// A floor rules growth out if it has no room for this share of it.
 const ROOM_FOR: f64 = 0.5;
+/// A count of random events is this many deviations under its mean once in a hundred times.
+pub(super) const UNLUCKY: f64 = 2.3;
+/// A gain under this share of an earlier one is clearly smaller.
+const CLEARLY_FEWER: f64 = 0.85;
 /// Keeps sums of levels and iterations from overflowing, whatever a file claims.
 const MAX_VALUE: i64 = 1 << 52;
 
@@ -116,6 +120,20 @@ impl Floor {
     pub(crate) fn slows_down(&self) -> bool {
         let rise = |from, to| self.between(from, to).iter().map(|rise| rise.bytes).sum::<f64>();
         rise(0, self.end / 2) > 2.0 * rise(self.end / 2, self.end)
+    }
+
+    /// True if it has gained clearly fewer blocks in the second half of the iterations since `onset`
+    /// than in the first, by more than chance explains.
+    pub(crate) fn gains_ever_fewer_blocks(&self, onset: u64) -> bool {
+        let start = onset.max(WARM_UP);
+        let half = self.end.saturating_sub(start) / 2;
+        let gains = |from, to| self.between(from, to).iter().map(|rise| rise.blocks);
+        let first: f64 = gains(start, start + half).sum();
+        let second: f64 = gains(self.end - half, self.end).sum();
+        // The variance of either sum follows from that of one iteration's gain.
+        let squares: f64 = gains(start, self.end).map(|blocks| blocks * blocks).sum();
+        let variance = squares - (first + second).powi(2) / (2 * half).max(1) as f64;
+        second < CLEARLY_FEWER * first && first - second > UNLUCKY * variance.max(0.0).sqrt()
     }
 
     /// The rises from iteration `from` up to, but without, `to`.

@@ -325,6 +325,7 @@ impl Layer<'_> {
                 pace: if is_doubling { Pace::Doubling } else { Pace::Every(gap) },
                 noise: 0,
                 settling: 0,
+                is_of_old_blocks: false,
             },
             is_shown,
             is_dense: rises.len() >= MANY,

@@ -27,6 +27,8 @@ pub struct Trend {
     pub noise: u64,
     /// The most iterations that it took to give something back.
     pub settling: u64,
+    /// True if only the account's older blocks show the growth, because the others hide it in the total.
+    pub is_of_old_blocks: bool,
 }
 
 impl Trend {
@@ -66,6 +68,7 @@ impl Trend {
             pace: Pace::Every(1),
             noise: 0,
             settling: 0,
+            is_of_old_blocks: false,
         }
     }
 }

@@ -155,6 +155,20 @@ fn random_look_alikes_raise_no_alarm() {
 }
 
 #[test]
+fn ever_fewer_new_blocks_are_told_from_chance() {
+    let slows = |chance: &dyn Fn(u64) -> f64, seed| {
+        let mut blocks = 0;
+        let mut reading = |i| {
+            blocks += i64::from(random(seed, i) < chance(i));
+            (i, Level::new(100 * blocks, blocks))
+        };
+        Floor::new(&Vec::from_iter((0..400).map(&mut reading)), true).gains_ever_fewer_blocks(0)
+    };
+    assert!((0..100).all(|seed| slows(&|i| 1.0 - i as f64 / 500.0, seed)));
+    assert!((0..100).filter(|&seed| slows(&|_| 0.1, seed)).count() <= 3);
+}
+
+#[test]
 fn an_arena_that_extends_at_ever_rarer_highs_is_hardly_ever_growth() {
     let arena = |seed| {
         let (mut size, mut blocks) = (0, 0);

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, TryReserveError};
 use leakfinder_recording::Memory;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Address, LiveBlock, Record};
+use super::live_block::LiveBlock;
+use super::record::{Address, Record};
 use crate::os::lock::Lock;
 use crate::own::OwnMemory;
 use crate::own::list::spread;

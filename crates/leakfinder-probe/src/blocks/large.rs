@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
 use leakfinder_recording::Memory;
 
+use super::live_block::LiveBlock;
+use super::record::{Address, Record};
 use super::tag::Tag;
-use super::{Address, LiveBlock, Record};
 use crate::own::bump;
 
 /// The least size of a large block. So no two of them begin in the same stretch of this length.

@@ -11,7 +11,9 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
 use leakfinder_recording::Memory;
 
-use super::{Address, LiveBlock, Record, large};
+use super::large;
+use super::live_block::LiveBlock;
+use super::record::{Address, Record};
 use crate::os::lock::Lock;
 use crate::own::bump;
 

@@ -52,6 +52,8 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
     let (mut heads, mut edges, mut complete) = (Heads::new(blocks), Vec::new(), true);
     let max_edges = MAX_EDGES_PER_BLOCK * blocks.len().max(1024);
     let (mut incoming, mut small) = (vec![0; blocks.len()], SmallBlocks::new(blocks));
+    // By block: the last one that has pointed into it. An arena's own table points into it many times.
+    let mut last_interior = vec![usize::MAX; blocks.len()];
     for run in runs {
         let mut rest = run.iter().copied().peekable();
         // The last word, and if that was a pointer, its target and the word before it.
@@ -68,13 +70,12 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
             let target = index.find(word);
             let buffer = target.filter(|&to| word == blocks[to].address.get());
             (pointer, previous) = (buffer.map(|to| (to, previous)), word);
-            if let Some(to) = target
-                && to != from
-                && incoming[to] < MAX_EDGES_INTO_A_BLOCK
-                && edges.len() < max_edges
-            {
+            let Some(to) = target.filter(|&to| to != from) else { return };
+            let interior = buffer.is_none();
+            let is_repeated = interior && std::mem::replace(&mut last_interior[to], from) == from;
+            if !is_repeated && incoming[to] < MAX_EDGES_INTO_A_BLOCK && edges.len() < max_edges {
                 incoming[to] += 1;
-                edges.push(Edge { from, offset, to, interior: word != blocks[to].address.get() });
+                edges.push(Edge { from, offset, to, interior });
             }
         });
     }

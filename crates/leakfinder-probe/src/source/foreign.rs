@@ -5,7 +5,7 @@
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use leakfinder_recording::Memory;
+use leakfinder_recording::{DEVICE_PAGE, Memory};
 
 use super::{book, dying_tensor};
 use crate::blocks::foreign::{self as table, Backing, ForeignRecord};
@@ -16,9 +16,6 @@ use crate::{fork, own, stack};
 
 /// Larger blocks of C's are taken for data, and a scan does not read them.
 const LARGEST_HOLDER: usize = 128 * 1024;
-
-/// The driver takes a device's memory in pages of this size. Only blocks of up to half a page share one.
-const DEVICE_PAGE: usize = 2 << 20;
 
 /// What the live blocks of each device take of it, by backing.
 static BACKED: PerSource<[AtomicI64; 5]> = PerSource::new([const { AtomicI64::new(0) }; 5]);
@@ -71,6 +68,7 @@ fn count_backed(block: &ForeignRecord, blocks: i64) {
         && let Some(backed) = BACKED.get_or_make(block.memory)
     {
         let size = block.record.size;
+        // Only blocks of up to half a page share one.
         let has_own_pages = block.backing == Backing::Plain && size > DEVICE_PAGE / 2;
         let taken = if has_own_pages { size.next_multiple_of(DEVICE_PAGE) } else { size };
         backed[block.backing as usize].fetch_add(blocks * taken as i64, Relaxed);

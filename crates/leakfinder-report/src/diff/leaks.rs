@@ -4,10 +4,41 @@ use std::cmp::Reverse;
 use std::mem::discriminant;
 
 use leakfinder_analysis::Verdict;
+use serde::Serialize;
 
-use super::{Change, LeakChange, code_at};
 use crate::findings::{Findings, Leak, Unit};
-use crate::matching::{Agreement, compare_dependencies, is_same_call};
+use crate::matching::{Agreement, code_at, compare_dependencies, is_same_call};
+
+/// What became of a leak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Change {
+    /// Only the second run has it.
+    New,
+    /// It is over 10% faster.
+    Faster,
+    /// Its rate is within 10%.
+    Same,
+    /// It is over 10% slower.
+    Slower,
+    /// The second run does not show it, but is inconclusive.
+    Unknown,
+    /// Only the first run has it.
+    Fixed,
+}
+
+/// One leak in both runs.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LeakChange {
+    /// What became of it.
+    pub change: Change,
+    /// As the first run has it.
+    pub before: Option<Leak>,
+    /// As the second has it.
+    pub after: Option<Leak>,
+}
 
 /// Rates that differ by no more than this share are the same.
 const SAME_RATE: f64 = 0.10;

@@ -4,8 +4,8 @@ use annotate_snippets::{Annotation, AnnotationKind, Level, Origin, Renderer, Sni
 
 use leakfinder_recording::Arrange;
 
-use super::Colour;
-use super::page::wrapped;
+use super::colour::Colour;
+use super::wrap::wrapped;
 use crate::content::{Excerpt, ExcerptLine, Problem};
 use crate::text::{printable, shortened_path};
 

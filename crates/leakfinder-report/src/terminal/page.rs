@@ -1,31 +1,18 @@
-//! Collects the blocks of a report, and wraps their prose.
+//! Collects the blocks of a report.
 
 use annotate_snippets::renderer::AnsiColor;
 use leakfinder_analysis::Verdict;
-use textwrap::{Options, WordSplitter};
 
 use super::colour::{Colour, HEADING};
+use super::wrap::wrapped;
 use super::{diagnostic, table};
 use crate::content::{Problem, Section, status};
 use crate::findings::Findings;
-use crate::text::printable;
 
 pub(super) struct Page {
     pub(super) colour: Colour,
     columns: usize,
     text: String,
-}
-
-/// Breaks a sentence at its spaces, so that no path or name is split. `taken` columns of the first
-/// line are in use already, and each later line begins with `indent`.
-pub(super) fn wrapped(sentence: &str, columns: usize, taken: usize, indent: &str) -> String {
-    let start = " ".repeat(taken);
-    let options = Options::new(columns)
-        .initial_indent(&start)
-        .subsequent_indent(indent)
-        .break_words(false)
-        .word_splitter(WordSplitter::NoHyphenation);
-    textwrap::fill(printable(sentence).trim(), options).trim_start().to_owned()
 }
 
 impl Page {

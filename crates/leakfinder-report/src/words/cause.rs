@@ -5,7 +5,7 @@ use leakfinder_recording::{Bytes, Container, DependencyCall, Kind};
 
 use super::out_of_memory::against_fragmentation;
 use crate::findings::Leak;
-use crate::units::{bytes, count};
+use crate::units::{bytes, count, counted};
 
 pub(super) fn container(keeper: &Keeper) -> Option<Container> {
     keeper.holder.as_ref()?.container
@@ -76,8 +76,8 @@ pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
             format!("{collection} keeps tensors with their autograd graphs")
         }
         (Kind::GrowingCollection, Some(view)) => format!(
-            "{collection} keeps views of {} elements, each of which pins a storage of {}",
-            view.elements,
+            "{collection} keeps views of {}, each of which pins a storage of {}",
+            counted(view.elements, "element"),
             Bytes(view.storage_bytes as f64)
         ),
         (Kind::GrowingCollection, None) if container(keeper) == Some(Container::Links) => {
@@ -85,6 +85,11 @@ pub(super) fn cause(leak: &Leak, keeper: &Keeper) -> String {
         }
         (Kind::GrowingCollection, None) if is_unread_channel(keeper) => {
             "nothing is read from this channel".into()
+        }
+        (Kind::GrowingCollection, None) if keeper.fills_like_a_cache => {
+            format!(
+                "{collection} fills like a cache: it gains ever fewer entries, but has not stopped"
+            )
         }
         (Kind::GrowingCollection, None) => format!("{collection} is still growing"),
         (Kind::GrowingBuffer, _) => {

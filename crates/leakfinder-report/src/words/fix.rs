@@ -29,7 +29,14 @@ pub(super) fn fix(leak: &Leak, keeper: &Keeper) -> String {
         (Kind::RetainedGraph, _) if is_burns(leak) => {
             "where no `backward` follows, run on the inner backend: `model.valid()` and `tensor.inner()`".into()
         }
-        (Kind::GraphChain | Kind::RetainedGraph, Some(call)) => format!(
+        (Kind::GraphChain, Some(call)) if call.is_in_tch() => {
+ "cut the graph where the value is carried over: store `value.detach()`, or for a running figure \
+ add up `value.double_value(&[])`".into()
+}
+(Kind::GraphChain, Some(call)) => format!(
+ "if you carry its result over, store `result.detach()`; if {} keeps the state, reset that, or pass it \
+ detached tensors", call.package),
+(Kind::RetainedGraph, Some(call)) => format!(
             "pass it detached tensors, build the model from detached weights where it is not trained, \
              or reset the state that {} keeps",
             call.package
@@ -70,6 +77,9 @@ pub(super) fn fix(leak: &Leak, keeper: &Keeper) -> String {
 /// The user cannot edit the line that keeps the memory.
 fn of_dependency(call: &DependencyCall, keeper: &Keeper) -> String {
     let remedy = match container(keeper) {
+        _ if keeper.fills_like_a_cache => {
+            "give it fewer distinct inputs, or clear its cache now and then"
+        }
         Some(Container::Map) => {
             "give it fewer distinct inputs, share one instance in place of cloning it, or rebuild it now and then"
         }
@@ -102,6 +112,7 @@ fn of_collection(leak: &Leak, keeper: &Keeper) -> String {
         Some(Container::Channel) => {
             return "make the sender wait for the receiver: use a bounded channel, such as `sync_channel`".into();
         }
+        _ if keeper.fills_like_a_cache => "limit its size, and evict the least used entries",
         Some(Container::Map) => {
             "remove each entry wherever its use ends, errors and cancellation included, or evict if it is a cache"
         }

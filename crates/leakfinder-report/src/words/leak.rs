@@ -179,6 +179,7 @@ fn evidence(keeper: &Keeper) -> String {
     match (keeper.is_confirmed, keeper.may_be_accumulation) {
         (true, _) => basis + ", and bisection confirms the step",
         (false, true) => basis + "; this is its first rise, so it may be accumulation",
+        (false, false) if keeper.fills_like_a_cache => basis + "; a cache may stop by itself",
         (false, false) => basis,
     }
 }

@@ -10,6 +10,9 @@ pub(crate) fn note(note: &Note) -> String {
         Note::NoStatm(error) => {
             format!("/proc/self/statm cannot be read ({error}), so mappings went unmeasured.")
         }
+        Note::NoPages(error) => {
+            format!("/proc/self/smaps cannot be read ({error}), so what the resident pages hold is unknown.")
+        }
         Note::NoMallocTotals => {
             "This C library gives no malloc totals, so `mapped` includes `native`.".into()
         }

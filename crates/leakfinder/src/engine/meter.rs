@@ -19,7 +19,7 @@ use leakfinder_probe::{
     has_lost_records, hook_native_libraries, sites_are_full,
 };
 use leakfinder_recording::{
-    Account, Coverage, Device, Gap, Memory, Note, Recording, Sample, Step, StepId,
+    Account, Coverage, Device, Gap, Memory, Note, Recording, Sample, Served, Step, StepId,
 };
 use rustc_hash::FxHashMap;
 
@@ -28,8 +28,8 @@ use self::devices::Devices;
 use self::requests::Requests;
 pub(crate) use self::rooms::Rooms;
 use self::sampler::{Context, Reading, Sampler};
+use self::spare_changes::SpareChanges;
 use self::steps::Steps;
-use self::ticks::Ticks;
 use crate::caller::Caller;
 use crate::engine::limits::MAX_FIELDS;
 use crate::engine::population;
@@ -38,6 +38,17 @@ pub(crate) use crate::engine::step_table::Builtin;
 
 /// For this many iterations after a sharp rise to a new high, the process's gauges are read each time.
 const ALERT: u64 = 16;
+
+/// Where a server's readings by the clock have come to.
+#[derive(Default)]
+struct Ticks {
+    /// The number of ticks that have a sample, or were missed.
+    sampled: u64,
+    served: Served,
+    /// The ledger's level at the last tick.
+    level: i64,
+    spare: SpareChanges,
+}
 
 pub(crate) struct Meter {
     /// The traffic has this and `spare` while the iterations are requests.

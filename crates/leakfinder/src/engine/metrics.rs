@@ -1,6 +1,7 @@
 //! Publishes a finder's figures through the `metrics` crate.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use leakfinder_analysis::Verdict;
 use leakfinder_recording::{Memory, Place, Recording};
@@ -10,6 +11,13 @@ use metrics::{counter, describe_counter, describe_gauge, gauge};
 /// Later steps share one label. A step's number never changes, so no series is left behind.
 const MAX_STEPS: usize = 32;
 const OTHER_STEPS: &str = "other steps";
+
+/// When the figures may next be published, and the moment of the last ones.
+#[derive(Default)]
+pub(crate) struct Published {
+    pub(crate) next: Option<Instant>,
+    pub(crate) moments: u64,
+}
 
 /// They are published outside the session's lock, since a recorder is the user's code.
 pub(crate) struct Figures {

@@ -29,6 +29,22 @@ pub(crate) struct Monitor {
     budget: Budget,
 }
 
+/// Judges the recording [by the clock](Recording::by_the_clock).
+pub(crate) struct ClockMonitor {
+    pub(crate) monitor: Monitor,
+    /// A server may be idle for weeks, and must then stay all but asleep.
+    pub(crate) budget: Budget,
+}
+
+impl ClockMonitor {
+    pub(crate) fn new(options: &Options) -> Self {
+        Self {
+            monitor: Monitor::new(&Options { verbose: false, ..options.clone() }),
+            budget: Budget::new(Duration::from_millis(50), 1000),
+        }
+    }
+}
+
 impl Monitor {
     pub(crate) fn new(options: &Options) -> Self {
         Self {

@@ -284,9 +284,23 @@ impl Searcher {
         Taken { snapshot: Some(snapshot), request, note }
     }
 
-    /// What the resident pages hold right now.
-    pub(crate) fn pages(&mut self, meter: &mut Meter, wants_pins: bool) -> Option<Pages> {
-        pages::read(meter, &mut self.symbols, wants_pins)
+    /// What the resident pages hold right now, and what could not be read.
+    ///
+    /// Pins and failures matter only if `has_surplus`, which is when resident memory is rising.
+    pub(crate) fn pages(
+        &mut self,
+        meter: &mut Meter,
+        has_surplus: bool,
+    ) -> (Option<Pages>, Option<Note>) {
+        let pages = match pages::read() {
+            Ok(pages) if has_surplus => pages,
+            Err(error) if has_surplus => return (None, Some(Note::NoPages(error.to_string()))),
+            result => return (result.ok(), None),
+        };
+        match pages::pins(meter, &mut self.symbols) {
+            Ok(pins) => (Some(Pages { pins, ..pages }), None),
+            Err(_) => (Some(pages), Some(Note::PartialScan)),
+        }
     }
 
     /// The reservations that are being filled, if they were read just now.

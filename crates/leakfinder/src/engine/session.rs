@@ -20,15 +20,15 @@ use leakfinder_probe::{Ledger, hook_native_libraries, once, own_memory_ran_short
 use leakfinder_recording::{Census, Ending, Gap, Note, Recording, Run, Sample, StepId, file};
 use leakfinder_report::{Findings, findings};
 
-use self::pauses::ClockMonitor;
 use self::peaks::{Copied, Purpose};
 use crate::caller::Caller;
 use crate::engine::bisect::{Bisector, Exit, Remaining};
 use crate::engine::budget::Budget;
 use crate::engine::meter::{Builtin, Meter, Rooms};
-use crate::engine::monitor::Monitor;
+use crate::engine::monitor::{ClockMonitor, Monitor};
 use crate::engine::notice::Notice;
 use crate::engine::search::Searcher;
+use crate::engine::surplus_watch::SurplusWatch;
 use crate::engine::traffic::{self, Parent};
 use crate::options::Options;
 
@@ -51,7 +51,7 @@ pub(crate) struct Session {
     /// The work that the loop has handed to other threads.
     parent: Parent,
     #[cfg(feature = "metrics")]
-    published: publishing::Published,
+    published: crate::engine::metrics::Published,
     /// How many iterations have begun, bisection's and requests aside.
     begun: u64,
     /// Queued samples must be recorded once this many iterations have ended.
@@ -65,7 +65,7 @@ pub(crate) struct Session {
     reported_at: Option<u64>,
     /// The moment of the latest profile.
     profiled_at: u64,
-    surplus: surplus::SurplusWatch,
+    surplus: SurplusWatch,
     /// For judging the growth at the end of each epoch.
     epoch_budget: Budget,
     in_iteration: bool,
@@ -106,7 +106,7 @@ impl Session {
             notices: Vec::new(),
             parent: Parent::default(),
             #[cfg(feature = "metrics")]
-            published: publishing::Published::default(),
+            published: crate::engine::metrics::Published::default(),
             begun: 0,
             samples_due: 0,
             is_attentive: true,
@@ -114,7 +114,7 @@ impl Session {
             has_told_of_death: false,
             reported_at: None,
             profiled_at: 0,
-            surplus: surplus::SurplusWatch::default(),
+            surplus: SurplusWatch::default(),
             epoch_budget: Budget::new(Duration::from_millis(20), 500),
             in_iteration: false,
             in_watch: false,

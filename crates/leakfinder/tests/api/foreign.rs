@@ -19,7 +19,16 @@ static struct node *all;
 static void remember(void) { struct node *node = malloc(sizeof *node); node->next = all; all = node; }
 void codec_decode(void) { remember(); }
 void *codec_open(void) { return calloc(1, 8192); }
-void codec_close(void *codec) { free(codec); }";
+void codec_close(void *codec) { free(codec); }
+struct buffer { char *data; };
+static char *region, *table; static size_t size = 1 << 15, used = 1 << 15;
+void *arena_take(void) {
+    if (used == size) { region = malloc(size *= 2); table = malloc(size / 4); used = 0; }
+    struct buffer *buffer = malloc(sizeof *buffer);
+    buffer->data = region + used;
+    used += 1 << 14;
+    return buffer;
+}";
 
 /// Builds and loads it with lazy binding, and gives a way to find its functions.
 fn load_library() -> impl Fn(&str) -> *mut c_void {
@@ -98,6 +107,23 @@ fn a_collection_of_handles_is_the_keeper_and_closing_them_is_no_leak() {
         assert_blamed(&report, &["codecs.push"]);
         assert_eq!(only_leak(&report, "log").c_function.as_deref(), Some("codec_open"));
         assert_verdict(&run(20), Verdict::NoLeak);
+    });
+}
+
+#[test]
+fn a_collection_of_handles_is_the_keeper_of_the_arena_that_they_lie_in() {
+    isolated(|| {
+        let take: extern "C" fn() -> *mut c_void = function(load_library()("arena_take"));
+        let (finder, mut outputs) = (LeakFinder::new(), Vec::new());
+        for _ in finder.watch(0..600) {
+            let output = take();
+            checkpoint!("infer");
+            outputs.push(output);
+            checkpoint!("log");
+        }
+        let report = finder.finish();
+        assert_blamed(&report, &["outputs.push"]);
+        assert_near(only_leak(&report, "log").bytes_per_iteration, 20 << 10, 10);
     });
 }
 

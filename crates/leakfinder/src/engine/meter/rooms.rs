@@ -84,8 +84,7 @@ impl Rooms {
 fn on_device(ordinal: u16) -> Option<Room> {
     let (pool, unpooled) = (cuda::pool(ordinal), cuda::unpooled_bytes(ordinal));
     // The driver counts what the pool holds for reuse as taken.
-    let (pooled, reusable) =
-        pool.map_or((0, 0), |pool| (pool.used, pool.reserved.saturating_sub(pool.used)));
+    let (pooled, reusable) = pool.map_or((0, 0), |pool| (pool.used, pool.slack()));
     let left = cuda::free_bytes(ordinal)? + reusable;
     Some(Room { place: Place::Cuda(ordinal), limit: Limit::Device, used: unpooled + pooled, left })
 }

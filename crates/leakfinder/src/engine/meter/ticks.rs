@@ -3,20 +3,9 @@
 use std::time::Duration;
 
 use leakfinder_probe::Reading;
-use leakfinder_recording::{Account, Level, Memory, Sample, Served, TICK};
+use leakfinder_recording::{Account, Level, Memory, Sample, TICK};
 
-use super::spare_changes::SpareChanges;
 use super::{Meter, sampler};
-
-#[derive(Default)]
-pub(super) struct Ticks {
-    /// The number of ticks that have a sample, or were missed.
-    sampled: u64,
-    pub(super) served: Served,
-    /// The ledger's level at the last tick.
-    level: i64,
-    spare: SpareChanges,
-}
 
 /// One reading by the clock.
 pub(crate) struct Tick {

@@ -68,9 +68,7 @@ impl Session {
 /// The free bytes that the allocator of `memory` holds, if it tells.
 fn slack_of(memory: Memory) -> Option<u64> {
     match memory {
-        Memory::Cuda(device) => {
-            cuda::pool(device).map(|pool| pool.reserved.saturating_sub(pool.used))
-        }
+        Memory::Cuda(device) => cuda::pool(device).map(|pool| pool.slack()),
         Memory::Heap if rust_uses_malloc() => os::malloc().map(|malloc| malloc.free),
         _ => None,
     }

@@ -1,31 +1,13 @@
 //! What a server's session does about growth that goes on while no request ends.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use leakfinder_recording::Recording;
 
 use super::Session;
-use crate::engine::budget::Budget;
 use crate::engine::meter::Meter;
 use crate::engine::monitor::Monitor;
 use crate::engine::notice::{Event, Notice};
-use crate::options::Options;
-
-/// Judges the recording [by the clock](Recording::by_the_clock).
-pub(super) struct ClockMonitor {
-    monitor: Monitor,
-    /// A server may be idle for weeks, and must then stay all but asleep.
-    budget: Budget,
-}
-
-impl ClockMonitor {
-    pub(super) fn new(options: &Options) -> Self {
-        Self {
-            monitor: Monitor::new(&Options { verbose: false, ..options.clone() }),
-            budget: Budget::new(Duration::from_millis(50), 1000),
-        }
-    }
-}
 
 impl Session {
     /// Records a tick if one has passed, and looks for growth that follows the clock. Once a pause

@@ -13,12 +13,6 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// A verdict takes a whole diagnosis, so the wait for the next is at least this many times that long.
 const SHARE_OF_TIME: u32 = 500;
 
-#[derive(Default)]
-pub(super) struct Published {
-    next: Option<Instant>,
-    moments: u64,
-}
-
 impl Session {
     pub(super) fn publish_if_due(&mut self) {
         let start = Instant::now();

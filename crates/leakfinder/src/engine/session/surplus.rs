@@ -9,25 +9,11 @@ use super::Session;
 use crate::engine::notice::{Event, Notice};
 use crate::engine::search::Occasion;
 
-/// A surplus is warned of from this size on, and before that if it would fill memory soon.
-const WORTH_A_WARNING: u64 = 256 << 20;
-/// "Soon" is within this many times the iterations so far.
-const SOON: u64 = 8;
-
-#[derive(Default)]
-pub(super) struct SurplusWatch {
-    /// The iteration of the last check, and that of the last reading of the pages.
-    checked_at: u64,
-    read_at: u64,
-    /// Each warning is given once. The first flag is for a leak, and the second for fragmentation.
-    has_warned: [bool; 2],
-}
-
 impl Session {
-    /// Checks each time that the run has grown by a quarter. The pages are read only if there is a surplus.
+    /// Checks for a surplus. The pages are read only if there is a surplus.
     pub(super) fn check_surplus_if_due(&mut self) {
         let now = self.recording.sampled_iterations();
-        if now <= self.surplus.checked_at + self.surplus.checked_at / 4 {
+        if !self.surplus.is_check_due(now) {
             return;
         }
         let is_first = std::mem::replace(&mut self.surplus.checked_at, now) == 0;
@@ -51,17 +37,21 @@ impl Session {
 
     /// Reads the pages for the report, unless the run has hardly gone on since that was last done.
     pub(super) fn read_last_pages(&mut self) {
-        if self.recording.sampled_iterations() > self.surplus.read_at + self.surplus.read_at / 16 {
+        if self.surplus.is_reading_stale(self.recording.sampled_iterations()) {
             self.read_pages(has_surplus(&self.recording));
         }
     }
 
-    fn read_pages(&mut self, wants_pins: bool) {
+    fn read_pages(&mut self, has_surplus: bool) {
         self.surplus.read_at = self.recording.sampled_iterations();
         let is_ours =
             self.recording.evidence.coverage.ledger && !self.recording.run.this_thread_only;
         if let Some(meter) = self.meter.as_mut().filter(|_| is_ours) {
-            self.recording.evidence.pages = self.searcher.pages(meter, wants_pins);
+            let (pages, note) = self.searcher.pages(meter, has_surplus);
+            self.recording.evidence.pages = pages;
+            if let Some(note) = note {
+                self.note(note);
+            }
             self.evidence_changed();
         }
     }
@@ -71,12 +61,12 @@ impl Session {
         let mut places = usage(&self.recording, &[*keeper.main()]).into_iter();
         let place = places.find(|usage| usage.place == keeper.memory.place());
         let iterations_left = place.and_then(|usage| usage.iterations_left);
-        let is_due = keeper.total() >= WORTH_A_WARNING
-            || iterations_left.is_some_and(|left| left / SOON < iteration);
-        let has_warned = &mut self.surplus.has_warned[usize::from(keeper.main().is_slack)];
-        if is_due && self.options.warn && !std::mem::replace(has_warned, true) {
+        let is_slack = keeper.main().is_slack;
+        if self.options.warn
+            && self.surplus.takes_warning(is_slack, keeper.total(), iteration, iterations_left)
+        {
             let leak = Box::new(leakfinder_report::leak(&self.recording, keeper));
-            self.notices.push(Notice::Event(match keeper.main().is_slack {
+            self.notices.push(Notice::Event(match is_slack {
                 true => Event::Slack { iteration, slack: leak, iterations_left },
                 false => Event::Leak { iteration, leak, iterations_left },
             }));

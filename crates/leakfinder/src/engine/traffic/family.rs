@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use leakfinder_probe::{Lane, OwnMemory};
 use leakfinder_recording::{Sample, StepId};
 
-use super::{Sort, State, Traffic};
+use super::catalog::Sort;
+use super::shared::{State, Traffic};
 use crate::lock::lock;
 
 /// The work that one iteration has handed off.

@@ -9,7 +9,7 @@ use std::time::Instant;
 use leakfinder_probe::{Origin, Reading};
 use leakfinder_recording::{Memory, Sample};
 
-use super::Sort;
+use super::catalog::Sort;
 
 const MAX_LEN: usize = 4096;
 

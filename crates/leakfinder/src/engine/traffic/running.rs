@@ -6,7 +6,8 @@ use std::sync::Arc;
 use leakfinder_probe::{Entered, OwnMemory};
 use leakfinder_recording::Outcome;
 
-use super::{Traffic, Work};
+use super::shared::Traffic;
+use super::work::Work;
 
 /// Innermost last.
 #[derive(Default)]

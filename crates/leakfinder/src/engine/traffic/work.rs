@@ -7,7 +7,9 @@ use std::time::Instant;
 use leakfinder_probe::{Entered, Lane, OwnMemory};
 use leakfinder_recording::{Outcome, Sample, StepId, Visit};
 
-use super::{Ending, Handoff, Parent, Sort, State, Traffic};
+use super::catalog::{Ending, Sort};
+use super::family::{Handoff, Parent};
+use super::shared::{End, State, Traffic, Unsettled};
 
 pub(crate) struct Work {
     pub(super) traffic: Arc<Traffic>,
@@ -27,15 +29,6 @@ enum Role {
     HandedOff(Arc<Handoff>),
     /// A thread that runs iterations of a loop which another began. It stays on that thread.
     Guest,
-}
-
-/// How and when some work ended.
-#[derive(Clone, Copy)]
-pub(super) struct End {
-    pub(super) sort: Sort,
-    pub(super) at: Instant,
-    /// How many other iterations were running. `None` if the work was no iteration.
-    pub(super) others_in_flight: Option<u32>,
 }
 
 impl Work {
@@ -182,9 +175,11 @@ impl Work {
         };
         (end, self.counts.then(|| self.traffic.ended.fetch_add(1, Relaxed) + 1))
     }
+}
 
+impl Unsettled for Work {
     /// Names the last step, moves what is left to the hub, and queues what was measured.
-    pub(super) fn settle(&mut self, state: &mut State, end: End) {
+    fn settle(&mut self, state: &mut State, end: End) {
         if let Role::HandedOff(handoff) = &self.role {
             if let Some(lane) = self.lane.take() {
                 handoff.work_ended(state, lane, &mut self.tally);
