@@ -33,8 +33,8 @@ pub fn has_graph(tensor: &Tensor) -> bool {
 pub struct Footprint {
     /// The operations in its graph, its own included; 0 without a graph.
     pub nodes: usize,
-    /// The bytes in its storage and in theirs, each storage counted once. One whose size is
-    /// [unknown](crate::storage_bytes) counts as the largest part of it that is in view.
+    /// The bytes in the storages of the tensor and of those operations, each counted once. A
+    /// storage of [unknown size](crate::storage_bytes) counts as its largest view.
     pub bytes: usize,
 }
 
@@ -54,7 +54,7 @@ pub struct Footprint {
 ///
 /// # Errors
 ///
-/// If the system refuses that thread.
+/// If the system refuses to start the thread that walks the graph.
 pub fn footprint(tensor: &Tensor) -> Result<Footprint> {
     if !has_graph(tensor) {
         return Ok(Footprint { nodes: 0, bytes: storage::pinned_bytes(tensor) });

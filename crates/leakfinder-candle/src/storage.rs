@@ -70,17 +70,21 @@ pub(crate) fn pinned_bytes(tensor: &Tensor) -> usize {
     storage_bytes(tensor).unwrap_or_else(|| shown_bytes(tensor))
 }
 
-/// Equal for live tensors just when they share a storage.
+/// The address of the storage. Two live tensors have the same one only if they share a storage.
 pub(crate) fn identity(tensor: &Tensor) -> usize {
     std::ptr::from_ref::<Storage>(&tensor.storage_and_layout().0).addr()
 }
 
-/// Broadcasts and overlapping windows repeat elements, and show no more of them.
+/// The bytes of storage that `tensor` shows. An element that a broadcast or overlapping windows
+/// repeat counts once.
 fn shown_bytes(tensor: &Tensor) -> usize {
-    let dimensions = || tensor.dims().iter().zip(tensor.stride());
-    let sizes = dimensions().map(|(&size, &stride)| if stride == 0 { size.min(1) } else { size });
-    let reaches = dimensions().map(|(size, &stride)| size.saturating_sub(1).saturating_mul(stride));
-    let elements = sizes.fold(1, usize::saturating_mul).min(reaches.fold(1, usize::saturating_add));
+    // Both are upper bounds: the elements without broadcasts, and the span from first to last.
+    let (mut count, mut span) = (1_usize, 1_usize);
+    for (&size, &stride) in tensor.dims().iter().zip(tensor.stride()) {
+        count = count.saturating_mul(if stride == 0 { size.min(1) } else { size });
+        span = span.saturating_add(size.saturating_sub(1).saturating_mul(stride));
+    }
+    let elements = count.min(span);
     elements.saturating_mul(tensor.dtype().size_in_bytes())
 }
 

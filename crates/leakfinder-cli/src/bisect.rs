@@ -27,7 +27,7 @@ pub(crate) fn bisect(args: &CommandArgs) -> anyhow::Result<Status> {
     let (loaded, searches) = load(&inputs, |_, mut recording| {
         if let Some(search) = &mut recording.evidence.bisection {
             if end.interrupted {
-                // The cut is not to blame.
+                // The user stopped the trial, so its cut is not to blame.
                 search.running = None;
             } else if search.running.is_some() && !end.succeeded() {
                 // A process that dies in a trial cannot record that itself.
@@ -47,7 +47,7 @@ pub(crate) fn bisect(args: &CommandArgs) -> anyhow::Result<Status> {
     }
 }
 
-/// Why there is no answer, unless some finder's search came to an orderly end.
+/// Why there is no answer; `None` if some finder's search came to an orderly end.
 fn failure(searches: &[Bisection], end: &End) -> Option<String> {
     use BisectionEnd::{DataRanOut, LoopFailed, NoCuts};
 

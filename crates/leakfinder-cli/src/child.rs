@@ -50,7 +50,7 @@ impl fmt::Display for End {
 
 /// Runs the command so that it records into `folder`, and calls `tick` often while it runs.
 ///
-/// A program that cannot look its own lines up links to its binary from the folder `binaries`.
+/// The command's finders are also told of the folders in `mailbox`, if there is one.
 pub(crate) fn supervise(
     args: &CommandArgs,
     folder: &Path,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::slice;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use leakfinder_analysis::Verdict;
 use leakfinder_report::{Findings, by_run, merge_ranks};
 
@@ -17,20 +17,24 @@ pub(crate) fn diff(args: &DiffArgs) -> anyhow::Result<Status> {
     let text =
         if args.json { serde_json::to_string_pretty(&diff)? + "\n" } else { diff.to_string() };
     output::to_stdout(text.as_bytes())?;
-    Ok(match diff.after {
-        _ if diff.is_worse => Status::Leak,
-        Verdict::Inconclusive => Status::Inconclusive,
-        _ => Status::Success,
+    Ok(if diff.is_worse {
+        Status::Leak
+    } else if diff.after == Verdict::Inconclusive {
+        Status::Inconclusive
+    } else {
+        Status::Success
     })
 }
 
-/// Nothing is left out, since a guess at which recordings belong together could hide a leak.
+/// Merges all the recordings at `path`, since a guess at which belong together could hide a leak.
 fn one_run(path: &PathBuf) -> anyhow::Result<Findings> {
     let loaded = load(&inputs(slice::from_ref(path)), |_, recording| judge(&recording));
     ensure!(loaded.is_complete(), "{}: cannot be compared", path.display());
-    loaded.items.first().with_context(|| {
-        format!("{}: holds no recording; make one with `leakfinder run`", path.display())
-    })?;
+    ensure!(
+        !loaded.items.is_empty(),
+        "{}: holds no recording; make one with `leakfinder run`",
+        path.display()
+    );
     let runs = by_run(loaded.items);
     if runs.len() > 1 {
         output::say(format_args!(

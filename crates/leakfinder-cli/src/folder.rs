@@ -12,11 +12,12 @@ use tempfile::TempDir;
 #[derive(Debug)]
 pub(crate) struct Input {
     pub(crate) path: PathBuf,
-    /// Whether it may well be something else, such as a log beside the recordings.
+    /// Whether the file may be no recording, such as a log in the same folder, without an error.
     pub(crate) optional: bool,
 }
 
-/// The files in a folder, by name. Hidden ones are a writer's drafts.
+/// The files in a folder, sorted by name. Hidden ones are left out, since they are a writer's
+/// drafts.
 pub(crate) fn list(folder: &Path) -> anyhow::Result<Vec<Input>> {
     let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.with_context(|| format!("{}: cannot be listed", folder.display()))?;
@@ -45,6 +46,7 @@ pub(crate) fn inputs(paths: &[PathBuf]) -> Vec<Input> {
 /// The folder that a command records into.
 pub(crate) struct OutFolder {
     path: PathBuf,
+    /// The files that were in the folder before the command ran.
     older: BTreeSet<PathBuf>,
     temporary: Option<TempDir>,
 }
@@ -72,7 +74,9 @@ impl OutFolder {
     }
 
     pub(crate) fn keep(&mut self) {
-        _ = self.temporary.take().map(TempDir::keep);
+        if let Some(temporary) = self.temporary.take() {
+            _ = temporary.keep();
+        }
     }
 
     pub(crate) fn was_empty(&self) -> bool {

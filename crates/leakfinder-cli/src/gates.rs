@@ -12,7 +12,7 @@ pub(crate) struct Gates {
     #[arg(long, value_name = "KINDS", value_delimiter = ',')]
     deny: Vec<Denied>,
     /// Exit with 1 in place of 0 if the peak of any memory is over this, such as 512MiB
-    #[arg(long, value_name = "SIZE", value_parser = size, allow_hyphen_values = true)]
+    #[arg(long, value_name = "SIZE", value_parser = size_in_bytes, allow_hyphen_values = true)]
     max_peak: Option<u64>,
 }
 
@@ -26,14 +26,15 @@ enum Denied {
     Minor,
 }
 
-fn size(text: &str) -> Result<u64, String> {
+fn size_in_bytes(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text).map_err(|error| {
         format!("{error}; give a number and one of B, KiB, MiB, GiB, TiB, kB, MB, GB and TB, such as 512MiB")
     })
 }
 
 impl Gates {
-    /// Says what is denied. `crash` describes one, if there was one.
+    /// Prints each gate that the run fails, and returns the exit status that follows. `crash`
+    /// describes how the run crashed, if it did.
     pub(crate) fn apply(
         &self,
         status: Status,
@@ -55,20 +56,26 @@ impl Gates {
                 findings.minor.first().map(|growth| format!("--deny minor: {}", headline(growth)))
             }
         });
-        let too_high = self.max_peak.and_then(|most| {
-            match findings.peaks.iter().find(|peak| peak.bytes > most) {
-                Some(peak) => Some(format!(
-                    "--max-peak: the peak of {} memory is {}, which is over {}",
-                    peak.memory,
-                    Bytes(peak.bytes as f64),
-                    Bytes(most as f64)
-                )),
-                None => {
-                    findings.peaks.is_empty().then(|| "--max-peak: no peak was measured".to_owned())
-                }
-            }
-        });
-        let failures = denied.chain(too_high).inspect(|failure| output::say(failure)).count();
-        if failures > 0 && status == Status::Success { Status::Leak } else { status }
+        let mut failures: Vec<_> = denied.collect();
+        failures.extend(self.peak_failure(findings));
+        for failure in &failures {
+            output::say(failure);
+        }
+        if !failures.is_empty() && status == Status::Success { Status::Leak } else { status }
+    }
+
+    /// Why the run fails `--max-peak`, if it does.
+    fn peak_failure(&self, findings: &Findings) -> Option<String> {
+        let limit = self.max_peak?;
+        if findings.peaks.is_empty() {
+            return Some("--max-peak: no peak was measured".to_owned());
+        }
+        let peak = findings.peaks.iter().find(|peak| peak.bytes > limit)?;
+        Some(format!(
+            "--max-peak: the peak of {} memory is {}, which is over {}",
+            peak.memory,
+            Bytes(peak.bytes as f64),
+            Bytes(limit as f64)
+        ))
     }
 }

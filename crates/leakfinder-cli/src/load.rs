@@ -17,7 +17,8 @@ pub(crate) struct Loaded<T> {
     unreadable: Vec<file::Error>,
 }
 
-/// Applies `digest` to each recording, holding one per thread, and says which files are bad.
+/// Applies `digest` to each recording, and prints an error for each file that cannot be read. A
+/// thread reads one recording at a time.
 pub(crate) fn load<T: Send>(
     inputs: &[Input],
     digest: impl Fn(&Path, Recording) -> T + Sync,

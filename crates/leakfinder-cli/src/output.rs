@@ -18,7 +18,7 @@ pub(crate) enum Status {
 }
 
 impl Status {
-    /// A run that a failed allocation has ended did not do its job, whatever its verdict.
+    /// A run that ended in a failed allocation exits as for a leak, whatever its verdict.
     pub(crate) fn of(findings: &Findings) -> Self {
         if findings.fatal_failure().is_some() { Self::Leak } else { findings.verdict.into() }
     }
@@ -42,17 +42,28 @@ pub(crate) struct Form {
 }
 
 pub(crate) fn print(findings: &Findings, form: Form) -> anyhow::Result<()> {
-    let size = io::stdout().is_terminal().then(ratatui::crossterm::terminal::size);
-    let columns =
-        size.and_then(Result::ok).map(|(columns, _)| columns.into()).filter(|&columns| columns > 0);
-    let text = match form.json {
-        true => leakfinder_report::json(findings),
-        false => leakfinder_report::terminal(
-            findings,
-            Layout { is_full: form.full, colour: Colour::for_stdout(), columns },
-        ),
+    let text = if form.json {
+        leakfinder_report::json(findings)
+    } else {
+        let layout = Layout {
+            is_full: form.full,
+            colour: Colour::for_stdout(),
+            columns: terminal_columns(),
+        };
+        leakfinder_report::terminal(findings, layout)
     };
     to_stdout(format!("{}\n", text.trim_end()).as_bytes())
+}
+
+/// The terminal's width, if stdout is a terminal that states one.
+fn terminal_columns() -> Option<usize> {
+    if !io::stdout().is_terminal() {
+        return None;
+    }
+    match ratatui::crossterm::terminal::size() {
+        Ok((columns, _)) if columns > 0 => Some(columns.into()),
+        _ => None,
+    }
 }
 
 pub(crate) fn to_stdout(bytes: &[u8]) -> anyhow::Result<()> {
@@ -64,7 +75,7 @@ pub(crate) fn to_stdout(bytes: &[u8]) -> anyhow::Result<()> {
     }
 }
 
-/// Writes a line to stderr. Names and paths in it come from files, so they are kept as text.
+/// Writes a line to stderr. Control characters are escaped, since names and paths come from files.
 pub(crate) fn say(message: impl Display) {
     let line = format!("leakfinder: {}\n", printable(&message.to_string()));
     // After a hang-up there is no terminal, and `eprintln!` would panic.

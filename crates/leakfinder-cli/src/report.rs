@@ -14,24 +14,29 @@ use crate::load::{judge, load};
 use crate::output::{self, Form, Status};
 
 pub(crate) fn report(args: &ReportArgs) -> anyhow::Result<Status> {
-    // What follows `--csv` is a recording as a rule.
-    let (csv_file, first): (Vec<_>, _) = args
-        .csv
-        .iter()
-        .flatten()
-        .cloned()
-        .partition(|path| path.extension() == Some("csv".as_ref()));
-    let paths = [first, args.paths.clone()].concat();
+    // The value of `--csv` is the file to write if it is named *.csv, and otherwise a recording.
+    let mut csv_file = None;
+    let mut paths = args.paths.clone();
+    if let Some(Some(path)) = &args.csv {
+        if path.extension() == Some("csv".as_ref()) {
+            csv_file = Some(path);
+        } else {
+            paths.insert(0, path.clone());
+        }
+    }
     if paths.is_empty() {
         bail!("no recording was named: leakfinder report --csv FILE_OR_FOLDER");
     }
-    for path in [&args.html, &args.perfetto, &args.pprof].into_iter().flatten().chain(&csv_file) {
+    for path in [&args.html, &args.perfetto, &args.pprof].into_iter().flatten().chain(csv_file) {
         refuse_recording(path)?;
     }
     let wants_recordings = args.perfetto.is_some() || args.pprof.is_some() || args.csv.is_some();
     let binary = args.binary.as_deref().map(Binary::open).transpose()?;
     let loaded = load(&inputs(&paths), |path, mut recording| {
-        let added = binary.iter().try_for_each(|binary| binary.add_lines(&mut recording));
+        let added = match &binary {
+            Some(binary) => binary.add_lines(&mut recording),
+            None => Ok(()),
+        };
         let added = added.with_context(|| format!("{}: cannot be given its lines", path.display()));
         (judge(&recording), added.map(|()| wants_recordings.then_some(recording)))
     });
@@ -57,7 +62,7 @@ pub(crate) fn report(args: &ReportArgs) -> anyhow::Result<Status> {
     } else if let Some(path) = &args.pprof {
         let profiles = recordings.iter().map(profile).collect::<anyhow::Result<Vec<_>>>()?;
         write(path, |file| leakfinder_report::pprof(profiles, file))?;
-    } else if let Some(path) = csv_file.first() {
+    } else if let Some(path) = csv_file {
         write(path, |file| leakfinder_report::csv(&recordings, file))?;
     } else if args.csv.is_some() {
         let mut rows = Vec::new();
@@ -88,7 +93,7 @@ fn profile(recording: &Recording) -> anyhow::Result<&Profile> {
     }
 }
 
-/// `report --html *.jsonl` takes the first recording for the output.
+/// Refuses to overwrite a recording, as `report --html *.jsonl` would do to the first one.
 fn refuse_recording(path: &Path) -> anyhow::Result<()> {
     if path.is_file() && !file::read(path).is_err_and(|error| error.is_not_a_recording()) {
         bail!(

@@ -16,9 +16,10 @@ use crate::output::{self, Form, Status};
 
 pub(crate) fn run(RunArgs { gates, command: args }: &RunArgs) -> anyhow::Result<Status> {
     let mut folder = OutFolder::prepare(args.out.as_deref())?;
-    // Said first, because whatever kills the command may kill this process too.
+    // The folder is printed first, because whatever kills the command may kill this process too.
     output::say(format_args!("recording into {}", folder.path().display()));
-    // Without it, a report may come twice, or lack the lines of a program that is short of memory.
+    // The mailbox is optional. Without one, a report may be printed twice, or lack the lines of a
+    // program that is short of memory.
     let mailbox = Mailbox::new().ok();
     let end = child::supervise(args, folder.path(), mailbox.as_ref(), Mode::Record, || {})?;
 
@@ -47,7 +48,7 @@ pub(crate) fn run(RunArgs { gates, command: args }: &RunArgs) -> anyhow::Result<
     } else {
         output::print(&findings, Form { json: args.json, full: args.full })?;
     }
-    // A folder that was in use would merge this run with older ones.
+    // Name the folder only if it was empty, or the report would merge this run with older ones.
     let paths = match inputs.as_slice() {
         [_, _, ..] if folder.was_empty() => vec![shell_word(folder.path())],
         each => each.iter().map(|input| shell_word(&input.path)).collect(),

@@ -11,7 +11,7 @@ use std::time::Duration;
 use self::job::Job;
 use crate::output::{self, Form, Status};
 
-/// A finder writes its recording twice as often.
+/// The time between two looks at the files. A finder writes its recording twice as often.
 const INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) fn watch(path: &Path) -> anyhow::Result<Status> {
@@ -20,10 +20,12 @@ pub(crate) fn watch(path: &Path) -> anyhow::Result<Status> {
         screen::show(&mut job, INTERVAL)?;
     } else {
         while !job.is_over() {
-            job.look()?
-                .iter()
-                .try_for_each(|line| output::to_stdout(format!("{line}\n").as_bytes()))?;
-            thread::sleep(if job.is_over() { Duration::ZERO } else { INTERVAL });
+            for line in job.look()? {
+                output::to_stdout(format!("{line}\n").as_bytes())?;
+            }
+            if !job.is_over() {
+                thread::sleep(INTERVAL);
+            }
         }
     }
     let Some(findings) = job.findings() else { return Ok(Status::Inconclusive) };

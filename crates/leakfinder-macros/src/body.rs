@@ -20,7 +20,8 @@ pub(crate) fn with_checkpoints(
             continue;
         }
         if index + 1 == statements.len() && statement.must_stay_last() {
-            // The user's own braces, since their span decides the edition's drop order.
+            // Wrap the body in a block, so that the statement stays last. The user's own braces are
+            // reused, since their span decides which edition's drop order applies.
             let body = std::mem::take(&mut output);
             braces.surround(&mut output, |output| output.extend(body));
         }
@@ -38,6 +39,7 @@ fn checkpoint(statement: &Statement, cut: bool) -> TokenStream {
     // macro's, which lints pass over.
     let call = quote_spanned!(at=> ::leakfinder::checkpoint!(#name #cut));
     let cfgs = &statement.cfgs;
-    // Only types tell whether the statement returns, and the last cut has nothing left to skip.
+    // Both lints are allowed: the statement may never return, which only its type would show, and
+    // the last cut has nothing left to skip.
     quote!(#(#cfgs)* #[allow(unreachable_code, clippy::needless_continue)] { #call; })
 }

@@ -1,9 +1,9 @@
 //! Decides where `continue` would compile.
 //!
-//! It does not while a variable from outside the loop is moved out. Without types a move cannot
-//! be recognised, but the function compiles as written, so a real move is followed by an
-//! assignment, or by the end of the loop, before any other use. A statement that may move and is
-//! followed so has no cut from there to that assignment.
+//! `continue` does not compile while a variable from outside the loop is moved out. A macro sees no
+//! types, so it cannot tell a move from a copy. But the function compiles as written, so after a
+//! real move the variable is assigned, or the loop is left, before any other use. Where a possible
+//! move is followed in that way, there is no cut between the two.
 
 mod access;
 mod borrowing;
@@ -12,7 +12,7 @@ mod unmovable;
 use syn::Pat;
 
 use crate::statement::{Flow, Statement};
-use access::{Access, Collector, Place, Sureness, Way};
+use access::{Access, AccessKind, Certainty, Collector, Place};
 pub(crate) use unmovable::Unmovable;
 
 /// Whether each statement of a loop over `pattern` can be followed by a cut.
@@ -23,9 +23,12 @@ pub(crate) fn cuts(pattern: &Pat, statements: &[Statement], unmovable: &Unmovabl
 
     let mut cuts: Vec<_> = statements.iter().map(|statement| !statement.no_cut).collect();
     for (index, own) in accesses.iter().enumerate() {
-        for (position, Access { place, way }) in own.iter().enumerate() {
+        for (position, Access { place, kind }) in own.iter().enumerate() {
             let is_restored_at_once = || own[position..].iter().any(|later| later.restores(place));
-            if *way == Way::Move && !unmovable.contains(place.root()) && !is_restored_at_once() {
+            if *kind == AccessKind::Move
+                && !unmovable.contains(place.root())
+                && !is_restored_at_once()
+            {
                 cuts[index..gap_end(place, index, &accesses, exit)].fill(false);
             }
         }
@@ -33,23 +36,26 @@ pub(crate) fn cuts(pattern: &Pat, statements: &[Statement], unmovable: &Unmovabl
     cuts
 }
 
-/// The first statement after which `place` is surely whole, if statement `moved_in` may move it.
+/// The index of the first statement after which `place` surely holds a value again, given that
+/// statement `moved_in` may move it. `exit` is the first statement that leaves the loop.
 fn gap_end(place: &Place, moved_in: usize, accesses: &[Vec<Access>], exit: Option<usize>) -> usize {
     let mut end = moved_in;
     for (index, later) in accesses.iter().enumerate().skip(moved_in + 1) {
         let mut is_assigned = false;
         for access in later {
-            match access.way {
-                Way::Assign(sureness) if access.place.overlaps(place) => {
+            match access.kind {
+                AccessKind::Assign(certainty) if access.place.overlaps(place) => {
                     if access.restores(place) {
                         return index;
                     }
                     is_assigned = true;
-                    if sureness != Sureness::Optional {
+                    if certainty != Certainty::Optional {
                         end = index;
                     }
                 }
-                Way::Move | Way::Borrow if !is_assigned && access.place.contains(place) => {
+                AccessKind::Move | AccessKind::Borrow
+                    if !is_assigned && access.place.contains(place) =>
+                {
                     return end;
                 }
                 _ => {}

@@ -29,7 +29,10 @@ type Position = (usize, usize);
 
 /// Where a span starts and ends, which only the compiler knows.
 fn extent(span: Span) -> Option<(Position, Position)> {
-    let span = proc_macro::is_available().then(|| span.unwrap())?;
+    if !proc_macro::is_available() {
+        return None;
+    }
+    let span = span.unwrap();
     Some(((span.line(), span.column()), (span.end().line(), span.end().column())))
 }
 

@@ -11,7 +11,8 @@ use crate::body;
 use crate::moves::Unmovable;
 use crate::statement::Statement;
 
-/// Expands `#[steps]`. The item is kept beside an error, so that its callers report no more.
+/// Expands `#[steps]`. The item is emitted even after an error, so that calls to it cause no
+/// further errors.
 pub(crate) fn function(arguments: TokenStream, item: TokenStream) -> TokenStream {
     let Ok(function) = syn::parse2::<ItemFn>(item.clone()) else {
         let message = "`#[steps]` goes on a function or method that has a body";
@@ -54,20 +55,21 @@ impl Rewriter {
     }
 
     fn rewrite(&mut self, tokens: TokenStream) -> TokenStream {
-        (|input: ParseStream| self.stream(input))
-            .parse2(tokens)
-            .unwrap_or_else(Error::into_compile_error)
+        let parser = |input: ParseStream| self.rewrite_stream(input);
+        parser.parse2(tokens).unwrap_or_else(Error::into_compile_error)
     }
 
-    fn stream(&mut self, input: ParseStream) -> Result<TokenStream> {
+    fn rewrite_stream(&mut self, input: ParseStream) -> Result<TokenStream> {
         let mut output = TokenStream::new();
         while !input.is_empty() {
-            if let Some(watched) = take(input, "for", |found: &ExprForLoop| watches(&found.expr)) {
-                output.extend(self.watched_loop(&watched));
+            if let Some(watched) =
+                take(input, "for", |found: &ExprForLoop| calls_watch(&found.expr))
+            {
+                output.extend(self.rewrite_watched_loop(&watched));
             } else if self.group_depth > 0
                 && let Some(nested) = take(input, "fn", |_: &ItemFn| true)
             {
-                // It may have a `#[steps]` of its own.
+                // A nested function is left alone, since it may have a `#[steps]` of its own.
                 nested.to_tokens(&mut output);
             } else if let Some(attribute) = take_no_cut(input) {
                 self.no_cuts += 1;
@@ -77,7 +79,7 @@ impl Rewriter {
                 }
             } else {
                 match input.parse()? {
-                    TokenTree::Group(group) => self.group(group).to_tokens(&mut output),
+                    TokenTree::Group(group) => self.rewrite_group(group).to_tokens(&mut output),
                     token => token.to_tokens(&mut output),
                 }
             }
@@ -85,7 +87,7 @@ impl Rewriter {
         Ok(output)
     }
 
-    fn group(&mut self, group: Group) -> Group {
+    fn rewrite_group(&mut self, group: Group) -> Group {
         let before = (self.loops, self.no_cuts);
         self.group_depth += 1;
         let stream = self.rewrite(group.stream());
@@ -98,7 +100,7 @@ impl Rewriter {
         rebuilt
     }
 
-    fn watched_loop(&mut self, watched: &ExprForLoop) -> TokenStream {
+    fn rewrite_watched_loop(&mut self, watched: &ExprForLoop) -> TokenStream {
         self.loops += 1;
         self.loop_depth += 1;
         let statements: Vec<_> = (watched.body.stmts.iter())
@@ -147,7 +149,7 @@ fn take_no_cut(input: ParseStream) -> Option<Group> {
 }
 
 /// Whether `x.watch(y)` or `X::watch(x, y)` occurs anywhere in a loop's iterator expression.
-fn watches(iterator: &Expr) -> bool {
+fn calls_watch(iterator: &Expr) -> bool {
     struct Search(bool);
 
     impl Visit<'_> for Search {

@@ -20,7 +20,7 @@ pub(crate) struct Statement<'a> {
 /// Where control goes after a statement.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Flow {
-    /// To the next statement, for all that the syntax shows.
+    /// To the next statement, as far as the syntax shows.
     Onward,
     NextIteration,
     OutOfLoop,
@@ -34,7 +34,8 @@ impl<'a> Statement<'a> {
         Self { syntax, tokens, bare, cfgs, no_cut }
     }
 
-    /// Whether a checkpoint after it would end a step that does something.
+    /// Whether the statement gets a checkpoint. Items, lone semicolons, the user's own checkpoints
+    /// and jumps get none.
     pub(crate) fn is_step(&self) -> bool {
         let is_empty = match self.syntax {
             Stmt::Item(_) => true,
@@ -55,7 +56,7 @@ impl<'a> Statement<'a> {
         }
     }
 
-    /// Whether it would mean something else with a statement after it, were it last in its block.
+    /// Whether the statement, as the last of its block, would change meaning if another followed.
     ///
     /// A tail expression takes its type from the block, and before edition 2024 its temporaries
     /// outlive the block's variables. Loops and plain `if`s have no such temporaries.

@@ -10,7 +10,7 @@ use super::rows::{Division, Rows};
 use super::{Node, RegressionTreeValidParams, Split};
 
 /// A node while the tree grows. Two children lie side by side, after their parent.
-struct Sprout<F> {
+struct GrowingNode<F> {
     range: Range<usize>,
     depth: usize,
     value: F,
@@ -20,7 +20,7 @@ struct Sprout<F> {
 struct Grower<'a, F> {
     params: &'a RegressionTreeValidParams<F>,
     rows: Rows<F>,
-    sprouts: Vec<Sprout<F>>,
+    nodes: Vec<GrowingNode<F>>,
     /// The leaves that can be divided, by gain and then by age. Gains are not negative, so their
     /// bits sort as they do.
     frontier: BinaryHeap<(u64, Reverse<usize>)>,
@@ -32,20 +32,20 @@ pub(super) fn grow<F: Float>(
     rows: Rows<F>,
     features: usize,
 ) -> (Node<F>, Vec<f64>) {
-    let mut grower = Grower { params, rows, sprouts: Vec::new(), frontier: BinaryHeap::new() };
+    let mut grower = Grower { params, rows, nodes: Vec::new(), frontier: BinaryHeap::new() };
     grower.add_leaf(grower.rows.all(), 0);
 
     let mut gains = vec![0.0; features];
     let mut divided = Vec::new();
     while divided.len() + 1 < params.max_leaf_nodes().unwrap_or(usize::MAX)
         && let Some((_, Reverse(parent))) = grower.frontier.pop()
-        && let Some(division) = grower.sprouts[parent].division
+        && let Some(division) = grower.nodes[parent].division
     {
         grower.divide(parent, &division);
         gains[division.feature] += division.gain;
         divided.push((parent, division));
     }
-    (assemble(&grower.sprouts, &divided), gains)
+    (assemble(&grower.nodes, &divided), gains)
 }
 
 impl<F: Float> Grower<'_, F> {
@@ -57,24 +57,25 @@ impl<F: Float> Grower<'_, F> {
             None
         };
         if let Some(division) = &division {
-            self.frontier.push((division.gain.to_bits(), Reverse(self.sprouts.len())));
+            self.frontier.push((division.gain.to_bits(), Reverse(self.nodes.len())));
         }
-        self.sprouts.push(Sprout { range, depth, value: self.rows.value(&moments), division });
+        self.nodes.push(GrowingNode { range, depth, value: self.rows.value(&moments), division });
     }
 
     fn divide(&mut self, parent: usize, division: &Division<F>) {
-        let Sprout { range: Range { start, end }, depth, .. } = self.sprouts[parent];
+        let GrowingNode { range: Range { start, end }, depth, .. } = self.nodes[parent];
         self.rows.divide(start..end, division);
         self.add_leaf(start..division.middle, depth + 1);
         self.add_leaf(division.middle..end, depth + 1);
     }
 }
 
-/// Undoing the divisions, latest first, always finds the two children at the end of the list.
-fn assemble<F: Float>(sprouts: &[Sprout<F>], divided: &[(usize, Division<F>)]) -> Node<F> {
+/// Links the nodes into a tree. Divisions are taken latest first, so the two children of each are
+/// always the last nodes in the list.
+fn assemble<F: Float>(grown: &[GrowingNode<F>], divided: &[(usize, Division<F>)]) -> Node<F> {
     let leaf =
-        |sprout: &Sprout<F>| Node { value: sprout.value, samples: sprout.range.len(), split: None };
-    let mut nodes: Vec<_> = sprouts.iter().map(leaf).collect();
+        |node: &GrowingNode<F>| Node { value: node.value, samples: node.range.len(), split: None };
+    let mut nodes: Vec<_> = grown.iter().map(leaf).collect();
     for &(parent, Division { feature, threshold, .. }) in divided.iter().rev() {
         if let (Some(right), Some(left)) = (nodes.pop(), nodes.pop()) {
             nodes[parent].split = Some(Box::new(Split { feature, threshold, left, right }));

@@ -37,7 +37,7 @@ impl<F> Node<F> {
         self.samples
     }
 
-    /// How it divides them, unless it is a leaf.
+    /// How the node divides its rows, unless it is a leaf.
     pub fn split(&self) -> Option<&Split<F>> {
         self.split.as_deref()
     }

@@ -14,12 +14,13 @@ const TIE: f64 = 1e-12;
 /// The rows of one node occupy the same range of every column.
 pub(super) struct Rows<F> {
     columns: Vec<Vec<Cell<F>>>,
-    /// Divided by `scale`, so that their squares neither overflow nor vanish.
+    /// The targets divided by `scale`, so that their squares neither overflow nor vanish.
     targets: Vec<f64>,
     scale: f64,
     weights: Vec<f64>,
+    /// This and `right_cells` are scratch space for `divide`.
     goes_left: Vec<bool>,
-    spare: Vec<Cell<F>>,
+    right_cells: Vec<Cell<F>>,
 }
 
 #[derive(Clone, Copy)]
@@ -28,7 +29,7 @@ struct Cell<F> {
     row: usize,
 }
 
-/// What the targets of a node have in common.
+/// The total weight, mean and squared error of a node's targets.
 pub(super) struct Moments {
     weight: f64,
     mean: f64,
@@ -63,7 +64,9 @@ impl<F: Float> Rows<F> {
         let rows = || (0..weights.len()).filter(|&row| weights[row] > 0.0);
         let largest = rows().map(|row| targets[row].abs()).fold(f64::MIN_POSITIVE, f64::max);
         let scale = power_of_two_below(largest);
-        targets.iter_mut().for_each(|target| *target /= scale);
+        for target in &mut targets {
+            *target /= scale;
+        }
 
         let sorted = |column: ArrayView1<F>| {
             let mut cells: Vec<_> = rows().map(|row| Cell { value: column[row], row }).collect();
@@ -76,7 +79,7 @@ impl<F: Float> Rows<F> {
             columns.push(rows().map(|row| Cell { value: F::zero(), row }).collect());
         }
         let goes_left = vec![false; targets.len()];
-        Ok(Self { columns, targets, scale, weights, goes_left, spare: Vec::new() })
+        Ok(Self { columns, targets, scale, weights, goes_left, right_cells: Vec::new() })
     }
 
     /// The range of the root.
@@ -103,7 +106,8 @@ impl<F: Float> Rows<F> {
         F::from_f64(moments.mean * self.scale).unwrap_or_else(F::nan)
     }
 
-    /// One that gains nothing still counts, as the next may gain: think of exclusive or.
+    /// The division of `range` that removes most error. One that removes none is still returned,
+    /// since the next division may then gain, as with exclusive or.
     pub(super) fn best_division(
         &self,
         range: Range<usize>,
@@ -149,17 +153,17 @@ impl<F: Float> Rows<F> {
         }
         for column in &mut self.columns {
             let mut next_left = range.start;
-            self.spare.clear();
+            self.right_cells.clear();
             for index in range.clone() {
                 let cell = column[index];
                 if self.goes_left[cell.row] {
                     column[next_left] = cell;
                     next_left += 1;
                 } else {
-                    self.spare.push(cell);
+                    self.right_cells.push(cell);
                 }
             }
-            column[next_left..range.end].copy_from_slice(&self.spare);
+            column[next_left..range.end].copy_from_slice(&self.right_cells);
         }
     }
 }
@@ -194,7 +198,7 @@ fn widen<F: Float>(value: F) -> f64 {
     value.to_f64().unwrap_or(f64::NAN)
 }
 
-/// Dividing by a power of two rounds nothing.
+/// Rounds `value` down to a power of two, by which targets can be divided without rounding.
 fn power_of_two_below(value: f64) -> f64 {
     let exponent_bits = f64::INFINITY.to_bits();
     f64::from_bits(value.to_bits() & exponent_bits)

@@ -1,14 +1,15 @@
 //! The boundary model: from a step's position, the iteration and the fields to the bytes kept.
 //!
-//! The ledger says how many bytes each iteration leaves, and the scans at checkpoints in which steps
-//! such bytes join older ones. The model knows nothing of holders, so it is a second witness.
+//! The ledger says how many bytes each iteration leaves. The scans at checkpoints say in which
+//! steps those bytes are joined to older ones. The model knows nothing of holders, so it is an
+//! independent check on the keeper.
 
 use leakfinder_recording::{Recording, Sample, StepId};
 use linfa::prelude::Predict;
 use rustc_hash::FxHashSet;
 
 use super::features::{delta, field_reader, probed};
-use super::fit::{Condition, Feature, Fit, Rule, Table, Test};
+use super::fit::{Condition, Feature, Fit, Row, Rule, Table, Test};
 use crate::cart::Node;
 use crate::growth::Growth;
 use crate::levels::Levels;
@@ -22,14 +23,15 @@ const MAX_ROWS: usize = 8000;
 const MAX_STEPS: usize = 64;
 const MAX_FIELDS: usize = 8;
 
-/// Where fewer of an account's bytes than this share were seen to join, nothing takes them in.
-const JOINED: f64 = 0.25;
+/// If no more than this share of an account's bytes was seen to join older ones, its growth stays
+/// with the step of its birth.
+const MIN_JOINED_SHARE: f64 = 0.25;
 
 /// A share of an account's growth, and the step in which it was measured.
 struct Target {
     growth: Growth,
     share: f64,
-    /// `None` leaves only a counter's raw change in each step.
+    /// `None` for a counter, of which only the raw change in each step is known.
     step: Option<StepId>,
 }
 
@@ -41,7 +43,7 @@ fn targets(recording: &Recording, growth: Growth) -> Vec<Target> {
     let all: f64 = joins.clone().map(|join| join.bytes as f64).sum();
     let joins = joins.filter(|join| join.step.is_some());
     let joined: f64 = joins.clone().map(|join| join.bytes as f64).sum();
-    if joined <= JOINED * all {
+    if joined <= MIN_JOINED_SHARE * all {
         return vec![Target { growth, share: 1.0, step: growth.step }];
     }
     joins
@@ -49,7 +51,8 @@ fn targets(recording: &Recording, growth: Growth) -> Vec<Target> {
         .collect()
 }
 
-/// Fits the growth in the memory of the largest leak, which is `main` and is kept in `kept_in`.
+/// Fits the boundary model to the kind of memory that leaks most. `main` is the growth of the
+/// largest leak, and `kept_in` the step of its keeper.
 pub(crate) fn boundary(
     recording: &Recording,
     main: Growth,
@@ -78,16 +81,18 @@ pub(crate) fn boundary(
     let mut means = vec![0.0; steps.len()];
     let predictions = model.tree.predict(&table.arrays(|_| true).0);
     for (row, prediction) in table.rows.iter().zip(predictions) {
-        means[row.1[POSITION] as usize] +=
+        means[row.features[POSITION] as usize] +=
             prediction * steps.len() as f64 / table.rows.len() as f64;
     }
-    // A raw delta also counts what a later step frees, so the likeliest is the one like the leak.
+    // A counter's raw delta also counts what a later step frees. So the best step is then the one
+    // whose mean is nearest the leak's rate, and not the one whose mean is highest.
     let score = |mean: f64| match main.step {
         Some(_) => mean,
         None => -(mean / main.growth.trend.rate).ln().abs(),
     };
     let rising = (0..steps.len()).filter(|&position| means[position] > 0.0);
     let best = rising.max_by(|&a, &b| score(means[a]).total_cmp(&score(means[b])));
+    // A tie names no step.
     let best = best.filter(|&best| means.iter().filter(|&&mean| mean == means[best]).count() == 1);
 
     let rule = best.map(|best| rule(recording, model.tree.root(), (best, steps[best]), main));
@@ -98,7 +103,7 @@ pub(crate) fn boundary(
     Some(model.describe(&table, best.map(|best| steps[best]), rule, &test))
 }
 
-/// The loop's steps in order, or as many as fit besides those with growth.
+/// The steps in order: up to `MAX_STEPS` with growth, and up to as many others of the loop.
 fn positions(recording: &Recording, targets: &[Target]) -> Vec<StepId> {
     let mut others = 0..MAX_STEPS;
     let mut steps = order::step_order(recording);
@@ -133,14 +138,15 @@ fn table(recording: &Recording, targets: &[Target], steps: &[StepId]) -> Table {
                 targets.iter().zip(&floors).filter(|(target, _)| target.step == Some(step));
             let kept = match main.step {
                 Some(_) => {
-                    measured.map(|(t, f)| t.share * (f[index] - f[index - 1])).sum::<f64>()
-                        / iterations
+                    let rises = measured
+                        .map(|(target, floor)| target.share * (floor[index] - floor[index - 1]));
+                    rises.sum::<f64>() / iterations
                 }
                 None => delta(sample, step, main.growth.memory),
             };
             let mut features = vec![position as f64, sample.first as f64];
             features.extend(fields.iter().map(|field| field(sample)));
-            table.rows.push((sample.first, features, kept));
+            table.rows.push(Row { iteration: sample.first, features, target: kept });
         }
     }
     table

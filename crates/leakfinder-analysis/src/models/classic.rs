@@ -3,7 +3,7 @@
 use leakfinder_recording::Recording;
 
 use super::features::{delta, probed};
-use super::fit::{Feature, Fit, Table, Test};
+use super::fit::{Feature, Fit, Row, Table, Test};
 use crate::growth::Growth;
 use crate::order;
 use crate::trend::{MIN_ITERATIONS, WARM_UP};
@@ -12,8 +12,8 @@ const MAX_STEPS: usize = 64;
 /// Below this held-out R², the most important feature is chance.
 const MIN_R2: f64 = 0.5;
 
-/// It abstains where the ledger has the growth: raw deltas show the step that allocates, and a high
-/// R² would only make that look right.
+/// Fits the classic model. It names no step where the ledger has the growth: raw deltas show the
+/// step that allocates, and a high R² would only make that step look like the cause.
 pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<Fit> {
     if recording.sampled_iterations() < MIN_ITERATIONS {
         return None;
@@ -26,17 +26,18 @@ pub(crate) fn classic(recording: &Recording, growth: &Growth) -> Option<Fit> {
     for sample in probed(recording, growth.memory).filter(|sample| sample.first >= WARM_UP) {
         let deltas: Vec<_> = steps.iter().map(|&step| delta(sample, step, growth.memory)).collect();
         let growth = deltas.iter().sum();
-        table.rows.push((sample.first, deltas, growth));
+        table.rows.push(Row { iteration: sample.first, features: deltas, target: growth });
     }
     for feature in 0..steps.len() {
-        scale(table.rows.iter_mut().map(|row| &mut row.1[feature]));
+        scale(table.rows.iter_mut().map(|row| &mut row.features[feature]));
     }
-    scale(table.rows.iter_mut().map(|row| &mut row.2));
+    scale(table.rows.iter_mut().map(|row| &mut row.target));
 
     let model = table.fit()?;
     let importances = model.tree.feature_importances().into_iter().enumerate();
     let best = importances.max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0)));
-    let best = best.filter(|_| growth.step.is_none() && model.r2.is_some_and(|r2| r2 >= MIN_R2));
+    let is_trusted = growth.step.is_none() && model.r2.is_some_and(|r2| r2 >= MIN_R2);
+    let best = if is_trusted { best } else { None };
     let test = |feature: usize, threshold| Test::AtMost(table.features[feature], threshold);
     Some(model.describe(&table, best.map(|(feature, _)| steps[feature]), None, &test))
 }

@@ -4,7 +4,8 @@ use leakfinder_recording::{Memory, Recording, Sample, StepId};
 
 use crate::trend::WARM_UP;
 
-/// A field's value, with one below all others where it has none.
+/// Returns a function that reads a field from a sample. A missing value reads as one below the
+/// lowest in `samples`.
 pub(super) fn field_reader(samples: &[&Sample], field: usize) -> impl Fn(&Sample) -> f64 + use<> {
     let value = move |sample: &Sample| {
         // Beyond this a square overflows.
@@ -31,8 +32,9 @@ pub(crate) fn mean_deltas(recording: &Recording, memory: Memory, since: u64) -> 
     let mut iterations = 0.0_f64;
     for sample in probed(recording, memory).filter(|sample| sample.first >= since.max(WARM_UP)) {
         iterations += 1.0;
-        let flows = sample.flows.iter().filter(|flow| flow.memory == memory);
-        flows.for_each(|flow| sums[flow.step] += flow.delta as f64);
+        for flow in sample.flows.iter().filter(|flow| flow.memory == memory) {
+            sums[flow.step] += flow.delta as f64;
+        }
     }
     sums.into_iter().map(|sum| sum / iterations.max(1.0)).enumerate().collect()
 }

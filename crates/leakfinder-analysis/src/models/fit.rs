@@ -41,15 +41,15 @@ pub struct Rule {
 /// What sets the iterations that leak apart.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Condition {
-    /// They begin with this one.
+    /// The leaking iterations begin with this one.
     From(u64),
     /// This step ran.
     Ran(StepId),
-    /// This step did not.
+    /// This step did not run.
     Skipped(StepId),
     /// The field of this index is above a value.
     Above(usize, f64),
-    /// It is at most that.
+    /// The field of this index is at most a value.
     AtMost(usize, f64),
 }
 
@@ -75,7 +75,7 @@ pub struct Branch {
     pub rows: usize,
     /// Whether the rule describes this node.
     pub predicted: bool,
-    /// How it divides them, unless it is a leaf.
+    /// How the node divides its rows, unless it is a leaf.
     pub fork: Option<Box<Fork>>,
 }
 
@@ -102,8 +102,14 @@ pub enum Test {
 /// The rows of a model's data.
 pub(super) struct Table {
     pub(super) features: Vec<Feature>,
-    /// The iteration, which decides the split, the features, and the target.
-    pub(super) rows: Vec<(u64, Vec<f64>, f64)>,
+    pub(super) rows: Vec<Row>,
+}
+
+pub(super) struct Row {
+    /// The iteration decides whether the row is trained on or held out.
+    pub(super) iteration: u64,
+    pub(super) features: Vec<f64>,
+    pub(super) target: f64,
 }
 
 /// A tree with its scores on the tenth of the iterations that it has not seen.
@@ -114,17 +120,21 @@ pub(super) struct Model {
 }
 
 impl Table {
+    /// The features and targets of the rows whose iteration passes `keep`.
     pub(super) fn arrays(&self, keep: impl Fn(u64) -> bool) -> (Array2<f64>, Array1<f64>) {
-        let rows: Vec<_> = self.rows.iter().filter(|row| keep(row.0)).collect();
+        let rows: Vec<_> = self.rows.iter().filter(|row| keep(row.iteration)).collect();
         let features =
-            Array2::from_shape_fn((rows.len(), self.features.len()), |(r, c)| rows[r].1[c]);
-        (features, rows.iter().map(|row| row.2).collect())
+            Array2::from_shape_fn((rows.len(), self.features.len()), |(r, c)| rows[r].features[c]);
+        (features, rows.iter().map(|row| row.target).collect())
     }
 
     pub(super) fn fit(&self) -> Option<Model> {
         let held_out = |iteration: u64| mix(iteration).is_multiple_of(10);
         let (features, targets) = self.arrays(|iteration| !held_out(iteration));
-        let iterations = self.rows.chunk_by(|a, b| a.0 == b.0).filter(|rows| !held_out(rows[0].0));
+        let iterations = self
+            .rows
+            .chunk_by(|a, b| a.iteration == b.iteration)
+            .filter(|rows| !held_out(rows[0].iteration));
         let rows_per_leaf = iterations.count().clamp(1, ROWS_PER_LEAF);
         let params = RegressionTree::params().max_depth(Some(5)).min_samples_leaf(rows_per_leaf);
         let tree = params.max_leaf_nodes(Some(8)).fit(&Dataset::new(features, targets)).ok()?;

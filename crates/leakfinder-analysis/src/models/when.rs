@@ -19,12 +19,13 @@ enum Feature {
     Field(usize),
 }
 
+/// Finds one condition, on a step or a field, that tells the leaking iterations from the others.
 pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> {
     let levels = Levels::of(recording, growth.account);
-    let read = |s: &&Sample| {
+    let is_usable = |s: &&Sample| {
         s.count == 1 && s.first >= WARM_UP && (growth.step.is_some() || levels.at(s).is_some())
     };
-    let samples: Vec<_> = recording.samples.iter().filter(read).collect();
+    let samples: Vec<_> = recording.samples.iter().filter(is_usable).collect();
     let floor = Floor::of(recording, growth.account);
     let rose = |sample: &&Sample| {
         let rise = floor.between(sample.first, sample.end()).first();
@@ -46,7 +47,8 @@ pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> 
     });
     let varies = |(_, column): &(_, Vec<f64>)| column.iter().any(|&value| value != column[0]);
     let mut columns: Vec<_> = steps.chain(fields).filter(varies).collect();
-    // Of two features that split equally well the first wins, and a step that ran says most.
+    // Of two features that split equally well the first wins. Steps that run rarely go first, since
+    // "this step ran" tells the user most.
     let rare_step = |column: &[f64]| column.iter().sum::<f64>() as usize <= samples.len() / 2;
     columns.arrange_by_key(|(feature, column)| {
         !(matches!(feature, Feature::Ran(_)) && rare_step(column))
@@ -58,25 +60,33 @@ pub(crate) fn when(recording: &Recording, growth: &Growth) -> Option<Condition> 
     let features = Array2::from_shape_fn(shape, |(row, column)| ranks[column][row]);
     let params = DecisionTree::params().max_depth(Some(1));
     let tree = params.fit(&Dataset::new(features, leaked.clone())).ok()?;
-    let (feature, threshold, _) = Some(tree.root_node()).filter(|root| !root.is_leaf())?.split();
+    let root = tree.root_node();
+    if root.is_leaf() {
+        return None;
+    }
+    let (feature, threshold, _) = root.split();
     let ((feature, values), column) = (columns.get(feature)?, &ranks[feature]);
 
     // The leaves' own labels depend on hash order in a tie, so the sides are scored here.
-    let wrong = |above: bool| {
+    let misclassified = |above: bool| {
         column
             .iter()
             .zip(&leaked)
             .filter(|&(&v, &leaked)| ((v > threshold) == above) != leaked)
             .count()
     };
-    let above = wrong(true) < wrong(false);
+    let above = misclassified(true) < misclassified(false);
     let last_below = values
         .iter()
         .zip(column)
         .filter(|(_, rank)| **rank <= threshold)
         .map(|(value, _)| *value)
         .reduce(f64::max)?;
-    (wrong(above) * 10 <= leaks.min(samples.len() - leaks)).then_some(match (feature, above) {
+    let smaller_class = leaks.min(samples.len() - leaks);
+    if misclassified(above) * 10 > smaller_class {
+        return None;
+    }
+    Some(match (feature, above) {
         (&Feature::Ran(step), true) => Condition::Ran(step),
         (&Feature::Ran(step), false) => Condition::Skipped(step),
         (&Feature::Field(field), true) => Condition::Above(field, last_below),

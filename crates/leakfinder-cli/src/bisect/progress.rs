@@ -16,7 +16,7 @@ const TEMPLATE: &str = "{spinner} [{bar:20}] {elapsed} {wide_msg}";
 
 pub(super) struct Progress<'a> {
     folder: &'a OutFolder,
-    /// It is first drawn once there is a recording, so as not to cover `cargo run`'s own bar.
+    /// The bar is first drawn once there is a recording, so as not to cover `cargo run`'s own.
     bar: ProgressBar,
     next_read: Instant,
     shown: String,
@@ -50,7 +50,7 @@ impl<'a> Progress<'a> {
 
     fn show(&mut self, search: &Bisection) {
         let done = search.trials.len() as u64;
-        // One leak takes no more than this; a second one lengthens the bar.
+        // One leak takes no more trials than this; a second leak lengthens the bar.
         let expected = u64::from(search.cuts.len().next_power_of_two().ilog2()) + 2;
         let total = expected.max(done + 1);
         let message = match &search.running {

@@ -14,7 +14,8 @@ pub(super) struct Family {
 
 impl Family {
     pub(super) fn spawn(command: &mut Command) -> io::Result<Self> {
-        // Adopting orphans keeps them in the family. Without it, they are only not signalled.
+        // Adopting orphans keeps them among our descendants. If that fails, they only miss our
+        // signals.
         #[cfg(target_os = "linux")]
         let _ = process::set_child_subreaper(Some(process::getpid()));
         Ok(Self { child: Pid::from_child(&command.spawn()?), status: None })
@@ -40,7 +41,7 @@ impl Family {
     }
 
     pub(super) fn signal_child(&self, signal: i32) {
-        // Once it is reaped, its id may be another process's.
+        // Once the child is reaped, its id may be another process's.
         if self.status.is_none() {
             send(self.child, signal);
         }
@@ -49,13 +50,17 @@ impl Family {
     pub(super) fn signal_all(&self, signal: i32) {
         let descendants = descendants();
         self.signal_child(signal);
-        descendants.into_iter().filter(|&pid| pid != self.child).for_each(|pid| send(pid, signal));
+        for pid in descendants {
+            if pid != self.child {
+                send(pid, signal);
+            }
+        }
     }
 }
 
 fn send(pid: Pid, signal: i32) {
     if let Some(signal) = Signal::from_named_raw(signal) {
-        // It may have ended since it was listed.
+        // The process may have ended since it was listed.
         _ = process::kill_process(pid, signal);
     }
 }
@@ -83,5 +88,6 @@ fn parent_if_alive(pid: i32) -> Option<Pid> {
     let stat = String::from_utf8_lossy(&stat);
     let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
     let (state, parent) = (fields.next()?, fields.next()?);
-    Pid::from_raw(parent.parse().ok()?).filter(|_| state != "Z")
+    let is_zombie = state == "Z";
+    if is_zombie { None } else { Pid::from_raw(parent.parse().ok()?) }
 }

@@ -16,17 +16,17 @@ impl Mailbox {
         Ok(mailbox)
     }
 
-    /// It gets a link to each binary whose symbols a finder could not read.
+    /// The folder that gets a link to each binary whose symbols a finder could not read.
     pub(crate) fn binaries(&self) -> PathBuf {
         self.0.path().join("binaries")
     }
 
-    /// It gets an empty file for each report that the program has formatted.
+    /// The folder that gets an empty file for each report that the program has formatted.
     pub(super) fn shown(&self) -> PathBuf {
         self.0.path().join("shown")
     }
 
-    /// Whether the program has shown a report with the same answer itself.
+    /// Whether the program itself has already shown a report with the same answer.
     pub(crate) fn has_shown(&self, findings: &Findings) -> bool {
         self.shown().join(live::fingerprint(findings)).exists()
     }

@@ -25,8 +25,8 @@ use crate::output;
 const BISECT_GRACE: Duration = Duration::from_secs(2);
 /// How long the processes that an interrupted command leaves behind may take to stop.
 const ORPHAN_GRACE: Duration = Duration::from_secs(30);
-/// A command that ignores Ctrl-C is killed by this one.
-const KILLING_INTERRUPT: u32 = 3;
+/// A command that ignores Ctrl-C is killed once it has been pressed this many times.
+const INTERRUPTS_TO_KILL: u32 = 3;
 
 /// Returns the command's status, and whether this process was told to stop.
 pub(super) fn run_to_end(
@@ -35,8 +35,9 @@ pub(super) fn run_to_end(
     tick: impl FnMut(),
 ) -> io::Result<(ExitStatus, bool)> {
     let end = forward_signals(command, mode, tick)?;
-    // The handlers stay, and would leave this process deaf while it waits for a reader of its report.
-    // One that was told to stop is spared, or a second Ctrl-C would cost the report.
+    // The handlers stay installed, so this process would ignore Ctrl-C while it waits for a reader
+    // of its report. Restore the default action, unless it was already told to stop: then a second
+    // Ctrl-C would cost the report.
     let (_, interrupted) = end;
     for signal in [SIGINT, SIGQUIT, SIGTERM] {
         flag::register_conditional_default(signal, Arc::new(AtomicBool::new(!interrupted)))?;
@@ -57,26 +58,30 @@ fn forward_signals(
     let mut family = Family::spawn(command)?;
     let (mut interrupted, mut interrupts, mut deadline) = (false, 0, None);
     loop {
-        // Reaped first: if the terminal's signal has ended the command, it is pending here.
+        // Reap before reading the signals: if a Ctrl-C has ended the command, it is then sure to be
+        // pending for this process too.
         let status = family.reap()?;
         for origin in signals.pending() {
             interrupted |= forward(&origin, &family);
             interrupts += u32::from(origin.signal == SIGINT);
         }
-        match status {
-            Some(status) if !interrupted || family.is_gone() => return Ok((status, interrupted)),
-            _ if !interrupted || deadline.is_some() => {}
-            _ if mode == Mode::Bisect => deadline = Some(Instant::now() + BISECT_GRACE),
-            Some(_) => {
+        if let Some(status) = status
+            && (!interrupted || family.is_gone())
+        {
+            return Ok((status, interrupted));
+        }
+        if interrupted && deadline.is_none() {
+            if mode == Mode::Bisect {
+                deadline = Some(Instant::now() + BISECT_GRACE);
+            } else if status.is_some() {
                 let seconds = ORPHAN_GRACE.as_secs();
                 output::say(format_args!("giving the command's processes {seconds} s to stop"));
                 deadline = Some(Instant::now() + ORPHAN_GRACE);
             }
-            None => {}
         }
-        if interrupts >= KILLING_INTERRUPT || deadline.is_some_and(|end| Instant::now() >= end) {
+        if interrupts >= INTERRUPTS_TO_KILL || deadline.is_some_and(|end| Instant::now() >= end) {
             family.signal_all(SIGKILL);
-            // Not all that is left may be ours to kill, so it is not waited for.
+            // Only the command is waited for, since we may lack the right to kill its descendants.
             if let Some(status) = status {
                 return Ok((status, true));
             }
@@ -93,7 +98,7 @@ fn forward(origin: &Origin, family: &Family) -> bool {
     if !asks_for_stop {
         family.signal_child(origin.signal);
     } else if !from_terminal {
-        // A wrapper script would not pass it on.
+        // Signal the descendants too, since a wrapper script would not pass the signal on.
         family.signal_all(origin.signal);
     }
     asks_for_stop

@@ -1,4 +1,7 @@
-//! Keeps up with the recordings of a job. A file that has changed is read anew, so thinning is no matter.
+//! Keeps up with the recordings of a job.
+//!
+//! A file that has changed is read from its start, since the writer may have replaced it with a
+//! thinned copy.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,21 +15,22 @@ use leakfinder_report::{Findings, live, merge_ranks, printable};
 use crate::folder::{Input, inputs};
 use crate::load::judge;
 
-/// A job that was started just before may take so long to make its file. One that nobody has open
-/// and that has not changed for so long is dead.
+/// How long to wait for a job that has just started to make its file. Also how long a file that no
+/// writer has open must stay unchanged before its process counts as dead.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Job {
     path: PathBuf,
-    files: BTreeMap<PathBuf, Followed>,
+    files: BTreeMap<PathBuf, FollowedFile>,
     findings: Option<Findings>,
     has_said_it_waits: bool,
 }
 
-struct Followed {
+struct FollowedFile {
+    /// The file's length and modification time when it was last read.
     stamp: Option<(u64, Option<SystemTime>)>,
     changed: Instant,
-    /// The latest that could be read.
+    /// The result of the last read that succeeded.
     judged: Option<(Run, Findings)>,
     is_bad: bool,
     is_over: bool,
@@ -63,7 +67,7 @@ impl Job {
     pub(super) fn look(&mut self) -> anyhow::Result<Vec<String>> {
         let (mut news, mut has_changed) = (Vec::new(), false);
         for input in inputs(slice::from_ref(&self.path)) {
-            let new = || Followed {
+            let new = || FollowedFile {
                 stamp: None,
                 changed: Instant::now(),
                 judged: None,
@@ -81,42 +85,54 @@ impl Job {
         if self.findings.is_none() && self.has_bad_files() {
             bail!(news.join("; "));
         }
-        if self.findings.is_none() && !std::mem::replace(&mut self.has_said_it_waits, true) {
+        if self.findings.is_none() && !self.has_said_it_waits {
+            self.has_said_it_waits = true;
             news.push(format!("waiting for a recording in {}", self.path.display()));
         }
-        news.extend(self.files.iter_mut().filter_map(|(path, file)| file.fate(path)));
+        for (path, file) in &mut self.files {
+            news.extend(file.check_for_end(path));
+        }
         Ok(news.iter().map(|line| printable(line).into()).collect())
     }
 }
 
-impl Followed {
-    /// Returns whether it has new findings.
+impl FollowedFile {
+    /// Reads the file if it has changed, and returns whether there are findings to merge again.
     fn read(&mut self, input: &Input, news: &mut Vec<String>) -> bool {
         let stamp = input.path.metadata().ok().map(|file| (file.len(), file.modified().ok()));
-        if stamp.is_none() || std::mem::replace(&mut self.stamp, stamp) == stamp {
+        if stamp.is_none() || stamp == self.stamp {
             return false;
         }
+        self.stamp = stamp;
         self.changed = Instant::now();
         match file::read(&input.path) {
             Ok(recording) => {
-                (self.judged, self.is_bad, self.is_over) = (Some(judge(&recording)), false, false)
+                self.judged = Some(judge(&recording));
+                self.is_bad = false;
+                self.is_over = false;
             }
             Err(error) if input.optional && error.is_not_a_recording() => self.is_over = true,
             Err(error) => {
-                news.extend((!std::mem::replace(&mut self.is_bad, true)).then(|| error.to_string()))
+                if !self.is_bad {
+                    news.push(error.to_string());
+                }
+                self.is_bad = true;
             }
         }
         self.judged.is_some()
     }
 
-    /// Says so when the process is first known to be done.
-    fn fate(&mut self, path: &Path) -> Option<String> {
+    /// Marks the file as over once its process has finished or died, and returns the news, once.
+    fn check_for_end(&mut self, path: &Path) -> Option<String> {
         let has_ended = self.judged.as_ref().is_some_and(|(_, findings)| findings.ended);
         let is_dead = || {
             self.changed.elapsed() > PATIENCE
                 && (!path.exists() || file::is_being_written(path) == Some(false))
         };
-        self.is_over = (!self.is_over && (has_ended || is_dead())).then_some(true)?;
+        if self.is_over || !(has_ended || is_dead()) {
+            return None;
+        }
+        self.is_over = true;
         let (run, findings) = self.judged.as_ref()?;
         let who = run.rank.map_or(format!("process {}", run.pid), |rank| format!("rank {rank}"));
         let end = if has_ended { "has finished" } else { "has died, or stopped recording," };

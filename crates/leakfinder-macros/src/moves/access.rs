@@ -9,7 +9,7 @@ use syn::{Arm, BinOp, Block, Expr, Item, Local, Macro, Pat, PatIdent, Token, UnO
 use super::borrowing::{is_borrowing_macro, is_borrowing_method};
 use crate::statement::{Statement, last_name};
 
-/// A variable, then any fields.
+/// A variable's name, then those of any fields: `run.total` is `["run", "total"]`.
 pub(super) struct Place(Vec<String>);
 
 impl Place {
@@ -44,38 +44,38 @@ impl Place {
 
 pub(super) struct Access {
     pub(super) place: Place,
-    pub(super) way: Way,
+    pub(super) kind: AccessKind,
 }
 
 impl Access {
     /// Whether all of `place` surely holds a value afterwards.
     pub(super) fn restores(&self, place: &Place) -> bool {
-        self.way == Way::Assign(Sureness::Always) && self.place.contains(place)
+        self.kind == AccessKind::Assign(Certainty::Always) && self.place.contains(place)
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Way {
+pub(super) enum AccessKind {
     Borrow,
     /// By value, or in a way that the syntax does not show.
     Move,
-    Assign(Sureness),
+    Assign(Certainty),
 }
 
 /// Whether code runs whenever its statement does.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Sureness {
+pub(super) enum Certainty {
     Always,
-    /// It or one of its alternatives does.
+    /// Either this code or one of its alternatives runs, as in `if … else` or `match`.
     Branch,
-    /// Maybe nothing does, so the compiler does not count on it to undo a move.
+    /// The code may be skipped, so the compiler does not count on it to undo a move.
     Optional,
 }
 
 pub(super) struct Collector {
     /// The names in scope that the loop itself binds.
     locals: Vec<String>,
-    sureness: Sureness,
+    certainty: Certainty,
     /// Whether even what looks like a borrow may move, as in a `move` closure.
     moves_all: bool,
     found: Vec<Access>,
@@ -84,50 +84,61 @@ pub(super) struct Collector {
 impl Collector {
     pub(super) fn new(loop_pattern: &Pat) -> Self {
         let (locals, found) = (Vec::new(), Vec::new());
-        let mut collector = Self { locals, sureness: Sureness::Always, moves_all: false, found };
+        let mut collector = Self { locals, certainty: Certainty::Always, moves_all: false, found };
         collector.visit_pat(loop_pattern);
         collector
     }
 
-    /// Call it for each statement in turn, since each sees the bindings of those before.
+    /// The accesses of `statement`. Statements must be given in order, since each sees the bindings
+    /// of those before it.
     pub(super) fn accesses(&mut self, statement: &Statement) -> Vec<Access> {
         let is_certain = statement.cfgs.is_empty();
-        self.sureness = if is_certain { Sureness::Always } else { Sureness::Branch };
+        self.certainty = if is_certain { Certainty::Always } else { Certainty::Branch };
         self.moves_all = statement.no_cut;
         self.visit_stmt(statement.syntax);
         std::mem::take(&mut self.found)
     }
 
-    fn record(&mut self, place: Place, way: Way) {
+    fn record(&mut self, place: Place, kind: AccessKind) {
         if !self.locals.iter().any(|local| local == place.root()) {
-            let way = if way == Way::Borrow && self.moves_all { Way::Move } else { way };
-            self.found.push(Access { place, way });
+            let kind =
+                if kind == AccessKind::Borrow && self.moves_all { AccessKind::Move } else { kind };
+            self.found.push(Access { place, kind });
         }
     }
 
-    fn scope(&mut self, sureness: Sureness, visit: impl FnOnce(&mut Self)) {
-        let outside = (self.locals.len(), self.sureness, self.moves_all);
-        self.sureness = self.sureness.max(sureness);
+    fn scope(&mut self, certainty: Certainty, visit: impl FnOnce(&mut Self)) {
+        let outer_locals = self.locals.len();
+        let (outer_certainty, outer_moves_all) = (self.certainty, self.moves_all);
+        self.certainty = self.certainty.max(certainty);
         visit(self);
-        self.locals.truncate(outside.0);
-        (self.sureness, self.moves_all) = (outside.1, outside.2);
+        self.locals.truncate(outer_locals);
+        (self.certainty, self.moves_all) = (outer_certainty, outer_moves_all);
     }
 
     fn borrow(&mut self, expression: &Expr) {
         match Place::of(expression) {
-            Some(place) => self.record(place, Way::Borrow),
+            Some(place) => self.record(place, AccessKind::Borrow),
             None => self.visit_expr(expression),
         }
     }
 
     fn assign(&mut self, target: &Expr) {
         match target {
-            Expr::Tuple(parts) => parts.elems.iter().for_each(|part| self.assign(part)),
-            Expr::Array(parts) => parts.elems.iter().for_each(|part| self.assign(part)),
-            Expr::Call(parts) => parts.args.iter().for_each(|part| self.assign(part)),
-            Expr::Struct(parts) => parts.fields.iter().for_each(|part| self.assign(&part.expr)),
+            Expr::Tuple(syn::ExprTuple { elems: parts, .. })
+            | Expr::Array(syn::ExprArray { elems: parts, .. })
+            | Expr::Call(syn::ExprCall { args: parts, .. }) => {
+                for part in parts {
+                    self.assign(part);
+                }
+            }
+            Expr::Struct(pattern) => {
+                for field in &pattern.fields {
+                    self.assign(&field.expr);
+                }
+            }
             _ => match Place::of(target) {
-                Some(place) => self.record(place, Way::Assign(self.sureness)),
+                Some(place) => self.record(place, AccessKind::Assign(self.certainty)),
                 None => self.visit_expr(target),
             },
         }
@@ -140,14 +151,14 @@ impl Collector {
         {
             last = next;
         }
-        let sureness =
-            if last.else_branch.is_some() { Sureness::Branch } else { Sureness::Optional };
-        self.scope(Sureness::Always, |this| {
+        let certainty =
+            if last.else_branch.is_some() { Certainty::Branch } else { Certainty::Optional };
+        self.scope(Certainty::Always, |this| {
             this.visit_expr(&branch.cond);
-            this.scope(sureness, |this| this.visit_block(&branch.then_branch));
+            this.scope(certainty, |this| this.visit_block(&branch.then_branch));
         });
         if let Some((_, other)) = &branch.else_branch {
-            self.scope(sureness, |this| this.visit_expr(other));
+            self.scope(certainty, |this| this.visit_expr(other));
         }
     }
 
@@ -157,8 +168,11 @@ impl Collector {
             match token {
                 TokenTree::Group(group) => self.opaque(group.stream()),
                 TokenTree::Ident(name) => {
-                    self.record(Place(vec![name.to_string()]), Way::Assign(Sureness::Branch));
-                    self.record(Place(vec![name.to_string()]), Way::Move);
+                    self.record(
+                        Place(vec![name.to_string()]),
+                        AccessKind::Assign(Certainty::Branch),
+                    );
+                    self.record(Place(vec![name.to_string()]), AccessKind::Move);
                 }
                 _ => {}
             }
@@ -169,7 +183,7 @@ impl Collector {
 impl Visit<'_> for Collector {
     fn visit_expr(&mut self, expression: &Expr) {
         if let Some(place) = Place::of(expression) {
-            return self.record(place, Way::Move);
+            return self.record(place, AccessKind::Move);
         }
         match expression {
             Expr::Assign(assignment) => {
@@ -185,13 +199,16 @@ impl Visit<'_> for Collector {
                 self.borrow(&binary.left);
                 self.borrow(&binary.right);
             }
+            // A compound assignment, such as `+=`.
             Expr::Binary(binary) if binary.op.to_token_stream().to_string().ends_with('=') => {
                 self.borrow(&binary.left);
                 self.visit_expr(&binary.right);
             }
             Expr::MethodCall(call) if is_borrowing_method(&call.method.to_string()) => {
                 self.borrow(&call.receiver);
-                call.args.iter().for_each(|argument| self.visit_expr(argument));
+                for argument in &call.args {
+                    self.visit_expr(argument);
+                }
             }
             Expr::Let(binding) => {
                 self.visit_expr(&binding.expr);
@@ -200,17 +217,17 @@ impl Visit<'_> for Collector {
             Expr::If(branch) => self.branches(branch),
             Expr::ForLoop(inner) => {
                 self.visit_expr(&inner.expr);
-                self.scope(Sureness::Optional, |this| {
+                self.scope(Certainty::Optional, |this| {
                     this.visit_pat(&inner.pat);
                     this.visit_block(&inner.body);
                 });
             }
             Expr::While(_) | Expr::Loop(_) => {
-                self.scope(Sureness::Branch, |this| visit::visit_expr(this, expression));
+                self.scope(Certainty::Branch, |this| visit::visit_expr(this, expression));
             }
             Expr::Closure(syn::ExprClosure { capture, .. })
             | Expr::Async(syn::ExprAsync { capture, .. }) => {
-                self.scope(Sureness::Optional, |this| {
+                self.scope(Certainty::Optional, |this| {
                     this.moves_all |= capture.is_some();
                     visit::visit_expr(this, expression);
                 });
@@ -223,18 +240,18 @@ impl Visit<'_> for Collector {
         if let Some(init) = &local.init {
             self.visit_expr(&init.expr);
             if let Some((_, otherwise)) = &init.diverge {
-                self.scope(Sureness::Optional, |this| this.visit_expr(otherwise));
+                self.scope(Certainty::Optional, |this| this.visit_expr(otherwise));
             }
         }
         self.visit_pat(&local.pat);
     }
 
     fn visit_block(&mut self, block: &Block) {
-        self.scope(Sureness::Always, |this| visit::visit_block(this, block));
+        self.scope(Certainty::Always, |this| visit::visit_block(this, block));
     }
 
     fn visit_arm(&mut self, arm: &Arm) {
-        self.scope(Sureness::Branch, |this| visit::visit_arm(this, arm));
+        self.scope(Certainty::Branch, |this| visit::visit_arm(this, arm));
     }
 
     fn visit_pat_ident(&mut self, name: &PatIdent) {
@@ -252,7 +269,9 @@ impl Visit<'_> for Collector {
                 }
             }
         } else if let Ok(arguments) = arguments {
-            arguments.iter().for_each(|argument| self.visit_expr(argument));
+            for argument in &arguments {
+                self.visit_expr(argument);
+            }
         } else if let Ok(stmts) = call.parse_body_with(Block::parse_within) {
             self.visit_block(&Block { brace_token: Default::default(), stmts });
         } else {

@@ -4,7 +4,7 @@
 
 const METHOD_PREFIXES: &str = "as_ broadcast_ contains conv1d conv2d dim forward get_ is_ to_";
 
-/// Those of std's collections, and of candle's tensors.
+/// Methods of std's collections and of candle's tensors.
 const METHODS: &str = "\
     abs add affine apply argmax argmin backward chunk clamp clear clone contiguous copy cos detach \
     device div dtype elapsed elem_count exp extend flatten_all force_contiguous gather gelu get i \

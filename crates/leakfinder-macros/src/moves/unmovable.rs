@@ -44,7 +44,7 @@ impl Visit<'_> for Unmovable {
     fn visit_pat_type(&mut self, typed: &PatType) {
         let Pat::Ident(name) = &*typed.pat else { return visit::visit_pat_type(self, typed) };
         let is_unmovable = match &*typed.ty {
-            // A `&mut` can itself be moved, but only a `mut` binding gets another.
+            // A `&mut` can be moved, but only a `mut` binding can be assigned again afterwards.
             Type::Reference(to) => to.mutability.is_none() || name.mutability.is_none(),
             Type::Path(ty) => ty.path.get_ident().is_some_and(is_primitive),
             _ => false,

@@ -7,8 +7,8 @@ use std::{env, fs, io};
 use super::format::EXTENSION;
 use crate::Run;
 
-/// As set by torchrun, Open MPI, MPICH, PMIx, Cray's PALS and Slurm. An outer launcher's comes
-/// after an inner one's.
+/// The variables that torchrun, Open MPI, MPICH, PMIx, Cray's PALS and Slurm set. Launchers can be
+/// nested, so an inner launcher's variable comes before an outer one's.
 const RANK_VARIABLES: [&str; 6] =
     ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID"];
 const MAX_PROGRAM_CHARS: usize = 64;

@@ -182,7 +182,8 @@ impl Lines {
         }
     }
 
-    /// Whether the line last read was the file's last at that moment. This ends the reading.
+    /// Whether the line last read was the file's last at that moment. This may consume the next
+    /// line, so reading must stop afterwards.
     fn was_last(&mut self) -> bool {
         // What follows an unfinished line is only its rest, written since.
         if !self.buffer.ends_with(b"\n") {
@@ -194,7 +195,8 @@ impl Lines {
         nothing_follows
     }
 
-    /// The line, trimmed also of the zeros that a machine's crash can leave for the last write.
+    /// The current line, without surrounding whitespace, a byte-order mark, or the zeros that a
+    /// machine's crash can leave in place of the last write.
     fn text(&self) -> &[u8] {
         let line = self.buffer.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&self.buffer);
         let end = line.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);

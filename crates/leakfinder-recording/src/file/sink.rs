@@ -19,7 +19,8 @@ pub(super) struct Sink {
 impl Sink {
     /// Starts an empty file with its first line.
     pub(super) fn start(file: File, header: &[u8]) -> io::Result<Self> {
-        // Shows a reader that the writer lives. Elsewhere a lock would keep even its owner from writing.
+        // The lock shows a reader that the writer is alive. It is taken only on Unix: on Windows it
+        // would keep even its owner from writing.
         #[cfg(unix)]
         let _ = file.try_lock_shared();
         let mut sink = Self { file, length: 0, limit: file_size_limit().unwrap_or(u64::MAX) };
@@ -65,7 +66,10 @@ fn file_size_limit() -> Option<u64> {
 
 /// Whether a process still has a recording open for writing, if the file system can tell.
 pub fn is_being_written(path: &Path) -> Option<bool> {
-    match File::open(path).ok().filter(|_| cfg!(unix))?.try_lock() {
+    if !cfg!(unix) {
+        return None;
+    }
+    match File::open(path).ok()?.try_lock() {
         Ok(()) => Some(false),
         Err(TryLockError::WouldBlock) => Some(true),
         Err(TryLockError::Error(_)) => None,

@@ -49,7 +49,7 @@ struct Covered {
 }
 
 impl Covered {
-    /// Adds the lines that bring it up to `recording`.
+    /// Stages the lines for what `recording` has beyond what is covered, and marks that as covered.
     fn extend(&mut self, recording: &Recording, staged: &mut Vec<Line>) {
         let Recording {
             run: _,
@@ -65,13 +65,13 @@ impl Covered {
         } = recording;
         let already_staged = staged.len();
 
-        staged.extend(newer(steps, &mut self.steps).map(Line::Step));
-        staged.extend(newer(accounts, &mut self.accounts).map(Line::Account));
-        staged.extend(newer(fields, &mut self.fields).map(Line::Field));
+        staged.extend(new_entries(steps, &mut self.steps).map(Line::Step));
+        staged.extend(new_entries(accounts, &mut self.accounts).map(Line::Account));
+        staged.extend(new_entries(fields, &mut self.fields).map(Line::Field));
 
-        staged.extend(replaced(snapshots, &mut self.snapshots).map(Line::Snapshot));
-        staged.extend(replaced(peaks, &mut self.peaks).map(Line::Peak));
-        staged.extend(replaced(profile.as_slice(), &mut self.profile).map(Line::Profile));
+        staged.extend(changed_items(snapshots, &mut self.snapshots).map(Line::Snapshot));
+        staged.extend(changed_items(peaks, &mut self.peaks).map(Line::Peak));
+        staged.extend(changed_items(profile.as_slice(), &mut self.profile).map(Line::Profile));
 
         let mut ending = None;
         if *evidence != self.evidence {
@@ -81,8 +81,8 @@ impl Covered {
             staged.push(Line::Evidence(evidence));
         }
 
-        staged.extend(later(samples, &mut self.iterations).map(Line::Sample));
-        staged.extend(later(ticks, &mut self.ticks).map(Line::Tick));
+        staged.extend(new_samples(samples, &mut self.iterations).map(Line::Sample));
+        staged.extend(new_samples(ticks, &mut self.ticks).map(Line::Tick));
 
         staged.extend(ending.map(Line::Ending));
         if staged.len() > already_staged {
@@ -160,7 +160,7 @@ impl Writer {
     }
 
     fn has_grown_large(&self, just_ended: bool) -> bool {
-        // The last copy is the one that gets read and kept, so any gain is worth having there.
+        // The final file is the one that is read and kept, so any saving is worth a rewrite then.
         let allowance = if just_ended { 0 } else { self.thinned_length.min(MAX_APPENDED_BYTES) };
         self.sink.length() > SMALL_BYTES.max(self.thinned_length + allowance)
     }
@@ -196,18 +196,18 @@ fn header(run: &Run) -> io::Result<Vec<u8>> {
 
 fn replace(path: &Path, header: &[u8], lines: Vec<Line>) -> io::Result<Sink> {
     let draft = naming::draft_of(path, "thinned");
-    // One that a killed run left behind must not block this run.
+    // A draft that a killed run left behind must not block this run.
     _ = fs::remove_file(&draft);
     publish(File::create_new(&draft)?, &draft, path, header, lines)
 }
 
-fn newer<'a, T: Clone>(table: &'a [T], covered: &mut usize) -> impl Iterator<Item = T> + 'a {
+fn new_entries<'a, T: Clone>(table: &'a [T], covered: &mut usize) -> impl Iterator<Item = T> + 'a {
     table.iter().skip(mem::replace(covered, table.len())).cloned()
 }
 
-/// The samples that end after what is covered. The first may have merged some that are written,
-/// and then supersedes them.
-fn later<'a>(
+/// The samples that end after what is covered. Thinning may have merged written samples into the
+/// first of them, which then supersedes those.
+fn new_samples<'a>(
     samples: &'a [Sample],
     covered: &mut u64,
 ) -> impl Iterator<Item = Box<Sample>> + use<'a> {
@@ -216,8 +216,8 @@ fn later<'a>(
     samples[known..].iter().cloned().map(Box::new)
 }
 
-/// The items that are not the very ones that were covered.
-fn replaced<'a, T>(
+/// The items that are not yet covered, compared by address.
+fn changed_items<'a, T>(
     items: &'a [Arc<T>],
     covered: &mut Vec<Weak<T>>,
 ) -> impl Iterator<Item = Arc<T>> + use<'a, T> {
@@ -228,8 +228,8 @@ fn replaced<'a, T>(
         .cloned()
 }
 
-/// Takes `path` unless it holds something. The draft is the lock against other finders, and lets
-/// the file appear with its header, so that no reader finds it empty.
+/// Takes `path` if it is free or an empty file. The draft serves as a lock against other finders,
+/// and lets the file appear with its header, so that no reader finds it empty.
 fn claim(path: &Path, header: &[u8]) -> io::Result<Option<Sink>> {
     let is_taken = || fs::symlink_metadata(path).is_ok_and(|old| !old.is_file() || old.len() > 0);
     if is_taken() {

@@ -36,7 +36,7 @@ impl CheckedRecording {
         match line {
             Line::Step(step) => self.add_step(step),
             Line::Account(account) => {
-                self.declared(account.step)?;
+                self.check_steps_declared(account.step)?;
                 append(&mut self.recording.accounts, account, "accounts")
             }
             Line::Field(name) => append(&mut self.recording.fields, name, "fields"),
@@ -58,7 +58,7 @@ impl CheckedRecording {
             }
             Line::Sample(sample) => {
                 self.check_sample(&sample)?;
-                make_room(&mut self.recording.samples, &sample)?;
+                drop_superseded(&mut self.recording.samples, &sample)?;
                 self.recording.push(*sample);
                 Ok(())
             }
@@ -73,7 +73,7 @@ impl CheckedRecording {
     }
 
     fn add_step(&mut self, step: Step) -> Checked {
-        self.declared(step.after)?;
+        self.check_steps_declared(step.after)?;
         if !self.step_names.insert(step.name.clone()) {
             return Err("an earlier step has the same name".into());
         }
@@ -81,34 +81,49 @@ impl CheckedRecording {
     }
 
     pub(super) fn set_version_1(&mut self, evidence: version_1::Evidence) -> Checked {
-        evidence.snapshot(0).iter().try_for_each(|snapshot| self.check_snapshot(snapshot))?;
+        if let Some(snapshot) = evidence.snapshot(0) {
+            self.check_snapshot(&snapshot)?;
+        }
         self.version_1 = evidence;
         Ok(())
     }
 
     fn set_evidence(&mut self, evidence: Evidence) -> Checked {
-        self.declared(evidence.stores.iter().flat_map(|stores| &stores.steps).copied())?;
-        self.declared(evidence.reservations.iter().map(|reservation| reservation.step))?;
-        self.declared(evidence.pages.iter().flat_map(|pages| &pages.pins).map(|pin| pin.step))?;
-        self.declared(evidence.requests.iter().flat_map(|sort| &sort.kept).map(|kept| kept.0))?;
-        self.declared(evidence.open_requests.iter().map(|open| open.0))?;
+        self.check_steps_declared(
+            evidence.stores.iter().flat_map(|stores| &stores.steps).copied(),
+        )?;
+        self.check_steps_declared(
+            evidence.reservations.iter().map(|reservation| reservation.step),
+        )?;
+        self.check_steps_declared(
+            evidence.pages.iter().flat_map(|pages| &pages.pins).map(|pin| pin.step),
+        )?;
+        self.check_steps_declared(
+            evidence.requests.iter().flat_map(|sort| &sort.kept).map(|kept| kept.0),
+        )?;
+        self.check_steps_declared(evidence.open_requests.iter().map(|open| open.0))?;
         let joins = evidence.joins.iter();
-        self.declared(joins.flat_map(|join| join.step.into_iter().chain([join.born_in])))?;
+        self.check_steps_declared(
+            joins.flat_map(|join| join.step.into_iter().chain([join.born_in])),
+        )?;
         self.recording.evidence = Evidence { ending: None, ..evidence };
         Ok(())
     }
 
     fn check_snapshot(&self, snapshot: &Snapshot) -> Checked {
         at_most(snapshot.holders.len(), MAX_PARTS, "holders")?;
-        in_order(snapshot.since, snapshot.iteration)?;
-        self.declared(snapshot.turnover.iter().map(|account| account.1))?;
+        check_gain_window(snapshot.since, snapshot.iteration)?;
+        self.check_steps_declared(snapshot.turnover.iter().map(|account| account.1))?;
         for holder in &snapshot.holders {
-            self.declared(holder.step)?;
-            self.declared(holder.holds.iter().map(|holding| holding.step))?;
-            self.declared(holder.sites.iter().map(|site| site.step))?;
+            self.check_steps_declared(holder.step)?;
+            self.check_steps_declared(holder.holds.iter().map(|holding| holding.step))?;
+            self.check_steps_declared(holder.sites.iter().map(|site| site.step))?;
             holder.holds.iter().try_for_each(|holding| plausible(holding.gained, "size"))?;
         }
-        snapshot.unresolved.iter().try_for_each(|unresolved| self.check_scan(&unresolved.scan))
+        if let Some(unresolved) = &snapshot.unresolved {
+            self.check_scan(&unresolved.scan)?;
+        }
+        Ok(())
     }
 
     fn check_peak(&self, peak: &Peak) -> Checked {
@@ -117,8 +132,8 @@ impl CheckedRecording {
             MAX_PARTS,
             "parts of a peak",
         )?;
-        self.declared(peak.shares.iter().map(|share| share.step).chain([peak.step]))?;
-        self.declared(peak.step_ends.iter().map(|end| end.1))?;
+        self.check_steps_declared(peak.shares.iter().map(|share| share.step).chain([peak.step]))?;
+        self.check_steps_declared(peak.step_ends.iter().map(|end| end.1))?;
         plausible(peak.iteration, "iteration")?;
         plausible(peak.bytes, "size")?;
         peak.shares.iter().try_for_each(|share| plausible(share.blocks, "count"))?;
@@ -129,12 +144,16 @@ impl CheckedRecording {
     }
 
     fn check_scan(&self, scan: &Scan) -> Checked {
-        self.declared(scan.blocks.iter().map(|block| block.step))?;
+        self.check_steps_declared(scan.blocks.iter().map(|block| block.step))?;
         let stacks = scan.blocks.iter().map(|block| block.stack);
-        within(stacks.chain(scan.failed.map(|(_, stack)| stack)), scan.stacks.len(), "stack")?;
+        check_indices(
+            stacks.chain(scan.failed.map(|(_, stack)| stack)),
+            scan.stacks.len(),
+            "stack",
+        )?;
         let ends = scan.edges.iter().flat_map(|edge| [edge.from, edge.to]);
         let data = scan.blocks.iter().filter_map(|block| Some(block.tensor.as_ref()?.1));
-        within(ends.chain(data), scan.blocks.len(), "block")?;
+        check_indices(ends.chain(data), scan.blocks.len(), "block")?;
         let bytes = scan.blocks.iter().map(|block| block.size).fold(0, u64::saturating_add);
         plausible(bytes, "size")?;
         for history in scan.stacks.iter().map(|stack| stack.history) {
@@ -148,14 +167,14 @@ impl CheckedRecording {
             births.chain(scan.midway).chain(scan.sample_width).max().unwrap_or(0),
             "iteration",
         )?;
-        in_order(scan.since, scan.iteration)
+        check_gain_window(scan.since, scan.iteration)
     }
 
     fn add_tick(&mut self, tick: Sample) -> Checked {
         self.check_sample(&tick)?;
         let served = tick.served.ok_or("the tick does not say how far the traffic had come")?;
         plausible(served.requests.max(served.idle_ticks), "iteration")?;
-        make_room(&mut self.recording.ticks, &tick)?;
+        drop_superseded(&mut self.recording.ticks, &tick)?;
         let before = self.recording.ticks.last().and_then(|last| last.served).unwrap_or_default();
         if served.requests < before.requests || served.idle_ticks < before.idle_ticks {
             return Err("the tick counts less traffic than the one it follows".into());
@@ -173,12 +192,12 @@ impl CheckedRecording {
         at_most(sample.fields.len(), self.recording.fields.len(), "fields")?;
         at_most(sample.visits.len(), MAX_ENTRIES, "visits")?;
         at_most(sample.flows.len(), MAX_ENTRIES, "flows")?;
-        self.declared(sample.visits.iter().map(|visit| visit.step))?;
-        self.declared(sample.flows.iter().map(|flow| flow.step))?;
-        sample.levels.iter().flatten().try_for_each(ordered)?;
+        self.check_steps_declared(sample.visits.iter().map(|visit| visit.step))?;
+        self.check_steps_declared(sample.flows.iter().map(|flow| flow.step))?;
+        sample.levels.iter().flatten().try_for_each(check_level)?;
         let accounts = sample.aged.iter().map(|aged| aged.account);
         let accounts = accounts.chain(sample.spare.iter().map(|spare| spare.0));
-        within(accounts, self.recording.accounts.len(), "account")?;
+        check_indices(accounts, self.recording.accounts.len(), "account")?;
         let amounts = sample.aged.iter().flat_map(|aged| [aged.bytes, aged.blocks]);
         let mut amounts = amounts.chain(sample.spare.iter().map(|spare| spare.1));
         amounts.try_for_each(|amount| plausible(amount.unsigned_abs(), "level"))?;
@@ -188,13 +207,13 @@ impl CheckedRecording {
         Ok(())
     }
 
-    fn declared(&self, steps: impl IntoIterator<Item = StepId>) -> Checked {
-        within(steps, self.recording.steps.len(), "step")
+    fn check_steps_declared(&self, steps: impl IntoIterator<Item = StepId>) -> Checked {
+        check_indices(steps, self.recording.steps.len(), "step")
     }
 }
 
 /// Drops the samples that `sample` has merged, and checks that it follows the rest.
-fn make_room(samples: &mut Vec<Sample>, sample: &Sample) -> Checked {
+fn drop_superseded(samples: &mut Vec<Sample>, sample: &Sample) -> Checked {
     let known = samples.last().map_or(0, Sample::end);
     samples.truncate(samples.partition_point(|old| old.first < sample.first));
     let last = samples.last();
@@ -214,7 +233,7 @@ fn check_profile(profile: &Profile) -> Checked {
     plausible(amounts.fold(0, u64::saturating_add), "size")
 }
 
-fn within(indices: impl IntoIterator<Item = usize>, len: usize, what: &str) -> Checked {
+fn check_indices(indices: impl IntoIterator<Item = usize>, len: usize, what: &str) -> Checked {
     match indices.into_iter().find(|&index| index >= len) {
         Some(index) => Err(format!("{what} {index} is not declared before it is used")),
         None => Ok(()),
@@ -240,7 +259,7 @@ fn plausible(amount: u64, what: &str) -> Checked {
     Ok(())
 }
 
-fn in_order(since: u64, iteration: u64) -> Checked {
+fn check_gain_window(since: u64, iteration: u64) -> Checked {
     if since > iteration {
         return Err(format!(
             "gains up to iteration {iteration} cannot count from iteration {since}"
@@ -249,7 +268,7 @@ fn in_order(since: u64, iteration: u64) -> Checked {
     plausible(iteration, "iteration")
 }
 
-fn ordered(&Level { floor, high, last, blocks }: &Level) -> Checked {
+fn check_level(&Level { floor, high, last, blocks }: &Level) -> Checked {
     if !(floor..=high).contains(&last) {
         return Err(format!("the level {last} is not between its floor {floor} and high {high}"));
     }

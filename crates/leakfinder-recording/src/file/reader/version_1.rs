@@ -33,7 +33,7 @@ struct Keeper {
     view: Option<PinnedView>,
     joined: u64,
     observed: u64,
-    /// Whether it was seen to let its oldest items go.
+    /// Whether the keeper was seen to let its oldest items go.
     releases: bool,
 }
 
@@ -42,7 +42,7 @@ struct Intake {
     memory: Memory,
     step: StepId,
     bytes_per_iteration: f64,
-    /// How much more it takes if the keepers that share its items let go.
+    /// How much more the keeper takes if the keepers that share its items let go.
     #[serde(default)]
     spare: f64,
 }

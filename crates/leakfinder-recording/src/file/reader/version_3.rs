@@ -145,7 +145,7 @@ impl From<Scan> for scan::Scan {
             scan::Stack { addresses: stack.addresses, history, ..scan::Stack::default() }
         };
         let mut stacks: Vec<_> = old.stacks.into_iter().map(stack).collect();
-        let (mut blocks, mut latest_births) = (Vec::new(), vec![None; stacks.len()]);
+        let (mut blocks, mut latest_births) = (Vec::new(), vec![None::<Option<u64>>; stacks.len()]);
         // The blocks were in the order of their allocation.
         for (ordinal, Block { current, untraced_birth }) in (0..).zip(old.blocks) {
             let birth = current.birth.or(untraced_birth);
@@ -155,7 +155,8 @@ impl From<Scan> for scan::Scan {
                 history.live.add_block(current.size);
                 if birth < Some(old.iteration) {
                     history.now.add_block(current.size);
-                    history.has_several_births |= latest.replace(birth).is_some_and(|b| b != birth);
+                    history.has_several_births |= latest.is_some_and(|latest| latest != birth);
+                    *latest = Some(birth);
                 }
                 if birth < Some(since) {
                     history.then.blocks += 1;
