@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Times the cold release build of a candle project, without leakfinder and then with it.
+# It fails if leakfinder adds over 40% to the processor time.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=$PWD
@@ -13,8 +14,9 @@ build() (
     "$1" "${2:-}" >Cargo.toml
   cp "$root/Cargo.lock" .
   cargo fetch --quiet
-  TIMEFORMAT="$1: %0R s, and %0U s of processor time"
-  time cargo build --quiet --release --target-dir target
+  TIMEFORMAT=%0U
+  { time cargo build --quiet --release --target-dir target 2>&3; } 3>&2 2>seconds
+  echo "$1: $(<seconds) s of processor time"
 )
 
 mkdir -p "$work"/{bare,watched}/src
@@ -24,3 +26,4 @@ sed --regexp-extended 's/finder\.watch//; /leakfinder|finder|checkpoint!|global_
 export RUSTFLAGS=--cap-lints=allow
 build bare
 build watched "leakfinder.path = \"$root/crates/leakfinder\""
+(($(<"$work/watched/seconds") * 100 <= $(<"$work/bare/seconds") * 140))

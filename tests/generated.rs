@@ -13,8 +13,5 @@ mod support;
 static ALLOCATOR: leakfinder::Allocator = leakfinder::Allocator::system();
 
 fn main() -> support::Result {
-    score::serve().unwrap_or_else(|| match score::score(0..40)? {
-        true => Ok(()),
-        false => Err("a target is missed".into()),
-    })
+    score::serve().unwrap_or_else(|| score::score(0..40))
 }

@@ -19,7 +19,7 @@ static ALLOCATOR: leakfinder::Allocator = leakfinder::Allocator::system();
 /// The finder was tuned on these.
 const DEVELOPED: Range<u64> = 0..4_000;
 /// Whoever fixes a miss among these must move on to others.
-const UNSEEN: Range<u64> = 6_000_000..6_002_000;
+const UNSEEN: Range<u64> = 7_000_000..7_004_000;
 
 fn main() -> Result {
     if let Some(served) = score::serve() {
@@ -27,10 +27,7 @@ fn main() -> Result {
     }
     if let Ok(seeds) = std::env::var("BENCH_SEEDS") {
         let (from, to) = seeds.split_once("..").ok_or("BENCH_SEEDS must be like 0..100")?;
-        return score::score(from.parse()?..to.parse()?).map(drop);
+        return score::score(from.parse()?..to.parse()?);
     }
-    run_parts(
-        &[("unseen", || score::score(UNSEEN).map(drop))],
-        &[("developed", || score::score(DEVELOPED).map(drop))],
-    )
+    run_parts(&[("unseen", || score::score(UNSEEN))], &[("developed", || score::score(DEVELOPED))])
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::process::Command;
 
 use super::program::{self, Outcome};
-use crate::support::{Result, in_parallel, judge, show};
+use crate::support::{Result, in_parallel, judge, outcome, show};
 
 const SEED: &str = "BENCH_SEED";
 
@@ -59,10 +59,9 @@ fn is_rightly_cleared(run: &Outcome) -> Option<bool> {
     run.planted.map(|rate| run.verdict != "no_leak" || run.could_hide >= Some(rate))
 }
 
-/// Prints the score and each miss, and returns whether all targets are met.
-pub(crate) fn score(seeds: Range<u64>) -> Result<bool> {
+/// Prints the score and each miss, and fails if a target is missed.
+pub(crate) fn score(seeds: Range<u64>) -> Result {
     let runs = in_parallel(seeds, run_apart)?;
-    let mut all_met = true;
     for (name, is_right, target) in MEASURES {
         let counted: Vec<_> = runs.iter().filter_map(|(_, run)| is_right(run)).collect();
         let right = counted.iter().filter(|&&is_right| is_right).count();
@@ -72,7 +71,6 @@ pub(crate) fn score(seeds: Range<u64>) -> Result<bool> {
             0.0 => show(name, figure),
             _ => judge(name, figure, format!("{}%", 100.0 * target), is_met),
         }
-        all_met &= is_met;
     }
     for (seed, run) in &runs {
         let missed = MEASURES.iter().filter(|measure| measure.1(run) == Some(false));
@@ -81,5 +79,5 @@ pub(crate) fn score(seeds: Range<u64>) -> Result<bool> {
             println!("{SEED}={seed} misses `{missed}`: {}; {}", run.verdict, run.description);
         }
     }
-    Ok(all_met)
+    outcome()
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
 use crate::server::{self, Truth};
-use crate::support::{Result, in_parallel, judge, show};
+use crate::support::{Result, in_parallel, judge, outcome, show};
 
 pub(crate) const SEED: &str = "BENCH_SEED";
 /// Servers mostly wait, so each core can run this many at once.
@@ -119,7 +119,6 @@ pub(crate) fn score(seeds: Range<u64>) -> Result {
     let threads = SERVERS_PER_CORE * std::thread::available_parallelism()?.get();
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
     let runs = pool.install(|| in_parallel(seeds, run_apart))?;
-    let mut all_met = true;
     for (name, is_right, target) in MEASURES {
         let counted: Vec<_> = runs.iter().filter_map(|(_, run)| is_right(run)).collect();
         let right = counted.iter().filter(|&&is_right| is_right).count();
@@ -130,7 +129,6 @@ pub(crate) fn score(seeds: Range<u64>) -> Result {
         };
         let is_met = right as f64 >= (target * counted.len() as f64).floor() && !counted.is_empty();
         judge(name, figure, format!("{}%", 100.0 * target), is_met);
-        all_met &= is_met;
     }
     let found = runs.iter().filter_map(|(_, run)| run.found.as_ref());
     show("lines that only reserve", found.filter(|found| found.is_reservation).count());
@@ -141,5 +139,5 @@ pub(crate) fn score(seeds: Range<u64>) -> Result {
             println!("{SEED}={seed} misses `{name}`: {}{rate}; {}", run.verdict, run.description);
         }
     }
-    if all_met { Ok(()) } else { Err("a target is missed".into()) }
+    outcome()
 }

@@ -15,7 +15,7 @@ use leakfinder_recording::Bytes;
 use support::allocator::{Choice, Chosen};
 use support::worker::{self, Job, Outcome};
 use support::workload::{Model, is_keeper};
-use support::{Result, judge, median, run_parts, show, time};
+use support::{Result, aim, judge, median, run_parts, show, time};
 
 #[global_allocator]
 static ALLOCATOR: Chosen = Chosen;
@@ -107,7 +107,7 @@ fn time_and_peak(label: &str, bare: &Job) -> Result {
         let ratio = peak(1) / peak(0);
         let figure =
             format!("baseline {}; watched {}, {ratio:.3}×", Bytes(peak(0)), Bytes(peak(1)));
-        judge(label, figure, format!("{MEMORY_TARGET}×"), ratio <= MEMORY_TARGET);
+        aim(label, figure, format!("{MEMORY_TARGET}×"), ratio <= MEMORY_TARGET);
     }
     Ok(())
 }
@@ -149,7 +149,7 @@ fn leaking() -> Result {
     show("finish()", time(duel.median(|pair| pair.outcomes[1].finish_seconds)));
     let peak = |side: usize| duel.median(|pair| pair.outcomes[side].peak_bytes.unwrap_or(0) as f64);
     let figure = format!("baseline {}; {} more", Bytes(peak(0)), Bytes(peak(1) - peak(0)));
-    judge("peak resident memory", figure, "16 MiB more", peak(1) - peak(0) <= f64::from(16 << 20));
+    aim("peak resident memory", figure, "16 MiB more", peak(1) - peak(0) <= f64::from(16 << 20));
     let right = duel.outcomes().filter(|end| end.kept_at.as_deref().is_some_and(is_keeper)).count();
     judge("runs that name the line", right, search.pairs, right == search.pairs);
 

@@ -10,10 +10,14 @@ pub(crate) mod workload;
 
 use std::fmt::Display;
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+static MISSES: AtomicUsize = AtomicUsize::new(0);
 
 /// A part of a benchmark that can be run by name.
 pub(crate) type Part = (&'static str, fn() -> Result);
@@ -43,7 +47,15 @@ pub(crate) fn run_parts(usual: &[Part], by_name: &[Part]) -> Result {
         println!("\n{name}");
         run()?;
     }
-    Ok(())
+    outcome()
+}
+
+/// Fails if a figure that was [judged](judge) has missed its target.
+pub(crate) fn outcome() -> Result {
+    match MISSES.load(Relaxed) {
+        0 => Ok(()),
+        misses => Err(format!("targets missed: {misses}").into()),
+    }
 }
 
 /// Runs each seed, on all cores.
@@ -56,10 +68,17 @@ pub(crate) fn show(label: &str, figure: impl Display) {
     println!("  {label:<32} {figure}");
 }
 
-/// Prints a figure beside its target.
+/// Prints a figure beside its target. If that is missed, the benchmark goes on, and fails at its end.
 pub(crate) fn judge(label: &str, figure: impl Display, target: impl Display, met: bool) {
+    MISSES.fetch_add(usize::from(!met), Relaxed);
     let outcome = if met { "met" } else { "MISSED" };
     show(label, format_args!("{figure}; target {target}: {outcome}"));
+}
+
+/// Prints a figure beside an aim, which it need not meet.
+pub(crate) fn aim(label: &str, figure: impl Display, aim: impl Display, met: bool) {
+    let outcome = if met { "met" } else { "not met" };
+    show(label, format_args!("{figure}; aim {aim}: {outcome}"));
 }
 
 /// The upper median of values, of which there must be at least one.

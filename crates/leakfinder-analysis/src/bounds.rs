@@ -109,7 +109,10 @@ pub(crate) fn covers(recording: &Recording, keeper: &Keeper) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use leakfinder_recording::Bound;
+
     use super::*;
+    use crate::fixtures::{keeper_of, leaking_run, steady};
 
     #[test]
     fn only_the_multiplications_of_cublas_have_its_cache() {
@@ -131,5 +134,22 @@ mod tests {
         for place in ["bpe/model.rs:576", "pe/model.rs", "", ":583", "bpe"] {
             assert!(!is_at(place, &at), "{place}");
         }
+    }
+
+    #[test]
+    fn a_bound_excuses_its_step_until_that_has_outgrown_it() {
+        let under = |step: &str, bytes| {
+            let (mut recording, mut keepers) = (leaking_run(100), vec![keeper_of(steady(100))]);
+            recording.run.bounds.push(Bound { step: step.into(), bytes });
+            let state = match apply(&recording, &mut keepers).1.pop() {
+                Some(Remark::Bound { state, .. }) => Some(state),
+                _ => None,
+            };
+            (keepers.len(), state)
+        };
+        assert_eq!(under("forward", 10_000), (0, Some(BoundState::Filling(10_000))));
+        assert_eq!(under("forward", 9999), (1, Some(BoundState::Outgrown)));
+        assert_eq!(under("log", 10_000), (1, None));
+        assert_eq!(under("typo", 10_000), (1, Some(BoundState::NoSuchStep)));
     }
 }

@@ -139,3 +139,32 @@ fn build_up(
         is_over: is_cycle || still_for > 2 * gap + span / 10,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{leaking_run, run_of, steady};
+
+    /// The build-up's bytes, whether it is a cycle, and whether it is over.
+    fn of(level: fn(u64) -> u64) -> Option<(u64, bool, bool)> {
+        let build_up = build_ups(&run_of(100, level), &[]).pop()?;
+        Some((build_up.growth.trend.total, build_up.is_cycle, build_up.is_over))
+    }
+
+    #[test]
+    fn a_climb_is_given_back_or_stops_or_goes_on() {
+        assert_eq!(of(|i| 100 * (i % 20 + 1)), Some((2000, true, true)));
+        assert_eq!(of(|i| 100 * (i + 1).min(50)), Some((5000, false, true)));
+        assert_eq!(of(|i| 100 * (i + 1)), Some((10_000, false, false)));
+    }
+
+    #[test]
+    fn lazy_state_a_jump_and_a_known_leak_are_no_part_of_one() {
+        assert_eq!(of(|i| 100 * (i + 1).min(3)), None);
+        assert_eq!(
+            of(|i| 100 * (i + 1).min(50) + 90_000 * u64::from(i > 9)),
+            Some((5000, false, true))
+        );
+        assert_eq!(build_ups(&leaking_run(100), &[steady(100)]), []);
+    }
+}

@@ -129,3 +129,33 @@ fn ledger_change(recording: &Recording, since: u64, of: &dyn Fn(Memory) -> bool)
     }
     (bytes, blocks)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{add_account, leaking_run};
+    use crate::growth::growth;
+
+    const MALLOC: Account = Account { memory: Memory::Native, step: None };
+
+    #[test]
+    fn a_counter_that_only_has_the_overhead_of_growing_blocks_does_not_grow() {
+        let growing = |rate: u64| {
+            let mut recording = leaking_run(10_000);
+            add_account(&mut recording, MALLOC, |i| rate * i);
+            growth(&recording).len()
+        };
+        assert_eq!([growing(1600), growing(3000)], [1, 2]);
+    }
+
+    #[test]
+    fn hooks_have_missed_frees_if_the_counter_falls_as_they_rise() {
+        let are_missed = |fall: u64| {
+            let mut recording = leaking_run(1000);
+            recording.accounts[0].memory = Memory::Native;
+            add_account(&mut recording, MALLOC, |i| fall * (100 - i));
+            are_frees_missed(&recording, Memory::Native, 0..100)
+        };
+        assert_eq!([are_missed(1000), are_missed(500)], [true, false]);
+    }
+}

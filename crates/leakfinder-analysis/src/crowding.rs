@@ -58,3 +58,26 @@ fn keeps_pace_with(recording: &Recording, holder: &Holder, in_flight: &Trend) ->
     let iterations = measured.end.saturating_sub(measured.start.max(in_flight.onset));
     intakes as f64 <= INTAKES_PER_REQUEST * in_flight.rate * iterations as f64
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{add_snapshot, keeper_of, lasting, leaking_run, steady};
+
+    #[test]
+    fn a_threads_holder_is_excused_if_it_gains_only_as_requests_pile_up() {
+        let is_excused = |step, intakes| {
+            let holder = Holder { intakes: Some(intakes), ..lasting(1, 2000) };
+            let mut recording = leaking_run(2000);
+            recording.accounts[0].step = Some(step);
+            for sample in &mut recording.samples {
+                sample.in_flight = Some(sample.first as u32 / 4);
+            }
+            add_snapshot(&mut recording, std::slice::from_ref(&holder));
+            let mut keepers = vec![Keeper { holder: Some(holder), ..keeper_of(steady(2000)) }];
+            excuse(&recording, &mut keepers).excused.len() == 1
+        };
+        assert!(is_excused(2, 15));
+        assert!(!is_excused(2, 60) && !is_excused(0, 15));
+    }
+}

@@ -1,5 +1,8 @@
 //! Puts the parts of an analysis together.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 
 use leakfinder_recording::{Account, BisectionEnd, Gauges, Memory, Note, Recording};

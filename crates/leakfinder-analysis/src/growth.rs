@@ -248,3 +248,50 @@ fn disowned(recording: &Recording, account: Account, onset: u64) -> Option<Unjud
         overlap.filter(|&until| until >= recent).map(|_| Unjudged::OtherFinder)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{add_account, run_of};
+
+    const WORKER: Account = Account { memory: Memory::Heap, step: Some(2) };
+
+    #[test]
+    fn another_threads_growth_counts_only_for_a_finder_that_is_alone_and_judges_all() {
+        let judged = |this_thread_only, overlapped_until| {
+            let mut recording = run_of(100, |_| 0);
+            add_account(&mut recording, WORKER, |i| 2000 * i);
+            recording.run.this_thread_only = this_thread_only;
+            recording.evidence.coverage.overlapped_until = overlapped_until;
+            let Assessment { growing, doubtful, remarks, .. } = assess(&recording);
+            [growing.len(), doubtful.len(), remarks.len()]
+        };
+        assert_eq!(judged(false, None), [1, 0, 0]);
+        assert_eq!(judged(false, Some(10)), [1, 0, 0]);
+        assert_eq!(judged(false, Some(90)), [0, 1, 0]);
+        assert_eq!(judged(true, None), [0, 0, 1]);
+    }
+
+    #[test]
+    fn a_buffer_whose_items_move_to_another_account_does_not_grow() {
+        let beside_a_fall_of = |rate: u64| {
+            let mut recording = run_of(100, |i| 2000 * i);
+            add_account(&mut recording, WORKER, |i| rate * (100 - i));
+            growth(&recording).len()
+        };
+        assert_eq!([beside_a_fall_of(2000), beside_a_fall_of(9000)], [0, 1]);
+    }
+
+    #[test]
+    fn accounts_that_take_turns_grow_in_their_sum() {
+        let mut recording = run_of(100, |_| 0);
+        for turn in 0..10 {
+            let account = Account { memory: Memory::Heap, step: Some(1) };
+            add_account(&mut recording, account, |i| {
+                2000 * (i + 1).saturating_sub(10 * turn).min(10)
+            });
+        }
+        let [sum] = growth(&recording)[..] else { panic!("not one growth") };
+        assert_eq!((sum.is_spread, sum.trend.rate), (true, 2000.0));
+    }
+}

@@ -141,3 +141,33 @@ fn filling(recording: &Recording, reservation: &Reservation) -> Option<Keeper> {
         ..Keeper::unknown(reservation.memory, vec![(growth, 1.0)])
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::Bound;
+
+    use super::*;
+    use crate::fixtures::run_of;
+
+    fn patterns(recording: &Recording) -> Vec<Pattern> {
+        held(recording, &[], &mut [], Vec::new()).into_iter().map(|held| held.1).collect()
+    }
+
+    #[test]
+    fn the_pattern_says_why_it_is_no_leak() {
+        assert_eq!(patterns(&run_of(100, |i| 100_000 * (i % 20 + 1))), [Pattern::Cycle]);
+        let mut recording = run_of(100, |i| 100_000 * (i + 1).min(20));
+        assert_eq!(patterns(&recording), [Pattern::Stopped]);
+        recording.run.bounds.push(Bound { step: "forward".into(), bytes: 2_000_000 });
+        assert_eq!(patterns(&recording), [Pattern::Bounded]);
+    }
+
+    #[test]
+    fn under_a_mebibyte_is_worth_neither_a_word_nor_a_snapshot() {
+        for (items, expected) in [(10, 0), (11, 1)] {
+            let recording = run_of(100, |i| 100_000 * (i + 1).min(items));
+            assert_eq!(patterns(&recording).len(), expected);
+            assert_eq!(unexplained_build_ups(&recording, &[]).len(), expected);
+        }
+    }
+}

@@ -1,5 +1,8 @@
 //! The holder that is to blame for some growth: its step, and how sure that is.
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 
 use leakfinder_recording::{

@@ -12,6 +12,8 @@ mod condense;
 mod counters;
 mod crowding;
 mod diagnosis;
+#[cfg(test)]
+mod fixtures;
 mod follows;
 mod growth;
 mod held;

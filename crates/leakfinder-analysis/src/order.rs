@@ -43,3 +43,23 @@ pub(crate) fn predecessor(recording: &Recording, step: StepId) -> Option<StepId>
     let step = recording.steps.get(step)?;
     usual.or(step.after).filter(|_| step.role != StepRole::Next)
 }
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::Step;
+
+    use super::*;
+    use crate::fixtures::leaking_run;
+
+    #[test]
+    fn a_branch_stands_where_it_forks_and_threads_come_last() {
+        let mut recording = leaking_run(0);
+        recording.steps.push(Step {
+            name: "rare".into(),
+            role: StepRole::Checkpoint,
+            at: None,
+            after: Some(0),
+        });
+        assert_eq!(step_order(&recording), [0, 3, 1, 2]);
+    }
+}

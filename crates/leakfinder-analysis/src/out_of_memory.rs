@@ -89,3 +89,36 @@ pub(crate) fn explain(
     };
     Some(Filling { filled_by, needed, built_up, capacity })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{fail, leaking_run, run_of, set_room, steady};
+
+    /// What filled 10,000 bytes of room, if a request for 1,000 failed beside `live` bytes.
+    fn filled_by(
+        mut recording: Recording,
+        growing: &[Growth],
+        live: u64,
+        slack: Option<u64>,
+    ) -> FilledBy {
+        set_room(&mut recording, 10_000, 0);
+        fail(&mut recording, live, 1000, slack);
+        explain(&recording, growing, &[]).unwrap().filled_by
+    }
+
+    #[test]
+    fn growth_has_filled_memory_if_it_has_a_tenth_of_it() {
+        assert_eq!(filled_by(leaking_run(11), &[steady(11)], 9500, None), FilledBy::Leak);
+        assert_eq!(filled_by(leaking_run(9), &[steady(9)], 9500, None), FilledBy::Peak);
+    }
+
+    #[test]
+    fn without_growth_the_live_and_the_free_bytes_tell() {
+        let of = |live, slack| filled_by(run_of(5, |_| 0), &[], live, slack);
+        assert_eq!(of(7000, None), FilledBy::Peak);
+        assert_eq!(of(6000, None), FilledBy::Elsewhere);
+        assert_eq!(of(6000, Some(4000)), FilledBy::Fragmentation);
+        assert_eq!(of(6000, Some(900)), FilledBy::Elsewhere);
+    }
+}

@@ -105,36 +105,21 @@ fn apply(boundary: &Boundary, step: StepId, keepers: &mut [Keeper]) {
 
 #[cfg(test)]
 mod tests {
-    use leakfinder_recording::{Account, Memory};
+    use leakfinder_recording::Memory;
 
     use super::*;
-    use crate::keeper::keepers;
-    use crate::trend::Trend;
+    use crate::fixtures::{keeper_of, steady};
 
     #[test]
     fn the_proof_goes_to_the_leak_of_its_size() {
-        let leak = |rate, step, confidence| {
-            let trend = Trend::steady(rate, 0, 0);
-            let (memory, step) = (Memory::Heap, Some(step));
-            let growth = Growth {
-                account: 0,
-                memory,
-                step,
-                trend,
-                is_large: false,
-                is_surge: false,
-                is_spread: false,
-                is_stacks: false,
-                is_slack: false,
-            };
-            let accounts = vec![Account { memory, step }];
-            let recording = Recording { accounts, ..Recording::default() };
-            Keeper { confidence, ..keepers(&recording, &[growth]).remove(0) }
+        let leak = |rate, step, confidence| Keeper {
+            confidence,
+            ..keeper_of(Growth { step: Some(step), ..steady(rate) })
         };
         let mut leaks = [
-            leak(900_000.0, 0, Confidence::Low),
-            leak(50_000.0, 0, Confidence::Low),
-            leak(4.0, 1, Confidence::High),
+            leak(900_000, 0, Confidence::Low),
+            leak(50_000, 0, Confidence::Low),
+            leak(4, 1, Confidence::High),
         ];
         let boundary = Boundary {
             after: None,

@@ -98,3 +98,28 @@ fn taken_devices(recording: &Recording) -> impl Iterator<Item = Remark> {
         },
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::Holder;
+
+    use super::*;
+    use crate::fixtures::{add_snapshot, keeper_of, leaking_run, steady};
+
+    #[test]
+    fn a_missing_line_is_put_down_to_its_cause() {
+        let remarks = |debug_info| {
+            let mut recording = leaking_run(100);
+            recording.evidence.debug_info = debug_info;
+            let kind = leakfinder_recording::Kind::GrowingCollection;
+            add_snapshot(
+                &mut recording,
+                &[Holder { step: Some(0), ..Holder::new(kind, Vec::new()) }],
+            );
+            assert_eq!(on_measurement(&recording, &[], &[]), []);
+            on_measurement(&recording, &[keeper_of(steady(100))], &[])
+        };
+        assert_eq!(remarks(None), [Remark::NoLineTables]);
+        assert_eq!(remarks(Some(DebugInfo::Separate)), [Remark::DebugFileMissing]);
+    }
+}

@@ -89,3 +89,49 @@ pub(crate) fn crowding(recording: &Recording) -> Option<Trend> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The routes of growth by `rate`. Each sort is 100 requests, with its route, its end and the bytes that it left.
+    fn of(sorts: &[(&str, Outcome, i64)], rate: f64) -> Routes {
+        let mut recording = Recording::default();
+        for &(route, outcome, bytes) in sorts {
+            let kept = vec![(0, Memory::Heap, bytes)];
+            recording.evidence.requests.push(Requests {
+                route: Some(route.into()),
+                outcome,
+                count: 100,
+                kept,
+            });
+        }
+        routes(&recording, Memory::Heap, &[0], rate)
+    }
+
+    #[test]
+    fn the_one_route_and_the_one_ending_that_leak_are_named() {
+        let sorts = [
+            ("/a", Outcome::Completed, 0),
+            ("/a", Outcome::Cancelled, 30_000),
+            ("/b", Outcome::Completed, 0),
+        ];
+        let only = Routes {
+            rates: vec![("/a".into(), 150.0)],
+            only_route: Some("/a".into()),
+            only_outcome: Some(Outcome::Cancelled),
+        };
+        assert_eq!(of(&sorts, 100.0), only);
+        assert_eq!(of(&sorts, 10.0), Routes::default(), "the table has more than the leak");
+    }
+
+    #[test]
+    fn routes_that_share_a_leak_each_get_their_rate() {
+        let routes =
+            of(&[("/a", Outcome::Completed, 5000), ("/b", Outcome::Completed, 15_000)], 100.0);
+        assert_eq!(
+            routes,
+            Routes { rates: vec![("/b".into(), 150.0), ("/a".into(), 50.0)], ..Routes::default() }
+        );
+    }
+}

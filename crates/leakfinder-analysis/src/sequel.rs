@@ -42,3 +42,20 @@ pub fn sequel(recording: &Recording, growth: &Growth, seen: u64) -> Sequel {
         Sequel::Faded
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{run_of, steady};
+
+    #[test]
+    fn growth_is_given_back_or_stands_still_or_has_only_slowed() {
+        let after = |later: fn(u64) -> u64| {
+            let recording = run_of(200, |i| if i < 100 { 100 * (i + 1) } else { later(i) });
+            sequel(&recording, &steady(100), 100)
+        };
+        assert_eq!(after(|_| 5000), Sequel::GivenBack);
+        assert_eq!(after(|_| 10_500), Sequel::Stopped(10_500));
+        assert_eq!(after(|i| 8000 + 20 * i), Sequel::Faded);
+    }
+}

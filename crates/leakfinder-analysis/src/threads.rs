@@ -36,3 +36,23 @@ pub(crate) fn locate_stacks(recording: &Recording, keepers: &mut [Keeper]) {
     }
     keeper::number_problems(keepers.iter_mut().collect());
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{frame, keeper_of, lasting, leaking_run, steady};
+    use crate::growth::Growth;
+
+    #[test]
+    fn a_counter_of_mappings_gets_the_line_that_keeps_threads() {
+        let line = |has_threads| {
+            let counter =
+                keeper_of(Growth { memory: Memory::Mapped, step: None, ..steady(1 << 21) });
+            let holder = Some(Holder { has_threads, ..lasting(7, 100) });
+            let mut keepers = [counter, Keeper { holder, ..keeper_of(steady(100)) }];
+            locate_stacks(&leaking_run(100), &mut keepers);
+            keepers[0].holder.take().map(|holder| holder.path)
+        };
+        assert_eq!([line(true), line(false)], [Some(vec![frame(7)]), None]);
+    }
+}

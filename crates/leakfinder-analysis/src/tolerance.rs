@@ -45,9 +45,8 @@ pub(crate) fn undecided<'a>(recording: &Recording, minor: &'a [Keeper]) -> Optio
 
 #[cfg(test)]
 mod tests {
-    use leakfinder_recording::Memory;
-
     use super::*;
+    use crate::fixtures::{MIB, keeper_of, leaking_run, set_room, steady};
     use crate::growth::Growth;
     use crate::trend::Trend;
 
@@ -55,18 +54,8 @@ mod tests {
     fn judge(rate: f64, spread: f64, noise: u64) -> (bool, bool) {
         let mut recording = Recording::default();
         recording.run.tolerance = 1000;
-        let growth = Growth {
-            account: 0,
-            memory: Memory::Heap,
-            step: None,
-            trend: Trend { spread, noise, ..Trend::steady(rate, 0, 1_000_000) },
-            is_large: false,
-            is_surge: false,
-            is_spread: false,
-            is_stacks: false,
-            is_slack: false,
-        };
-        let keeper = Keeper::unknown(Memory::Heap, vec![(growth, 1.0)]);
+        let trend = Trend { spread, noise, ..Trend::steady(rate, 0, 1_000_000) };
+        let keeper = keeper_of(Growth { trend, ..steady(0) });
         let (leaks, minor) = divide(&recording, vec![keeper]);
         (!leaks.is_empty(), undecided(&recording, &minor).is_some())
     }
@@ -82,5 +71,36 @@ mod tests {
     fn growth_is_cleared_only_if_its_whole_interval_is_under_the_tolerance() {
         assert_eq!(judge(200.0, 2.0, 0), (false, true));
         assert_eq!(judge(200.0, 1.5, 0), (false, false));
+    }
+
+    #[test]
+    fn the_small_keepers_of_one_step_count_together_but_for_trickles() {
+        let leaks = |rates_and_steps: &[(u64, usize)]| -> Vec<_> {
+            let keeper = |&(rate, step)| keeper_of(Growth { step: Some(step), ..steady(rate) });
+            let keepers = rates_and_steps.iter().map(keeper).collect();
+            divide(&leaking_run(0), keepers).0.iter().map(|leak| leak.rate() as u64).collect()
+        };
+        assert_eq!(leaks(&[(600, 0), (500, 0), (20, 0)]), [600, 500]);
+        assert!(leaks(&[(600, 0), (500, 1)]).is_empty());
+        assert_eq!(leaks(&[(5000, 0), (900, 0)]), [5000]);
+    }
+
+    #[test]
+    fn slow_growth_is_a_leak_if_it_does_harm_unless_the_user_has_set_the_tolerance() {
+        let is_leak = |total, left, is_tolerance_set| {
+            let mut recording = leaking_run(100);
+            recording.run.is_tolerance_set = is_tolerance_set;
+            set_room(&mut recording, 0, left);
+            does_harm(
+                &recording,
+                &keeper_of(Growth { trend: Trend::steady(100.0, 0, total), ..steady(0) }),
+            )
+        };
+        let in_a_day = 100 * 86_400;
+        assert!(
+            is_leak(64 * MIB, in_a_day + 1, false) && !is_leak(64 * MIB - 1, in_a_day + 1, false)
+        );
+        assert!(is_leak(4 * MIB, in_a_day, false) && !is_leak(4 * MIB - 1, in_a_day, false));
+        assert!(!is_leak(64 * MIB, 0, true));
     }
 }

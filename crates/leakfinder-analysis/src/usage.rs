@@ -153,3 +153,37 @@ fn pace(recording: &Recording) -> Option<f64> {
     let total: f64 = recent.iter().map(|&nanos| nanos as f64).sum();
     (!recent.is_empty()).then(|| total / recent.len() as f64 / 1e9)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{leaking_run, run_of, set_room, steady};
+    use crate::trend::Trend;
+
+    fn left(growth: Growth) -> (Option<u64>, Option<f64>) {
+        let mut recording = leaking_run(100);
+        set_room(&mut recording, 10_000, 30_000);
+        let usage = usage(&recording, &[growth]).remove(0);
+        assert_eq!((usage.limit, usage.share), (Some(40_000), Some(0.25)));
+        (usage.iterations_left, usage.seconds_left)
+    }
+
+    #[test]
+    fn the_time_left_follows_growth_that_quickens() {
+        assert_eq!(left(steady(100)), (Some(300), Some(300.0)));
+        let trend = Trend { quickening: 4.0, ..steady(100).trend };
+        assert_eq!(left(Growth { trend, ..steady(100) }).0, Some(100));
+    }
+
+    #[test]
+    fn stacks_that_are_never_touched_fill_no_ram() {
+        assert_eq!(left(Growth { is_stacks: true, ..steady(100) }), (None, None));
+    }
+
+    #[test]
+    fn a_run_too_short_to_judge_gives_its_smallest_rise() {
+        let rate =
+            |iterations| usage(&run_of(iterations, |i| 100 * i * i), &[])[0].bytes_per_iteration;
+        assert_eq!([rate(19), rate(20)], [100, 0]);
+    }
+}

@@ -8,6 +8,8 @@ mod notes;
 mod out_of_memory;
 mod pauses;
 mod peak;
+#[cfg(test)]
+mod tests;
 mod trees;
 
 use leakfinder_analysis::{Doubt, Remark, diagnose};

@@ -1,84 +1,20 @@
 //! Snapshots built in code, and who is blamed for growth of 100 bytes per iteration.
 
-use std::sync::Arc;
-
-use leakfinder_recording::{
-    Account, Frame, Level, Location, Memory, Sample, SiteShare, Step, StepRole,
-};
+use leakfinder_recording::Level;
 
 use super::*;
+use crate::fixtures::{add_snapshot, frame, holder, lasting, leaking_run, steady};
 use crate::keeper::keepers;
 use crate::mix::mix;
 use crate::trend::Trend;
 
-const GROWTH: Growth = Growth {
-    account: 0,
-    memory: Memory::Heap,
-    step: Some(0),
-    trend: Trend::steady(100.0, 0, 10_000),
-    is_large: false,
-    is_surge: false,
-    is_spread: false,
-    is_stacks: false,
-    is_slack: false,
-};
-
-fn frame(line: u32) -> Frame {
-    Frame { function: None, at: Some(Location { file: "train.rs".into(), line, column: None }) }
-}
-
-/// The holder made on `line`, which has gained `rate` bytes in each of 60 iterations.
-fn holder(line: u32, rate: u64, gain: Gain) -> Holder {
-    Holder {
-        kind: Kind::GrowingCollection,
-        step: Some(0),
-        path: vec![frame(line)],
-        inside: Vec::new(),
-        reserved: false,
-        container: None,
-        c_function: None,
-        holds: vec![Holding { memory: Memory::Heap, step: 0, gained: 60 * rate, gain }],
-        sites: vec![SiteShare {
-            frame: frame(50 + line),
-            memory: Memory::Heap,
-            step: 0,
-            share: 1.0,
-        }],
-        view: None,
-        joined: 8,
-        is_contested: false,
-        intakes: None,
-        tasks: None,
-        has_threads: false,
-        graph_roots: None,
-        is_never_drained: false,
-        oversized: None,
-        slots: None,
-        tensors: Vec::new(),
-    }
-}
-
-fn lasting(line: u32, rate: u64) -> Holder {
-    holder(line, rate, Gain::Lasting)
-}
+const GROWTH: Growth = steady(100);
 
 /// A run of 100 iterations, with a snapshot of each list of holders.
 fn run(snapshots: &[&[Holder]]) -> Recording {
-    let step = Step { name: "step".into(), role: StepRole::Checkpoint, at: None, after: None };
-    let accounts = vec![Account { memory: Memory::Heap, step: Some(0) }];
-    let mut recording = Recording { steps: vec![step], accounts, ..Recording::default() };
-    for first in 0..100 {
-        let levels = vec![Some(Level::new(100 * (first as i64 + 1), first as i64))];
-        recording.push(Sample { first, count: 1, levels, ..Sample::default() });
-    }
+    let mut recording = leaking_run(100);
     for holders in snapshots {
-        let snapshot = Snapshot {
-            iteration: 100,
-            since: 40,
-            holders: holders.to_vec(),
-            ..Snapshot::default()
-        };
-        recording.snapshots.push(Arc::new(snapshot));
+        add_snapshot(&mut recording, holders);
     }
     recording
 }
@@ -152,9 +88,7 @@ fn in_a_noisy_account_a_holder_that_gains_all_the_time_has_its_own_rate() {
 
 #[test]
 fn a_collection_that_a_thread_has_reserved_is_not_put_down_to_that_thread() {
-    let mut recording = run(&[&[Holder { reserved: true, step: Some(1), ..lasting(1, 100) }]]);
-    let name = "thread:main".into();
-    recording.steps.push(Step { name, role: StepRole::Thread, at: None, after: None });
+    let recording = run(&[&[Holder { reserved: true, step: Some(2), ..lasting(1, 100) }]]);
     assert_eq!(keepers(&recording, &[GROWTH])[0].step, Some(0));
 }
 

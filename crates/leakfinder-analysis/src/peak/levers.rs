@@ -118,35 +118,146 @@ fn is_optimizers(share: &PeakShare) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use leakfinder_recording::{DType, Memory, Tensors};
+    use leakfinder_recording::{DType, DependencyCall, Frame, Location, Memory, Tensors};
 
     use super::*;
+    use crate::fixtures::{MIB, fail, frame, leaking_run};
 
-    /// The levers of a peak of which the forward pass has a third, and no part has most.
-    fn of_even_parts(has_graph: bool, has_died: bool) -> Vec<Lever> {
-        let third = 32 << 20;
-        let forward = PeakShare {
+    /// A share of 32 tensors.
+    fn share(part: Part, mib: u64) -> PeakShare {
+        PeakShare {
             addresses: Vec::new(),
             beside: Vec::new(),
-            path: Vec::new(),
+            path: vec![frame(1)],
             inside: Vec::new(),
             op: None,
             step: 0,
-            part: Part::Graph,
-            bytes: third,
+            part,
+            bytes: mib * MIB,
             blocks: 32,
-            largest: 1 << 20,
-            tensors: Some(Tensors::one(vec![1 << 18], DType::F32, 1 << 20, Some(has_graph))),
-        };
-        let peak = Peak { shares: vec![forward], ..Peak::new(Memory::Heap, 3 * third, 0, 0) };
-        let parts = [Part::BeforeLoop, Part::Graph, Part::Rest].map(|part| (part, third));
-        levers(&peak, &parts.into(), None, has_died)
+            largest: mib * MIB / 32,
+            tensors: None,
+        }
+    }
+
+    fn with_graph(mib: u64) -> PeakShare {
+        PeakShare {
+            tensors: Some(Tensors::one(vec![1], DType::F32, 4, Some(true))),
+            ..share(Part::Graph, mib)
+        }
+    }
+
+    fn levers_of(shares: &[PeakShare], cache: Option<KvCache>, has_died: bool) -> Vec<Lever> {
+        let parts: BTreeMap<_, _> = shares.iter().map(|share| (share.part, share.bytes)).collect();
+        let peak =
+            Peak { shares: shares.to_vec(), ..Peak::new(Memory::Heap, parts.values().sum(), 0, 0) };
+        levers(&peak, &parts, cache, has_died)
+    }
+
+    fn of_living(shares: &[PeakShare]) -> Vec<Lever> {
+        levers_of(shares, None, false)
     }
 
     #[test]
-    fn a_death_gets_advice_that_rests_on_what_was_seen() {
-        assert_eq!(of_even_parts(true, false), []);
-        assert_eq!(of_even_parts(true, true), [Lever::GraphWithoutBackward { has_died: true }]);
-        assert_eq!(of_even_parts(false, true), [Lever::Activations]);
+    fn advice_is_for_a_part_that_is_most_of_the_peak_and_not_small() {
+        assert_eq!(of_living(&[share(Part::Graph, 8)]), [Lever::Activations]);
+        assert_eq!(of_living(&[share(Part::Graph, 7)]), []);
+        assert_eq!(
+            of_living(&[share(Part::Earlier, 21), share(Part::Rest, 20)]),
+            [Lever::Leftovers]
+        );
+        assert_eq!(of_living(&[share(Part::Earlier, 20), share(Part::Rest, 20)]), []);
+    }
+
+    #[test]
+    fn training_is_told_by_a_backward_pass_or_an_optimizers_step() {
+        assert_eq!(
+            of_living(&[with_graph(20), share(Part::Backward, 20), share(Part::Rest, 39)]),
+            [Lever::Batch]
+        );
+        assert_eq!(
+            of_living(&[with_graph(20), share(Part::Backward, 20), share(Part::Rest, 40)]),
+            []
+        );
+        assert_eq!(of_living(&[with_graph(20), share(Part::Optimizer, 1)]), [Lever::Batch]);
+    }
+
+    #[test]
+    fn a_graph_without_a_backward_pass_is_set_against_what_the_iteration_adds() {
+        let beside = |rest| {
+            of_living(&[
+                with_graph(20),
+                share(Part::BeforeLoop, 30),
+                share(Part::Earlier, 30),
+                share(Part::Rest, rest),
+            ])
+        };
+        assert_eq!(beside(19), [Lever::GraphWithoutBackward { has_died: false }]);
+        assert_eq!(beside(20), []);
+    }
+
+    #[test]
+    fn one_op_is_named_if_its_few_results_are_most_of_the_iteration() {
+        let has_graph = |forward: PeakShare, beside| {
+            let few = PeakShare { blocks: 2, largest: forward.bytes / 2, ..forward };
+            match of_living(&[few, share(beside, 1)])[..] {
+                [Lever::OneOp { has_graph, .. }] => has_graph,
+                ref other => panic!("{other:?}"),
+            }
+        };
+        assert!(!has_graph(share(Part::Graph, 20), Part::Rest));
+        assert!(
+            has_graph(with_graph(20), Part::Rest)
+                && has_graph(share(Part::Graph, 20), Part::Backward)
+        );
+    }
+
+    #[test]
+    fn an_optimizer_is_spoken_of_only_if_it_has_made_its_state() {
+        let made_in = |package: &str, file: &str, part| {
+            let at = Some(Location { file: file.into(), line: 1, column: None });
+            let inside =
+                vec![DependencyCall::new(package.into(), None, Frame { function: None, at })];
+            of_living(&[PeakShare { inside, ..share(part, 1) }, share(Part::BeforeLoop, 20)])
+        };
+        let model = |has_optimizer| [Lever::Model { has_optimizer }];
+        assert_eq!(made_in("candle-nn", "src/optim.rs", Part::BeforeLoop), model(true));
+        assert_eq!(made_in("candle-nn", "src/optim.rs", Part::Rest), model(false));
+        assert_eq!(made_in("candle-nn", "src/linear.rs", Part::BeforeLoop), model(false));
+        assert_eq!(made_in("other", "src/optim.rs", Part::BeforeLoop), model(false));
+    }
+
+    #[test]
+    fn a_kv_cache_is_named_from_a_tenth_of_the_peak_on_and_is_no_leftover() {
+        let cache = |tokens| KvCache {
+            bytes_per_token: MIB,
+            tokens,
+            tokens_that_fit: None,
+            is_one_generation: true,
+        };
+        let of = |part, tokens| levers_of(&[share(part, 40)], Some(cache(tokens)), false);
+        assert_eq!(of(Part::Rest, 3), []);
+        assert_eq!(of(Part::Rest, 4), [Lever::KvCache(cache(4))]);
+        assert_eq!(of(Part::Earlier, 30), [Lever::KvCache(cache(30))]);
+    }
+
+    #[test]
+    fn a_death_gets_advice_even_where_no_part_is_most() {
+        let beside = |forward, rest| {
+            levers_of(&[forward, share(Part::BeforeLoop, 32), share(Part::Rest, rest)], None, true)
+        };
+        assert_eq!(beside(with_graph(32), 32), [Lever::GraphWithoutBackward { has_died: true }]);
+        assert_eq!(beside(share(Part::Graph, 32), 32), [Lever::Activations]);
+        assert_eq!(beside(share(Part::Graph, 7), 32), []);
+        assert_eq!(beside(share(Part::Graph, 8), 1), [Lever::Model { has_optimizer: false }]);
+    }
+
+    #[test]
+    fn only_the_peak_of_the_iteration_that_failed_has_died() {
+        let mut recording = leaking_run(0);
+        fail(&mut recording, 0, 1, None);
+        let died = [99, 100]
+            .map(|iteration| has_died(&recording, &Peak::new(Memory::Heap, 1, iteration, 0)));
+        assert_eq!(died, [false, true]);
     }
 }
