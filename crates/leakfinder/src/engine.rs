@@ -4,6 +4,8 @@ mod attendant;
 mod binding;
 mod bisect;
 mod budget;
+#[cfg(test)]
+mod fixtures;
 mod handle;
 mod journal;
 mod limits;

@@ -28,26 +28,37 @@ pub(crate) enum Exit {
     Panicked,
 }
 
-/// The longer the uncut loop is watched, the less likely a filling buffer is taken for a leak.
+// A baseline is the number of uncut iterations before the first trial. The longer it is, the less
+// likely a filling buffer is taken for a leak, but the fewer iterations are left for the trials.
+
+/// The baseline of a loop that is slow, about to end, or short of memory.
 const SHORT_BASELINE: u64 = 2 * MIN_ITERATIONS;
-const BLIND_BASELINE: u64 = 120;
+/// The baseline of a loop that is not known to have many iterations left.
+const USUAL_BASELINE: u64 = 120;
+/// The baseline of a loop whose iterator promises far more iterations than the trials need.
 const LONG_BASELINE: u64 = 400;
+/// A loop that shows no growth is given up on after this many iterations, however fast it runs.
 const LONGEST_BASELINE: u64 = 5000;
-/// The search stops when this share of a limit is in use.
-const FULL: f64 = 0.9;
+/// The trials begin early when this share of a memory limit is about to be in use.
+const HURRY_AT_SHARE: f64 = 0.5;
+/// The search stops when this share of a memory limit is about to be in use.
+const STOP_AT_SHARE: f64 = 0.9;
 
 pub(crate) struct Bisector {
     evidence: Bisection,
-    exits: bool,
-    /// By step: in how many uncut iterations it offered a cut, and the last of those.
+    /// True if the process ends with the search, as under `leakfinder bisect`.
+    exits_process: bool,
+    /// By step: in how many uncut iterations its checkpoint could have cut, and the last of those.
     offers: Vec<(u64, u64)>,
     iteration: u64,
+    /// How many watched loops have begun. Each epoch is one.
     loops: u32,
+    /// How the latest loop ended, or `None` while it runs.
     last_exit: Option<Exit>,
     search: Option<Search>,
     has_cut: bool,
     done: bool,
-    /// The host's and each device's use after the last iteration.
+    /// The bytes in use on the host and on each device, when their limits were last checked.
     used: Vec<u64>,
 }
 
@@ -55,18 +66,20 @@ struct Search {
     plan: Plan,
     ranges: Ranges,
     runner: Runner,
-    /// The index of the cut on trial, and whether this is its second round.
+    /// The index of the cut on trial, and whether its trial is being repeated. `None` in the first
+    /// and the last round, which cut nothing.
     trial: Option<(usize, bool)>,
-    /// Whether the running iteration has been cut, and whether it went on all the same.
+    /// True if the running iteration has been cut.
     was_cut: bool,
+    /// True if a checkpoint ran after a cut in this trial, as when the cut only ends an inner loop.
     went_on: bool,
 }
 
 impl Bisector {
-    pub(crate) fn new(exits: bool) -> Self {
+    pub(crate) fn new(exits_process: bool) -> Self {
         Self {
             evidence: Bisection::default(),
-            exits,
+            exits_process,
             offers: Vec::new(),
             iteration: 0,
             loops: 0,
@@ -82,7 +95,7 @@ impl Bisector {
         &self.evidence
     }
 
-    /// Whether the loop has ceased to be the user's own.
+    /// True once the trials have begun. From then on, the samples are of a cut loop.
     pub(crate) fn has_cut(&self) -> bool {
         self.has_cut
     }
@@ -92,7 +105,7 @@ impl Bisector {
     }
 
     pub(crate) fn must_exit(&self) -> bool {
-        self.exits && self.done
+        self.exits_process && self.done
     }
 
     pub(crate) fn enter_loop(&mut self) {
@@ -104,11 +117,13 @@ impl Bisector {
     /// Only a loop that has had several epochs is trusted to have another.
     pub(crate) fn leave_loop(&mut self, exit: Exit) -> bool {
         self.last_exit = Some(exit);
-        self.search.iter_mut().for_each(|search| search.was_cut = false);
-        self.exits && self.has_cut && self.loops == 1 && exit != Exit::Panicked
+        if let Some(search) = &mut self.search {
+            search.was_cut = false;
+        }
+        self.exits_process && self.has_cut && self.loops == 1 && exit != Exit::Panicked
     }
 
-    /// Returns whether to cut the iteration after `step`.
+    /// Takes note that `step` has ended, and returns whether to cut the iteration there.
     pub(crate) fn passed(&mut self, step: StepId, can_cut: bool) -> bool {
         let Some(search) = &mut self.search else {
             if can_cut && !self.done {
@@ -128,6 +143,7 @@ impl Bisector {
         search.was_cut
     }
 
+    /// Begins the trials if the baseline is long enough, or ends a search that has nothing to find.
     /// Returns whether the evidence has changed.
     pub(crate) fn uncut_iteration_ended(
         &mut self,
@@ -137,6 +153,7 @@ impl Bisector {
     ) -> bool {
         self.iteration = recording.sampled_iterations();
         let iteration = self.iteration;
+        // Judging growth reads the whole recording, so it is done ever less often.
         let is_due = iteration.is_multiple_of((iteration / 16).next_power_of_two().max(4));
         if self.done || iteration < SHORT_BASELINE || !is_due {
             return false;
@@ -146,25 +163,28 @@ impl Bisector {
         if leaking.is_empty() {
             let enough = iteration >= LONGEST_BASELINE
                 || (iteration >= LONG_BASELINE && seconds >= 3)
-                || (iteration >= BLIND_BASELINE && seconds >= 120);
+                || (iteration >= USUAL_BASELINE && seconds >= 120);
             return enough && self.end(recording, BisectionEnd::NoGrowth);
         }
 
         let plan = Plan::new(recording, &leaking, turnover(recording, &leaking));
         let ranges = Ranges::new(recording, &self.offers, &plan);
         let trials = u64::from((ranges.cuts() + 1).next_power_of_two().ilog2());
-        let needed = (trials * (plan.cut_iterations(iteration) + plan.whole) + plan.whole) as usize;
-        let has_plenty = remaining.0 > 3 * needed + 32;
+        let needed_iterations = (trials
+            * (plan.cut_iterations_after(iteration) + plan.whole_iterations)
+            + plan.whole_iterations) as usize;
+        let has_plenty = remaining.0 > 3 * needed_iterations + 32;
         let is_ending =
             self.loops == 1 && !has_plenty && remaining.1.is_some_and(|most| most <= remaining.0);
         // A slow loop is cut sooner, but not before its noise has shown over several trials' lengths.
-        let long_enough = iteration >= if has_plenty { LONG_BASELINE } else { BLIND_BASELINE }
-            || (seconds >= 3 && iteration >= 3 * plan.whole);
+        let long_enough = iteration >= if has_plenty { LONG_BASELINE } else { USUAL_BASELINE }
+            || (seconds >= 3 && iteration >= 3 * plan.whole_iterations);
         // The process would have to end with this epoch, so the search waits for another.
-        let would_not_fit =
-            self.exits && self.loops == 1 && remaining.1.is_some_and(|most| most < needed);
-        let is_pressed = is_ending || self.memory_is_short(recording, None, 0.5);
-        if would_not_fit || !(is_pressed || (long_enough && !is_watching_stores)) {
+        let would_not_fit = self.exits_process
+            && self.loops == 1
+            && remaining.1.is_some_and(|most| most < needed_iterations);
+        let must_hurry = is_ending || self.memory_is_short(recording, None, HURRY_AT_SHARE);
+        if would_not_fit || !(must_hurry || (long_enough && !is_watching_stores)) {
             return false;
         }
         if ranges.lacks_cuts(recording) {
@@ -178,9 +198,10 @@ impl Bisector {
         true
     }
 
-    /// Returns whether the evidence has changed.
+    /// Measures the running round, and begins the next one when that is complete. Returns whether
+    /// the evidence has changed.
     pub(crate) fn trial_iteration_ended(&mut self, recording: &Recording, sample: &Sample) -> bool {
-        if self.search.is_some() && self.memory_is_short(recording, Some(sample), FULL) {
+        if self.search.is_some() && self.memory_is_short(recording, Some(sample), STOP_AT_SHARE) {
             return self.end(recording, BisectionEnd::MemoryLow);
         }
         let Some(search) = &mut self.search else { return false };
@@ -190,7 +211,7 @@ impl Bisector {
         let Progress::Done(through) = search.runner.iteration_ended(&search.plan, sample) else {
             return false;
         };
-        let cut_iterations = search.plan.cut_iterations(sample.end());
+        let cut_iterations = search.plan.cut_iterations_after(sample.end());
         let next = match search.trial {
             Some((cut, repeated)) => search
                 .judge(recording, cut, repeated, through, &mut self.evidence.trials)
@@ -208,7 +229,8 @@ impl Bisector {
         true
     }
 
-    /// Whether another iteration like the last would take the host or a device past `share` of its limit.
+    /// True if another rise like that since the last call would take the host or a device past
+    /// `share` of its limit.
     fn memory_is_short(
         &mut self,
         recording: &Recording,
@@ -224,6 +246,7 @@ impl Bisector {
         })
     }
 
+    /// Records why an unfinished search ends with the run.
     pub(crate) fn finish(&mut self, recording: &Recording) {
         if self.done {
             return;
@@ -266,6 +289,7 @@ impl Bisector {
         }
     }
 
+    /// Ends the search. Returns `true`, for the callers that must say that the evidence has changed.
     fn end(&mut self, recording: &Recording, end: BisectionEnd) -> bool {
         self.publish(recording);
         (self.search, self.done) = (None, true);
@@ -282,7 +306,8 @@ impl Bisector {
 }
 
 impl Search {
-    /// Records a trial. Returns it instead if it has to be repeated.
+    /// Records the trial of `cut`. If that has to be repeated first, returns the next value of
+    /// [`Self::trial`] instead.
     fn judge(
         &mut self,
         recording: &Recording,
@@ -312,5 +337,282 @@ impl Search {
         };
         trials.push(trial);
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::{
+        BACKWARD, END, FORWARD, LOAD, NEXT, RATE, host_room, recording, sample,
+    };
+
+    const UNKNOWN: Remaining = (0, None);
+
+    /// A loop that calls a bisector as a session does.
+    struct Simulation {
+        bisector: Bisector,
+        recording: Recording,
+        /// The bytes that each step keeps.
+        keeps: [i64; END],
+        /// A step after whose cut the iteration goes on.
+        ignores_cut: Option<StepId>,
+        can_cut: bool,
+        remaining: Remaining,
+        is_watching_stores: bool,
+        seconds: u64,
+        limit: Option<u64>,
+        iterations: u64,
+        level: i64,
+    }
+
+    impl Simulation {
+        /// A fast loop of unknown length, which leaks in `backward`.
+        fn new(exits_process: bool) -> Self {
+            let mut bisector = Bisector::new(exits_process);
+            bisector.enter_loop();
+            let mut keeps = [0; END];
+            keeps[BACKWARD] = RATE;
+            Self {
+                bisector,
+                recording: recording([]),
+                keeps,
+                ignores_cut: None,
+                can_cut: true,
+                remaining: UNKNOWN,
+                is_watching_stores: false,
+                seconds: 0,
+                limit: None,
+                iterations: 0,
+                level: 0,
+            }
+        }
+
+        fn iterate(&mut self) {
+            for step in 0..END {
+                self.level += self.keeps[step];
+                let is_cut = self.bisector.passed(step, self.can_cut || step == NEXT);
+                if is_cut && self.ignores_cut != Some(step) {
+                    break;
+                }
+            }
+            let mut sample = sample(self.iterations, self.level);
+            let used = self.level as u64;
+            sample.rooms.extend(self.limit.map(|limit| host_room(used, limit - used)));
+            sample.nanos = self.seconds * 1_000_000_000;
+            self.iterations += 1;
+            if self.bisector.has_cut() {
+                self.bisector.trial_iteration_ended(&self.recording, &sample);
+            } else {
+                self.recording.push(sample);
+                self.bisector.uncut_iteration_ended(
+                    &self.recording,
+                    self.remaining,
+                    self.is_watching_stores,
+                );
+            }
+        }
+
+        /// After how many iterations the trials begin, if they do within `most`.
+        fn baseline(&mut self, most: u64) -> Option<u64> {
+            while !self.bisector.has_cut() && self.iterations < most {
+                self.iterate();
+            }
+            self.bisector.has_cut().then_some(self.iterations)
+        }
+
+        fn run_to_end(&mut self) -> &Bisection {
+            while !self.bisector.done {
+                assert!(self.iterations < 1000, "the search does not end");
+                self.iterate();
+            }
+            self.bisector.evidence()
+        }
+    }
+
+    fn trials(evidence: &Bisection) -> Vec<(&str, u64, TrialOutcome)> {
+        evidence
+            .trials
+            .iter()
+            .map(|trial| (&*trial.cut.step, trial.iterations, trial.outcome))
+            .collect()
+    }
+
+    #[test]
+    fn the_trials_prove_the_step_that_keeps() {
+        let mut simulation = Simulation::new(true);
+        assert!(!simulation.bisector.must_exit());
+        let evidence = simulation.run_to_end();
+        let (flat, leaks) = (TrialOutcome::Flat, TrialOutcome::Leaks);
+        assert_eq!(
+            trials(evidence),
+            [("forward", 4, flat), ("log", 4, leaks), ("backward", 4, leaks)]
+        );
+        assert_eq!(evidence.boundaries[0].steps, ["backward"]);
+        assert_eq!(evidence.end, Some(BisectionEnd::Done));
+        assert!(simulation.bisector.must_exit());
+    }
+
+    #[test]
+    fn the_baseline_is_as_long_as_the_loop_can_afford() {
+        let baseline = |remaining| Simulation { remaining, ..Simulation::new(false) }.baseline(500);
+        assert_eq!(baseline(UNKNOWN), Some(120));
+        // The trials need 20 iterations, so 93 are plenty.
+        assert_eq!([92, 93].map(|left| baseline((left, Some(left)))), [Some(40), Some(416)]);
+    }
+
+    #[test]
+    fn a_slow_loop_is_cut_sooner() {
+        let baseline = |seconds| Simulation { seconds, ..Simulation::new(false) }.baseline(200);
+        assert_eq!([2, 3].map(baseline), [Some(120), Some(40)]);
+    }
+
+    #[test]
+    fn the_trials_wait_for_a_watch_of_stores_unless_the_loop_is_ending() {
+        let watching = || Simulation { is_watching_stores: true, ..Simulation::new(false) };
+        assert_eq!(watching().baseline(130), None);
+        assert_eq!(Simulation { remaining: (50, Some(50)), ..watching() }.baseline(130), Some(40));
+    }
+
+    #[test]
+    fn a_search_that_ends_the_process_does_not_begin_unless_it_fits_in_the_first_epoch() {
+        let baseline = |left| {
+            Simulation { remaining: (left, Some(left)), ..Simulation::new(true) }.baseline(60)
+        };
+        assert_eq!([19, 20].map(baseline), [None, Some(40)]);
+    }
+
+    #[test]
+    fn a_clean_loop_is_given_up_on_after_fewer_iterations_if_it_is_slow() {
+        let gives_up = |iterations: usize, seconds: u64| {
+            let mut recording = recording(vec![0; iterations]);
+            recording.samples.last_mut().unwrap().nanos = seconds * 1_000_000_000;
+            let mut bisector = Bisector::new(false);
+            bisector.uncut_iteration_ended(&recording, UNKNOWN, false);
+            bisector.evidence().end == Some(BisectionEnd::NoGrowth)
+        };
+        assert_eq!(
+            [gives_up(112, 120), gives_up(120, 119), gives_up(120, 120)],
+            [false, false, true]
+        );
+        assert_eq!([gives_up(384, 3), gives_up(416, 2), gives_up(416, 3)], [false, false, true]);
+        assert_eq!([gives_up(4608, 0), gives_up(5120, 0)], [false, true]);
+    }
+
+    #[test]
+    fn a_loop_whose_checkpoints_cannot_cut_is_left_alone() {
+        let mut simulation = Simulation { can_cut: false, ..Simulation::new(false) };
+        assert_eq!(simulation.run_to_end().end, Some(BisectionEnd::NoCuts));
+        assert!(!simulation.bisector.has_cut());
+    }
+
+    #[test]
+    fn a_checkpoint_that_runs_twice_in_an_iteration_counts_once() {
+        let mut bisector = Bisector::new(false);
+        for iteration in [0, 0, 1] {
+            bisector.iteration = iteration;
+            assert!(!bisector.passed(LOAD, true));
+        }
+        assert_eq!(bisector.offers[LOAD].0, 2);
+    }
+
+    #[test]
+    fn a_cut_that_the_loop_ignores_is_dropped_after_one_iteration() {
+        let mut simulation = Simulation { ignores_cut: Some(FORWARD), ..Simulation::new(false) };
+        let evidence = simulation.run_to_end();
+        assert_eq!(trials(evidence)[0], ("forward", 1, TrialOutcome::DoesNotCut));
+        assert_eq!(evidence.boundaries[0].steps, ["forward", "backward"]);
+    }
+
+    #[test]
+    fn a_surprising_trial_is_repeated_once() {
+        let mut simulation = Simulation::new(false);
+        simulation.keeps[LOAD] = RATE;
+        let evidence = simulation.run_to_end();
+        assert_eq!(trials(evidence)[0], ("forward", 8, TrialOutcome::Leaks));
+        let steps: Vec<_> = evidence.boundaries.iter().map(|found| found.steps.join(" ")).collect();
+        assert_eq!(steps, ["load", "backward"]);
+    }
+
+    #[test]
+    fn growth_that_stops_during_the_trials_proves_no_step() {
+        let mut simulation = Simulation::new(false);
+        simulation.baseline(200);
+        simulation.keeps = [0; END];
+        let evidence = simulation.run_to_end();
+        assert_eq!(
+            (evidence.end, evidence.boundaries.len()),
+            (Some(BisectionEnd::GrowthStopped), 0)
+        );
+    }
+
+    #[test]
+    fn memory_is_short_if_the_same_rise_again_would_pass_the_share() {
+        let is_short = |before: u64, now: u64| {
+            let mut bisector = Bisector::new(false);
+            let [first, second] = [before, now].map(|used| {
+                let sample =
+                    Sample { rooms: vec![host_room(used, 1000 - used)], ..Sample::default() };
+                bisector.memory_is_short(&recording([]), Some(&sample), STOP_AT_SHARE)
+            });
+            assert!(!first);
+            second
+        };
+        assert_eq!(
+            [is_short(700, 800), is_short(699, 800), is_short(950, 950)],
+            [false, true, false]
+        );
+    }
+
+    #[test]
+    fn a_filling_memory_hastens_the_trials_and_then_ends_them() {
+        let mut simulation =
+            Simulation { limit: Some(140 * RATE as u64), ..Simulation::new(false) };
+        assert_eq!(simulation.baseline(200), Some(68));
+        simulation.limit = Some(80 * RATE as u64);
+        assert_eq!(simulation.run_to_end().end, Some(BisectionEnd::MemoryLow));
+    }
+
+    #[test]
+    fn only_a_first_epoch_that_was_cut_ends_the_process() {
+        assert!(!Simulation::new(true).bisector.leave_loop(Exit::Exhausted));
+        for exits_process in [false, true] {
+            let mut simulation = Simulation::new(exits_process);
+            simulation.baseline(200);
+            assert!(!simulation.bisector.leave_loop(Exit::Panicked));
+            assert_eq!(simulation.bisector.leave_loop(Exit::Exhausted), exits_process);
+            simulation.bisector.enter_loop();
+            assert!(!simulation.bisector.leave_loop(Exit::Exhausted));
+        }
+    }
+
+    #[test]
+    fn a_cut_is_blamed_only_if_the_loop_was_left_during_its_trial() {
+        for (exit, end) in
+            [(Exit::Exhausted, BisectionEnd::DataRanOut), (Exit::Left, BisectionEnd::LoopFailed)]
+        {
+            let mut simulation = Simulation::new(false);
+            for _ in 0..123 {
+                simulation.iterate();
+            }
+            simulation.bisector.leave_loop(exit);
+            assert!(!simulation.bisector.passed(FORWARD, true));
+            simulation.bisector.finish(&simulation.recording);
+            let evidence = simulation.bisector.evidence();
+            assert_eq!((evidence.end, evidence.running.is_some()), (Some(end), exit == Exit::Left));
+        }
+    }
+
+    #[test]
+    fn a_run_that_ends_before_the_trials_is_cleared_only_if_it_was_judged_clean() {
+        let end = |rate, iterations| {
+            let mut simulation = Simulation::new(false);
+            simulation.keeps[BACKWARD] = rate;
+            simulation.baseline(iterations);
+            simulation.bisector.finish(&simulation.recording);
+            simulation.bisector.evidence().end.unwrap()
+        };
+        assert_eq!([end(0, 19), end(RATE, 30)], [BisectionEnd::DataRanOut; 2]);
+        assert_eq!(end(0, 20), BisectionEnd::NoGrowth);
     }
 }

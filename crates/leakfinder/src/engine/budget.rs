@@ -30,3 +30,29 @@ impl Budget {
         cost
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn a_cost_within_the_advance_only_uses_that_up() {
+        let mut budget = Budget::new(Duration::MAX, 100);
+        let made = budget.paid_off;
+        let cost = budget.charge(Instant::now() - SECOND);
+        assert!(budget.allows(made));
+        assert_eq!(budget.advance, Duration::MAX - cost);
+    }
+
+    #[test]
+    fn what_exceeds_the_advance_must_be_earned_before_more_is_allowed() {
+        let mut budget = Budget::new(SECOND, 100);
+        let made = budget.paid_off;
+        let costs = [(); 2].map(|()| budget.charge(Instant::now() - 2 * SECOND));
+        let earned = made + (costs[0] + costs[1] - SECOND) * 100;
+        assert!(!budget.allows(earned - Duration::from_micros(1)));
+        assert!(budget.allows(earned));
+    }
+}

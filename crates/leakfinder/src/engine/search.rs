@@ -334,3 +334,43 @@ impl Searcher {
         count_tensors(meter, &mut self.symbols, &histories)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::{leak, recording, steady_growth};
+
+    #[test]
+    fn growth_of_the_ledger_gets_a_snapshot_and_that_of_a_counter_none() {
+        let (mut searcher, recording) = (Searcher::new("train"), recording([0; 100]));
+        searcher.judged(&recording, &[steady_growth()]);
+        assert_eq!(
+            searcher.next_snapshot(&recording, false),
+            Some((100, Purpose::Growth { onset: 0 }))
+        );
+        searcher.judged(&recording, &[Growth { step: None, ..steady_growth() }]);
+        assert_eq!(searcher.next_snapshot(&recording, false), None);
+    }
+
+    #[test]
+    fn growth_by_the_clock_sets_the_baseline() {
+        let (mut searcher, recording) = (Searcher::new("serve"), recording(leak(100)));
+        searcher.judged(&recording, &[steady_growth()]);
+        searcher.judged_by_the_clock(&[Growth { account: 9, ..steady_growth() }]);
+        let accounts: Vec<_> = searcher.all_growth(&recording).iter().map(|g| g.account).collect();
+        assert_eq!(accounts, [9, 0]);
+    }
+
+    #[test]
+    fn nothing_is_due_once_the_search_is_shut_down() {
+        let (mut searcher, recording) = (Searcher::new("train"), recording(leak(100)));
+        assert_eq!(searcher.due(&recording), 1);
+        searcher.shut_down();
+        searcher.judged(&recording, &[steady_growth()]);
+        searcher.judged_by_the_clock(&[steady_growth()]);
+        assert_eq!(
+            (searcher.due(&recording), searcher.next_snapshot(&recording, true)),
+            (u64::MAX, None)
+        );
+    }
+}

@@ -91,3 +91,15 @@ impl Spare {
         sums
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn looks_get_rarer_as_the_run_grows() {
+        let mut schedule = Schedule::default();
+        assert_eq!([0, 0, 1].map(|count| schedule.is_due(count)), [true, false, true]);
+        assert_eq!([1280, 1290, 1291].map(|count| schedule.is_due(count)), [true, false, true]);
+    }
+}

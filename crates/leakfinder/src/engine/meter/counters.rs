@@ -321,3 +321,49 @@ fn footprint(memory: Memory, per_block: i64) -> i64 {
     let live = live(memory);
     live.bytes + per_block * live.blocks
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Counters whose last two readings took `costs`, and a time at which they are over budget.
+    fn over_budget(costs: [Duration; 2]) -> (Counters, Instant) {
+        let counters = Counters { costs, statm: None, ..Counters::open(true).0 };
+        (counters, Instant::now() - Duration::from_secs(3600))
+    }
+
+    #[test]
+    fn a_cheap_reading_keeps_its_schedule_beyond_the_budget() {
+        let (mut counters, now) = over_budget([Duration::ZERO; 2]);
+        let mut is_due = |iteration| counters.is_due(iteration, now, &Devices::new(false));
+        assert_eq!([240, 249, 250].map(&mut is_due), [true, false, true]);
+        assert_eq!([100_000, 101_023, 101_024].map(&mut is_due), [true, false, true]);
+    }
+
+    #[test]
+    fn any_reading_is_made_early_if_the_budget_allows() {
+        let (mut counters, _) = over_budget([CHEAP; 2]);
+        counters.next_due = 100;
+        assert!(counters.is_due(1, Instant::now(), &Devices::new(false)));
+    }
+
+    #[test]
+    fn a_dear_reading_waits_until_the_run_has_grown_by_a_twelfth() {
+        let is_read = |costs, iteration| {
+            let mut counters = Counters { last_read: 120, ..over_budget(costs).0 };
+            counters.is_worth_its_cost(iteration, &Devices::new(false))
+        };
+        assert_eq!([130, 131].map(|iteration| is_read([CHEAP; 2], iteration)), [false, true]);
+        assert!(is_read([CHEAP / 2, 100 * CHEAP], 130), "one slow reading may have been preempted");
+    }
+
+    #[test]
+    fn only_a_level_above_all_earlier_ones_is_a_high() {
+        let mut counters = Counters::open(true).0;
+        let highs = [10, 10, 5, 10, 11].map(|level| {
+            counters.levels = vec![(Memory::Native, 0), (Memory::Mapped, level)];
+            counters.has_set_a_high()
+        });
+        assert_eq!(highs, [true, false, false, false, true]);
+    }
+}

@@ -35,3 +35,42 @@ impl HistorySize {
         (self.lists + self.table) as i64
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::Sample;
+
+    use super::*;
+
+    /// A sample whose only list takes 16 bytes for each of its `fields`.
+    fn sample(fields: usize) -> Sample {
+        Sample { fields: vec![None; fields], ..Sample::default() }
+    }
+
+    #[test]
+    fn a_list_takes_a_chunk_of_malloc_unless_it_is_empty() {
+        let lists = |fields| {
+            let mut size = HistorySize::default();
+            size.update(&Recording { samples: vec![sample(fields)], ..Recording::default() });
+            size.lists
+        };
+        assert_eq!([0, 1, 2, 10].map(lists), [0, 32, 48, 176]);
+    }
+
+    #[test]
+    fn each_sample_counts_once_and_all_are_counted_anew_after_thinning() {
+        let mut size = HistorySize::default();
+        let mut recording = Recording { samples: Vec::with_capacity(4), ..Recording::default() };
+        size.update(&recording);
+        let table = size.bytes();
+        assert!(table > 4 * size_of::<Sample>() as i64);
+        for expected in [32, 64, 96] {
+            recording.samples.push(sample(1));
+            size.update(&recording);
+            assert_eq!(size.bytes() - table, expected);
+        }
+        recording.samples.truncate(1);
+        size.update(&recording);
+        assert_eq!(size.bytes() - table, 32);
+    }
+}

@@ -59,3 +59,23 @@ impl<T: Copy> Cached<T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_read_again_only_for_another_key_or_after_an_error() {
+        let mut cached = Cached::default();
+        assert_eq!(cached.get(1, || Ok(10)).unwrap(), 10);
+        assert_eq!(cached.get(1, || Ok(20)).unwrap(), 10);
+        assert!(cached.get(2, || Err(io::ErrorKind::Other.into())).is_err());
+        assert_eq!(cached.get(2, || Ok(30)).unwrap(), 30);
+    }
+
+    #[test]
+    fn files_pile_up_from_the_eighth_rise_on() {
+        let pile_up = |files_rises| Mappings { files_rises, ..Mappings::default() }.files_pile_up();
+        assert_eq!([7, 8].map(pile_up), [false, true]);
+    }
+}

@@ -32,3 +32,31 @@ impl SpareChanges {
         in_key_order(changes)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(changes: &mut SpareChanges, reading: &[(usize, i64)]) -> Vec<(usize, i64)> {
+        for &(account, bytes) in reading {
+            changes.add(account, bytes);
+        }
+        changes.take()
+    }
+
+    #[test]
+    fn only_accounts_whose_sum_has_changed_are_given_and_in_order() {
+        let mut changes = SpareChanges::default();
+        assert_eq!(read(&mut changes, &[(7, 10), (2, 5), (7, 20)]), [(2, 5), (7, 30)]);
+        assert_eq!(read(&mut changes, &[(7, 30), (2, 5)]), []);
+        assert_eq!(read(&mut changes, &[(7, 29), (2, 5)]), [(7, 29)]);
+    }
+
+    #[test]
+    fn an_account_that_drops_out_is_set_to_zero_once() {
+        let mut changes = SpareChanges::default();
+        read(&mut changes, &[(3, 100)]);
+        assert_eq!(read(&mut changes, &[]), [(3, 0)]);
+        assert_eq!(read(&mut changes, &[]), []);
+    }
+}

@@ -185,3 +185,32 @@ impl Steps {
         *self.by_thread[thread.index()].insert(step)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_usual_next_step_is_expected_only_under_its_own_name() {
+        let mut steps = Steps::new("train", Caller::default());
+        let forward = steps.named("forward", &Caller::default());
+        assert_eq!(steps.expected("forward"), None);
+        steps.ended(forward, true);
+        assert_eq!(["forward", "log"].map(|name| steps.expected(name)), [Some(forward), None]);
+    }
+
+    #[test]
+    fn a_step_lies_between_epochs_only_if_it_is_first_seen_there() {
+        let role = |steps: &mut Steps, name| {
+            let step = steps.named(name, &Caller::default());
+            steps.table()[step].role
+        };
+        let mut steps = Steps::new("train", Caller::default());
+        role(&mut steps, "forward");
+        steps.leave_loop();
+        assert_eq!(role(&mut steps, "forward"), StepRole::Checkpoint);
+        assert_eq!(role(&mut steps, "evaluate"), StepRole::BetweenEpochs);
+        steps.begin_iteration();
+        assert_eq!(role(&mut steps, "log"), StepRole::Checkpoint);
+    }
+}

@@ -150,3 +150,24 @@ impl Watches {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use leakfinder_recording::{Gain, Memory};
+
+    use super::*;
+    use crate::engine::fixtures::{FORWARD, LOG, steady_growth};
+
+    #[test]
+    fn a_holding_grows_with_its_own_step_or_with_spread_growth_of_its_memory() {
+        let is_part = |is_spread, memory, step| {
+            let holding = Holding { memory, step, gained: 1, gain: Gain::Lasting };
+            grows(&[Growth { is_spread, ..steady_growth() }], &holding)
+        };
+        assert_eq!([FORWARD, LOG].map(|step| is_part(false, Memory::Heap, step)), [true, false]);
+        assert_eq!(
+            [Memory::Heap, Memory::Native].map(|memory| is_part(true, memory, LOG)),
+            [true, false]
+        );
+    }
+}

@@ -37,3 +37,25 @@ pub(super) fn rows(steps: &[Step], parts: Vec<(StepId, Memory, i64)>) -> Vec<Ste
     rows.truncate(MAX_ROWS);
     rows
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::{BACKWARD, FORWARD, LOAD, recording};
+
+    #[test]
+    fn rows_are_summed_and_sorted_and_empty_ones_are_dropped() {
+        let parts = [(LOAD, 5), (FORWARD, 4), (BACKWARD, 9), (FORWARD, 4), (BACKWARD, -9)];
+        let parts = parts.map(|(step, bytes)| (step, Memory::Heap, bytes));
+        let rows = rows(&recording([]).steps, parts.to_vec());
+        let rows: Vec<_> = rows.iter().map(|row| (&*row.step, row.bytes)).collect();
+        assert_eq!(rows, [("forward", 8), ("load", 5)]);
+    }
+
+    #[test]
+    fn the_smallest_rows_are_dropped_beyond_the_limit() {
+        let parts = (0..=MAX_ROWS as u16).map(|n| (LOAD, Memory::Cuda(n), i64::from(n) + 1));
+        let rows = rows(&recording([]).steps, parts.collect());
+        assert_eq!((rows.len(), rows[MAX_ROWS - 1].bytes), (MAX_ROWS, 2));
+    }
+}

@@ -30,6 +30,16 @@ pub(super) enum Purpose {
 pub(super) struct Copied(FxHashMap<Memory, (High, Purpose)>);
 
 impl Copied {
+    fn is_worth_copying(&self, high: High, purpose: Purpose) -> bool {
+        self.0.get(&high.memory).is_none_or(|&(known, was_for)| match purpose {
+            Purpose::Report => known != high || was_for == Purpose::Save,
+            Purpose::Save => {
+                high.bytes > known.bytes + known.bytes / WORTH_SAVING
+                    || (high.is_past && !known.is_past)
+            }
+        })
+    }
+
     /// `last` is the latest iteration that has begun. Steps that are new to the meter may be named.
     pub(super) fn update(
         &mut self,
@@ -40,14 +50,7 @@ impl Copied {
         last: u64,
     ) {
         for high in meter.peaks.as_ref().map(|peaks| peaks.highs()).unwrap_or_default() {
-            let is_news = self.0.get(&high.memory).is_none_or(|&(known, was_for)| match purpose {
-                Purpose::Report => known != high || was_for == Purpose::Save,
-                Purpose::Save => {
-                    high.bytes > known.bytes + known.bytes / WORTH_SAVING
-                        || (high.is_past && !known.is_past)
-                }
-            });
-            if is_news {
+            if self.is_worth_copying(high, purpose) {
                 self.0.insert(high.memory, (high, purpose));
                 let has_room = purpose == Purpose::Report && meter.rooms.left_on_host() > ROOM;
                 let most = if has_room { MANY_STACKS } else { FEW_STACKS };
@@ -177,4 +180,31 @@ fn read(
         fields: Vec::new(),
         unresolved: None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HIGH: High = High { memory: Memory::Heap, bytes: 1600, ended: None, is_past: false };
+
+    fn copied_for(purpose: Purpose) -> Copied {
+        Copied(FxHashMap::from_iter([(HIGH.memory, (HIGH, purpose))]))
+    }
+
+    #[test]
+    fn a_peak_is_saved_again_when_it_has_risen_by_a_sixteenth_or_its_iteration_has_ended() {
+        assert!(Copied::default().is_worth_copying(HIGH, Purpose::Save));
+        let is_saved = |high| copied_for(Purpose::Save).is_worth_copying(high, Purpose::Save);
+        assert_eq!([1700, 1701].map(|bytes| is_saved(High { bytes, ..HIGH })), [false, true]);
+        assert!(is_saved(High { is_past: true, ..HIGH }));
+    }
+
+    #[test]
+    fn a_report_reads_a_peak_again_if_it_has_changed_or_was_only_saved() {
+        let is_read = |earlier, high| copied_for(earlier).is_worth_copying(high, Purpose::Report);
+        assert!(!is_read(Purpose::Report, HIGH));
+        assert!(is_read(Purpose::Report, High { bytes: 1601, ..HIGH }));
+        assert!(is_read(Purpose::Save, HIGH));
+    }
 }

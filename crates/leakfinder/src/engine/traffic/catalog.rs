@@ -146,3 +146,97 @@ impl Catalog {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn checkpoint(catalog: &mut Catalog, name: &str, route: u16) -> StepId {
+        catalog.step(Ending::Checkpoint(name, &Caller::default()), route, None)
+    }
+
+    /// The step that is forecast to begin a request of `route`, and whether that is certain.
+    fn first_step(catalog: &Catalog, route: u16) -> (StepId, bool) {
+        let forecast = catalog.by_route[&route].after(None).unwrap();
+        (forecast.step, forecast.certain)
+    }
+
+    #[test]
+    fn routes_count_from_one_and_those_beyond_the_limit_are_unknown() {
+        let mut catalog = Catalog::default();
+        for route in 1..=MAX_ROUTES as u16 {
+            assert_eq!(catalog.route(&format!("/{route}")), route);
+        }
+        assert_eq!(["/one more", "/7"].map(|name| catalog.route(name)), [0, 7]);
+        assert_eq!(catalog.take_new().routes.len(), MAX_ROUTES);
+        assert!(catalog.take_new().routes.is_empty());
+    }
+
+    #[test]
+    fn routes_that_differ_only_beyond_the_kept_length_are_one() {
+        let mut catalog = Catalog::default();
+        let mut route = |shared: usize, last: &str| catalog.route(&("/".repeat(shared) + last));
+        assert_eq!(
+            [route(255, "a"), route(255, "b"), route(256, "a"), route(256, "b")],
+            [1, 2, 3, 3]
+        );
+    }
+
+    #[test]
+    fn one_field_beyond_the_limit_is_kept_and_the_rest_are_dropped() {
+        let mut catalog = Catalog::default();
+        for field in 0..=MAX_FIELDS {
+            assert_eq!(catalog.field(&format!("field{field}")), Some(field));
+        }
+        assert_eq!(["two more", "field7"].map(|name| catalog.field(name)), [None, Some(7)]);
+        assert_eq!(catalog.take_new().fields.len(), MAX_FIELDS + 1);
+    }
+
+    #[test]
+    fn sorts_beyond_the_limit_share_their_steps_account() {
+        let mut catalog = Catalog::default();
+        let mut account = |step, route| catalog.account(step, Sort { route, ..Sort::default() });
+        for route in 0..MAX_SORTED_ACCOUNTS {
+            assert_eq!(account(0, route as u16), route);
+        }
+        assert_eq!([account(0, 5000), account(0, 5001), account(1, 5000)], [1024, 1024, 1025]);
+        assert_eq!(account(0, 7), 7);
+        assert_eq!(catalog.take_new().accounts[MAX_SORTED_ACCOUNTS..], [(0, None), (1, None)]);
+    }
+
+    #[test]
+    fn accounts_that_the_ledger_has_no_room_for_are_not_announced() {
+        let mut catalog = Catalog::default();
+        for step in 0..=MAX_STEPS {
+            assert_eq!(catalog.account(step, Sort::default()), step);
+        }
+        assert_eq!(catalog.take_new().accounts.len(), MAX_STEPS);
+    }
+
+    #[test]
+    fn a_checkpoint_is_announced_once_and_its_succession_once_for_each_route() {
+        let mut catalog = Catalog::default();
+        assert_eq!([1, 1, 2].map(|route| checkpoint(&mut catalog, "parse", route)), [0; 3]);
+        let new = catalog.take_new();
+        assert_eq!((new.callers.len(), new.successions), (1, vec![(None, 0); 2]));
+    }
+
+    #[test]
+    fn a_branch_makes_only_its_own_routes_forecast_uncertain() {
+        let mut catalog = Catalog::default();
+        let parse = checkpoint(&mut catalog, "parse", 1);
+        let ping = checkpoint(&mut catalog, "ping", 2);
+        checkpoint(&mut catalog, "ping", 1);
+        assert_eq!([1, 2].map(|route| first_step(&catalog, route)), [(parse, false), (ping, true)]);
+    }
+
+    #[test]
+    fn a_cancelled_request_does_not_spoil_a_forecast() {
+        let mut catalog = Catalog::default();
+        let end = catalog.step(Ending::End, 1, None);
+        assert_eq!(first_step(&catalog, 1), (end, true));
+        let parse = checkpoint(&mut catalog, "parse", 1);
+        catalog.step(Ending::End, 1, None);
+        assert_eq!(first_step(&catalog, 1), (parse, true));
+    }
+}
