@@ -15,8 +15,6 @@ const VALIDATION_ROWS: usize = 256;
 
 fn main() -> Result<()> {
     let options = Options::from_args(30);
-    // Made first, so that the weights have their lines too.
-    let finder = LeakFinder::new();
     let config = TransformerConfig::default();
     let weights = Weights::new(0, &options.device);
     let model = Transformer::new(config, weights.builder())?;
@@ -26,6 +24,7 @@ fn main() -> Result<()> {
     let mut text = Text::new(0, Batching::Fixed(4), config.context, &options.device);
     let (held_out, held_out_targets) = text.batch(VALIDATION_ROWS, config.context)?;
 
+    let finder = LeakFinder::new();
     for (iteration, batch) in finder.watch(text.take(options.iterations)).enumerate() {
         let (tokens, targets) = batch?;
         optimizer.backward_step(&next_token_loss(&model.forward(&tokens)?, &targets)?)?;

@@ -21,12 +21,12 @@ tests/cuda/cargo.sh build --release --package leakfinder-workspace --package cor
 sed -nE 's/.*"executable":"([^"]+)".*/\1/p' "$stage/built.json" | while read -r program; do
   # Cargo puts a hash after the name of a benchmark.
   name=$(basename "$program")
-  # Each program adds 4 MB, and the corpus covers bisection and servers.
-  [[ $name == bisect_* || $name == server ]] || ln --symbolic "$program" "$bundle/bin/${name%-*}"
+  # Each program adds 4 MB, and the corpus covers bisection, servers and KV caches.
+  [[ $name == bisect_* || $name == server || $name == prompts ]] || ln --symbolic "$program" "$bundle/bin/${name%-*}"
 done
 
 # Reports quote the lines that they name.
-find examples benches tests/cuda/check crates/{corpus,trainer}/src -name '*.rs' ! -name 'bisect_*' \
+find examples benches tests/cuda/check crates/{corpus,trainer}/src -name '*.rs' ! -name 'bisect_*' ! -name prompts.rs \
   -exec cp --parents --target-directory "$bundle" {} +
 cp tests/cuda/{run,parts}.sh "$bundle"
 echo "leakfinder $(git describe --always --dirty 2>/dev/null), KERNELS=$KERNELS" >"$bundle/version.txt"

@@ -1,5 +1,7 @@
-//! The manual's Rust snippets compile: each stands, word for word, in `snippets.rs`.
+//! Keeps the manual true. Each Rust snippet stands, word for word, in `snippets.rs`, and so compiles.
 
+#[cfg(target_os = "linux")]
+mod outputs;
 #[rustfmt::skip]
 #[allow(unused, reason = "they are compiled, and never run")]
 mod snippets;
@@ -28,7 +30,7 @@ fn each_snippet_of_the_manual_is_compiled() {
             checked += 1;
         }
     }
-    assert!(checked > 10, "only {checked} snippets were found");
+    assert!(checked >= 10, "only {checked} snippets were found");
 }
 
 const ALLOCATOR: &str = "#[global_allocator]

@@ -24,8 +24,7 @@ const EXPLAINED: f64 = 0.5;
 const TOO_MUCH: f64 = 2.5;
 /// A holder whose [`Gain`] is steady is taken only if this share of the rise is still unexplained.
 const ROOM_FOR_STEADY: f64 = 0.05;
-/// The same for one whose gain is uneven.
-const ROOM_FOR_UNEVEN: f64 = 0.5;
+
 /// Less than this share of a rise, with no holder that was located, is a few stray blocks.
 const STRAY: f64 = 0.02;
 /// Growth of old blocks is only their ageing if the sites that gain blocks have less than this share of it.
@@ -287,7 +286,7 @@ fn choose(mut claims: Vec<Claim<'_>>, Rise { expected, least, .. }: Rise) -> Vec
         let is_taken = match gain {
             Gain::Lasting => sum + bytes <= TOO_MUCH * expected,
             Gain::Steady => is_closer && room > ROOM_FOR_STEADY,
-            Gain::Uneven => is_closer && room > ROOM_FOR_UNEVEN && sum < EXPLAINED * least.max(1.0),
+            Gain::Uneven => is_closer && sum < EXPLAINED * least.max(1.0),
         };
         if is_taken {
             let is_rival = |other: &Claim<'_>| {

@@ -7,7 +7,6 @@
 
 mod blocks;
 mod candle;
-mod fork;
 mod ledger;
 pub mod os;
 mod own;
@@ -17,7 +16,6 @@ mod stack;
 pub mod symbols;
 
 pub use blocks::{Address, LiveBlock, heap_block, live_blocks};
-pub use fork::{forks, watch_forks};
 pub use ledger::amount::Amount;
 pub use ledger::peak::{Course, High, PeakPart, PeakWatch};
 pub use ledger::scope::{Entered, Forecast, Hub, Lane, MAX_STEPS, Origin, ThreadId, busy_threads};
@@ -31,6 +29,7 @@ pub use scan::spare::{Marked, resident_bytes};
 pub use scan::tripwire::{Store, Tripwire};
 pub use source::cuda;
 pub use source::failure::{Failure, on_failure};
+pub use source::fork::{forks, watch_forks};
 pub use source::forwarder::Forwarder;
 pub use source::heap::{Allocator, rust_uses_malloc};
 pub use source::native::{NoHooks, hook_native_libraries};

@@ -5,6 +5,7 @@ pub mod cuda;
 mod dying_tensor;
 pub(crate) mod failure;
 mod foreign;
+pub(crate) mod fork;
 pub(crate) mod forwarder;
 pub(crate) mod heap;
 #[cfg(has_hooks)]

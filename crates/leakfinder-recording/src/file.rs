@@ -1,5 +1,8 @@
 //! The versioned JSON Lines file that holds a [`Recording`](crate::Recording).
 //!
+//! A file is only appended to, until it is over 4 MiB and has doubled or the run has ended. Then it is
+//! atomically replaced by a thinned copy, in which older iterations are merged.
+//!
 //! ```
 //! use leakfinder_recording::{Recording, Sample, file};
 //!

@@ -31,7 +31,7 @@ pub struct Builder {
 }
 
 impl LeakFinder {
-    /// Begins to set up a finder with other options.
+    /// Begins to set up a finder with other options. [`Builder`] has an example for each.
     pub fn builder() -> Builder {
         Builder::default()
     }

@@ -24,7 +24,13 @@ pub struct LeakFinder {
 }
 
 impl LeakFinder {
-    /// Makes a finder with the default options.
+    /// Makes a finder with the default options. It measures from its first iteration on.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::new();
+    /// for _batch in finder.watch(0..100) {}
+    /// println!("{}", finder.finish());
+    /// ```
     #[must_use]
     pub fn new() -> Self {
         Self::with(Options::default(), None)
@@ -162,6 +168,14 @@ impl LeakFinder {
     }
 
     /// Stops watching, completes the recording if there is one, and gives the final report.
+    ///
+    /// ```
+    /// let finder = leakfinder::LeakFinder::new();
+    /// for _batch in finder.watch(0..100) {}
+    /// let report = finder.finish();
+    /// println!("{report}"); // one screen
+    /// println!("{report:#}"); // with all the evidence
+    /// ```
     #[must_use = "the report is printed only if the finder is dropped instead"]
     pub fn finish(self) -> Report {
         self.engine.finish()

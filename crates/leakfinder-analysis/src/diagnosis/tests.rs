@@ -140,14 +140,24 @@ fn a_surge_is_a_leak_unless_a_whole_snapshot_has_found_no_holder() {
 fn a_fixed_set_that_only_gets_older_is_no_leak() {
     // The total swings too widely to show the growth of the blocks that are over 16 iterations old.
     let mut recording = run_of(100, |i| MIB * (i % 2));
+    let could_hide = diagnose(&recording).could_hide.unwrap();
     for sample in recording.samples.iter_mut().skip(19).step_by(4) {
         let blocks = sample.first as i64 - 16;
-        sample.aged.push(Aged { account: 0, age: 16, bytes: 2000 * blocks, blocks });
+        sample.aged.push(Aged {
+            account: 0,
+            age: 16,
+            bytes: 2000 * blocks + 500 * (blocks % 8),
+            blocks,
+        });
     }
     assert_eq!(diagnose(&recording).verdict, Verdict::Leak);
+
     add_snapshot(&mut recording, &[Holder { joined: 0, ..holder(1, 2000, Gain::Uneven) }]);
-    assert!(matches!(doubt(&recording), Doubt::Unclear { .. }));
     assert_eq!(current_leaks(&recording, &growth::growth(&recording)), []);
+    assert_eq!(diagnose(&recording).could_hide.map(f64::round), Some(could_hide.round()));
+    // The doubt stands even if only the likeliest rate is over the tolerance.
+    recording.run.tolerance = 1900;
+    assert!(matches!(doubt(&recording), Doubt::Unclear { .. }));
 }
 
 /// Adds resident memory that rises by `rate` beyond the blocks, of which `pages` explain some.
@@ -206,6 +216,18 @@ fn a_thread_that_grows_with_the_requests_in_flight_is_a_doubt() {
 }
 
 #[test]
+fn growth_that_requests_in_flight_explain_has_not_filled_memory() {
+    let mut recording = leaking_run(2000);
+    add_account(&mut recording, WORKER, |i| 4000 * i);
+    add_snapshot(&mut recording, &[lasting(1, 2000)]);
+    for sample in &mut recording.samples {
+        sample.in_flight = Some(sample.first as u32);
+    }
+    fail(&mut recording, MIB, 1, None);
+    assert_eq!(diagnose(&recording).filling.unwrap().built_up, 200_000.0);
+}
+
+#[test]
 fn each_keeper_answers_for_its_share_of_an_account() {
     let growth = Growth { trend: Trend { quickening: 8.0, ..steady(100).trend }, ..steady(0) };
     let [part] = leaking(&[Keeper::unknown(Memory::Heap, vec![(growth, 0.25)])])[..] else {
@@ -217,7 +239,9 @@ fn each_keeper_answers_for_its_share_of_an_account() {
 /// A server that has answered the requests of `recording`, and has then been idle for `ticks`.
 /// `in_pause` gives the bytes of its worker after each of those.
 fn with_pause(mut recording: Recording, ticks: u64, in_pause: fn(u64) -> u64) -> Recording {
-    add_account(&mut recording, WORKER, |_| 0);
+    if !recording.accounts.contains(&WORKER) {
+        add_account(&mut recording, WORKER, |_| 0);
+    }
     for sample in &mut recording.samples {
         sample.in_flight = Some(0);
     }
@@ -270,5 +294,38 @@ fn what_has_built_up_in_a_pause_is_held() {
     assert_eq!(
         (diagnosis.verdict, diagnosis.by_the_clock.unwrap().held.len()),
         (Verdict::NoLeak, 1)
+    );
+}
+
+#[test]
+fn an_account_is_told_of_once_although_both_timelines_show_it() {
+    let told = |by_request: fn(u64) -> u64, in_pause| {
+        let mut recording = flat();
+        add_account(&mut recording, WORKER, by_request);
+        let diagnosis = diagnose(&with_pause(recording, 100, in_pause));
+        let clock = diagnosis.by_the_clock.unwrap();
+        [
+            diagnosis.minor.len() + diagnosis.held.len(),
+            clock.leaks.len() + clock.minor.len() + clock.held.len(),
+        ]
+    };
+    let filling = |i: u64| 100_000 * i.min(50);
+    assert_eq!(told(|i| 500 * i, |tick| 50_000 + 500 * tick), [1, 0]);
+    assert_eq!(told(filling, |tick| 5_000_000 + 100_000 * tick.min(50)), [1, 0]);
+    assert_eq!(told(filling, |tick| 5_000_000 + 100_000 * tick), [0, 1]);
+}
+
+#[test]
+fn what_open_requests_excuse_in_a_pause_could_hide_a_leak() {
+    let mut recording = with_pause(flat(), 200, |tick| 4000 * tick);
+    assert!(!diagnose(&recording).remarks.contains(&Remark::Crowding));
+    for tick in &mut recording.ticks {
+        tick.in_flight = Some(tick.first as u32);
+    }
+    let diagnosis = diagnose(&recording);
+    assert!(diagnosis.remarks.contains(&Remark::Crowding));
+    assert!(
+        (8000.0..11_000.0).contains(&diagnosis.could_hide.unwrap()),
+        "two ticks for each request"
     );
 }

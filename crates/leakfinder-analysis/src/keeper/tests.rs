@@ -130,6 +130,18 @@ fn a_keepers_main_part_is_the_one_of_which_it_has_most_bytes() {
     assert_eq!(keeper.main().account, 1);
     keeper.add_part(steady(1000), 0.1);
     assert_eq!((keeper.main().account, keeper.rate()), (0, 350.0));
+    keeper.add_part(Growth { account: 2, ..steady(3000) }, 0.05);
+    assert_eq!(keeper.main().account, 0);
+    keeper.add_part(Growth { account: 3, ..steady(300) }, 1.0);
+    assert_eq!(keeper.main().account, 3);
+}
+
+#[test]
+fn two_holders_are_two_problems() {
+    let mut recording = leaking_run(100);
+    add_snapshot(&mut recording, &[lasting(1, 60), lasting(2, 40)]);
+    let problems = keepers(&recording, &[steady(100)]).into_iter().map(|keeper| keeper.problem);
+    assert_eq!(Vec::from_iter(problems), [0, 1]);
 }
 
 #[test]

@@ -12,7 +12,8 @@ use crate::blocks::foreign::{self as table, Backing, ForeignRecord};
 use crate::blocks::{Address, Record};
 use crate::ledger::account::PerSource;
 use crate::ledger::thread;
-use crate::{fork, own, stack};
+use crate::source::fork;
+use crate::{own, stack};
 
 /// Larger blocks of C's are taken for data, and a scan does not read them.
 const LARGEST_HOLDER: usize = 128 * 1024;

@@ -21,7 +21,8 @@ use crate::os::bypass::unhooked;
 use crate::os::lock::once;
 use crate::own::{OwnMemory, arena};
 use crate::scan::spare;
-use crate::{fork, os, stack};
+use crate::source::fork;
+use crate::{os, stack};
 
 /// Wraps an allocator, and records the call stack, the step and the iteration of every block.
 ///
@@ -47,6 +48,14 @@ impl Allocator {
 
 impl<A> Allocator<A> {
     /// Wraps another allocator, such as jemalloc or mimalloc.
+    ///
+    /// ```
+    /// # use leakfinder_probe as leakfinder;
+    /// # use std::alloc::System as Jemalloc;
+    /// #[global_allocator]
+    /// static ALLOC: leakfinder::Allocator<Jemalloc> = leakfinder::Allocator::new(Jemalloc);
+    /// # fn main() {}
+    /// ```
     pub const fn new(inner: A) -> Self {
         Self { inner }
     }

@@ -237,3 +237,11 @@ fn held_memory_needs_a_fix_only_if_it_is_waste() {
     });
     assert_held(Keeper { kv_cache, ..buffer() }, stopped, "the KV cache filled up", "cap it");
 }
+
+#[test]
+fn a_collection_is_pointed_at_only_where_it_has_a_line() {
+    let reserved = keeper(Kind::GrowingCollection, |holder| holder.reserved = true);
+    assert_says(reserved, "the collection reserved here", "take out");
+    let without_line = keeper(Kind::GrowingCollection, |holder| holder.path.clear());
+    assert_says(without_line, "a collection is", "take out");
+}

@@ -65,9 +65,12 @@ impl Plan {
             .filter(|g| g.trend.pace != Pace::Doubling)
             .map(|g| g.trend.rate)
             .sum::<f64>();
+        // A leak may be spread over many accounts, so one of the usual size is no trickle.
+        let trickle =
+            (total / 50.0).min(tolerance.max(64.0)).min(total / growing.len() as f64 / 2.0);
         growing.retain(|growth| match growth.trend.pace {
             Pace::Doubling => steady < total / 2.0,
-            Pace::Every(_) => growth.trend.rate >= (total / 50.0).min(tolerance.max(64.0)),
+            Pace::Every(_) => growth.trend.rate >= trickle,
         });
 
         let settling =
@@ -230,6 +233,12 @@ mod tests {
         assert_eq!(measured([(4900.0, STEADY), (100.0, STEADY)]), [0, 1]);
         assert_eq!(measured([(1e6, STEADY), (1023.0, STEADY)]), [0]);
         assert_eq!(measured([(1e6, STEADY), (1024.0, STEADY)]), [0, 1]);
+    }
+
+    #[test]
+    fn a_leak_that_is_spread_over_many_accounts_is_measured_in_all() {
+        let leaking: Vec<_> = (0..60).map(|account| growth_of(account, 512.0, STEADY)).collect();
+        assert_eq!(plan_for(&leaking).targets.len(), 60);
     }
 
     #[test]

@@ -82,7 +82,8 @@ impl Screen {
     /// True if, since growth was last judged, the accounts together have risen by more than the
     /// tolerance allows in [`MIN_ITERATIONS`]. A leak may be spread too thinly to show in any one.
     pub(super) fn is_total_rising(&self) -> bool {
-        self.total - self.total_when_judged > self.tolerance.saturating_mul(MIN_ITERATIONS) as i64
+        let risen = u64::try_from(self.total - self.total_when_judged).unwrap_or(0);
+        risen > self.tolerance.saturating_mul(MIN_ITERATIONS)
     }
 
     /// Returns whether an account has begun to rise. A test for a trend is costly, so an account
