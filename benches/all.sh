@@ -15,11 +15,12 @@ install_missing heaptrack:heaptrack
 build=(--quiet --package={leakfinder-workspace,corpus,leakfinder-cli} --features "bench-profilers,pretrained")
 cargo build --release "${build[@]}" --bins --examples
 export BENCH_CLI=$PWD/target/release/leakfinder BENCH_EXAMPLES=target/release/examples
-failed=()
+failed=() parts=0
 
 # part NAME COMMAND...
 part() {
   [[ $1 =~ $pattern ]] || return 0
+  parts=$((parts + 1))
   printf '\n=== %s (at %d s)\n' "$1" "$SECONDS"
   "${@:2}" 2>&1 | tee "$logs/$1.txt" || failed+=("$1")
 }
@@ -57,6 +58,7 @@ bench scale
 bench server
 part build-time .ci/measure-build.sh
 
+[ $parts != 0 ] || die "no part matches $pattern"
 if [ ${#failed[@]} != 0 ]; then
   echo "error: these parts have failed, or missed a target: ${failed[*]}" >&2
   exit 1

@@ -21,7 +21,7 @@ fn main() -> Result {
         return run_rank(rank == LEAKING_RANK);
     }
     if std::env::var_os("BENCH_LONG").is_some() {
-        return long();
+        return long().and_then(|()| support::outcome());
     }
     run_parts(&[("pause", pause), ("long", long_apart), ("ranks", ranks)], &[])
 }

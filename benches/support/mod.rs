@@ -75,7 +75,7 @@ pub(crate) fn judge(label: &str, figure: impl Display, target: impl Display, met
     show(label, format_args!("{figure}; target {target}: {outcome}"));
 }
 
-/// Prints a figure beside an aim, which it need not meet.
+/// Prints a figure beside an aim. A miss stays in view, but fails nothing, since no release depends on it.
 pub(crate) fn aim(label: &str, figure: impl Display, aim: impl Display, met: bool) {
     let outcome = if met { "met" } else { "not met" };
     show(label, format_args!("{figure}; aim {aim}: {outcome}"));

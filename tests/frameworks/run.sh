@@ -47,7 +47,7 @@ try_once() {
   else
     result="WRONG: $(tail --lines=1 "$report")"
   fi
-  if [[ $name == *--fixed ]] && grep --quiet '^leak' "$report"; then
+  if [[ $name == *--fixed ]] && grep --quiet '^leak:' "$report"; then
     false_alarms=$((false_alarms + 1))
   fi
   printf '%-32s %s\n' "$name" "$result"
@@ -77,4 +77,4 @@ echo "$right of $runs runs are right; $false_alarms clean runs were called a lea
 if [[ shapes =~ $pattern ]]; then
   (cd candle-0.9 && cargo run --quiet --locked --bin shapes && cargo run --quiet --locked --bin shapes --release)
 fi
-((right * 10 >= runs * 9 && false_alarms == 0))
+((runs > 0 && right * 10 >= runs * 9 && false_alarms == 0))

@@ -11,7 +11,7 @@ mod tests;
 use std::ops::Range;
 
 use leakfinder_recording::{
-    Arrange, Frame, Gain, Holder, Holding, Kind, Level, Recording, Snapshot,
+    Arrange, Frame, Gain, Holder, Holding, Kind, Level, Note, Recording, Snapshot,
 };
 
 use crate::build_up::BuildUp;
@@ -142,10 +142,11 @@ pub(crate) fn of_growth<'a>(
 
 /// True if a snapshot shows that the growth of an account's old blocks comes with no more blocks.
 ///
-/// A set of a fixed size gets older too, as the best items so far do. The account's total would tell,
+/// A set of a fixed size gets older too, as a top-k list does. The account's total would tell,
 /// but noisy neighbours may hide that it stands still. A snapshot counts each site by itself.
 pub(crate) fn is_only_ageing(recording: &Recording, growth: &Growth) -> bool {
-    if !growth.trend.is_of_old_blocks || growth.is_spread {
+    let may_have_missed_some = recording.evidence.notes.contains(&Note::PartialScan);
+    if !growth.trend.is_of_old_blocks || growth.is_spread || may_have_missed_some {
         return false;
     }
     let is_of_growth =
@@ -157,9 +158,11 @@ pub(crate) fn is_only_ageing(recording: &Recording, growth: &Growth) -> bool {
             let piles = snapshot.holders.iter().filter(|holder| holder.joined > 0);
             let piled = piles.flat_map(|holder| &holder.holds).filter(is_of_growth);
             let measured = span(recording, snapshot);
-            let iterations = measured.end.saturating_sub(measured.start.max(growth.trend.onset));
+            let from = measured.start.max(growth.trend.onset);
+            let expected = growth.trend.rate_in(from.midpoint(measured.end))
+                * measured.end.saturating_sub(from) as f64;
             let gained: f64 = piled.map(|holding| holding.gained as f64).sum();
-            return gained < AGEING * growth.trend.rate * iterations as f64;
+            return gained < AGEING * expected;
         }
     }
     false

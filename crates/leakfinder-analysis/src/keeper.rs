@@ -311,8 +311,10 @@ impl Keeper {
         let (holder, is_doubtful) = (portion.claim.holder, portion.is_doubtful);
         (self.holder, self.kind) = (Some(holder.clone()), holder.kind);
         let Growth { account, trend, .. } = *self.main();
+        // The holder shows that it is the one that slows down, and the account that this is no chance.
         self.fills_like_a_cache = holder.container == Some(Container::Map)
             && holder.kind == Kind::GrowingCollection
+            && holder.has_slowed
             && Floor::of(recording, account).gains_ever_fewer_blocks(trend.onset);
         let storing = stores::of(recording, holder);
         (self.stored_at, self.stored_between) = (storing.at, storing.between);

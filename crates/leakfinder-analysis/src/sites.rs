@@ -197,7 +197,9 @@ fn qualified_cpp_name(symbol: &str) -> Option<String> {
         names.push(name);
         rest = if is_nested { after } else { "" };
     }
-    (!names.is_empty()).then(|| names.join("::"))
+    // A template or an operator ends the plain names early, and those alone would name only a class.
+    let is_whole = !is_nested || rest.starts_with('E');
+    (is_whole && !names.is_empty()).then(|| names.join("::"))
 }
 
 #[cfg(test)]
@@ -210,6 +212,6 @@ mod tests {
         assert_eq!(name("_ZN7OrtApis3RunEP10OrtSession"), "OrtApis::Run");
         assert_eq!(name("_ZNK2at6Tensor3sumEv"), "at::Tensor::sum");
         assert_eq!(name("_Z6decode5Image"), "decode");
-        assert_eq!(["png_decode", "_Znwm", "_ZN99short"].map(name), [""; 3]);
+        assert_eq!(["png_decode", "_Znwm", "_ZN99short", "_ZN3FooIiE4makeEv"].map(name), [""; 4]);
     }
 }

@@ -16,7 +16,7 @@ mod tests;
 use leakfinder_recording::Recording;
 
 use floor::UNLUCKY;
-pub(crate) use floor::{Floor, WARM_UP, floor_of};
+pub(crate) use floor::{CLEARLY_FEWER, Floor, WARM_UP, floor_of};
 pub(crate) use interval::{JUMP, median};
 use lasting::{Lasting, lasting};
 pub(crate) use lows::rising_lows;

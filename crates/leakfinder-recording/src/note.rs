@@ -11,6 +11,8 @@ pub enum Note {
     NoStatm(String),
     /// `/proc/self/smaps` gave this error while resident memory was rising, so the rise is unexplained.
     NoPages(String),
+    /// The blocks that pin free pages could not be listed, for this reason.
+    NoPins(String),
     /// The C library gives no totals of `malloc`.
     NoMallocTotals,
     /// `malloc` and `mmap` cannot be hooked in this build or on this system.

@@ -80,6 +80,9 @@ pub struct Holder {
     /// True if it still has all the blocks that it had at [`Snapshot::since`], and it had some.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_never_drained: bool,
+    /// True if it has gained blocks clearly more slowly since [`Snapshot::since`] than before.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_slowed: bool,
     /// How its items fill it, if it was reserved ahead and has room left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slots: Option<Slots>,
@@ -108,6 +111,7 @@ impl Holder {
             graph_roots: None,
             oversized: None,
             is_never_drained: false,
+            has_slowed: false,
             slots: None,
         }
     }

@@ -155,6 +155,10 @@ fn old_blocks_that_grow_while_no_site_gains_blocks_are_only_ageing() {
     assert!(!is_only_ageing(&run(&[&[]]), &of_old_blocks));
     assert!(!is_only_ageing(&run(&[&larger_items]), &GROWTH));
 
+    let mut partial = run(&[&larger_items]);
+    partial.evidence.note(Note::PartialScan);
+    assert!(!is_only_ageing(&partial, &of_old_blocks));
+
     let mut of_a_build_up = run(&[&larger_items]);
     Arc::make_mut(&mut of_a_build_up.snapshots[0]).since = 0;
     assert!(!is_only_ageing(&of_a_build_up, &of_old_blocks));

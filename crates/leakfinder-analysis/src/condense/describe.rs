@@ -43,6 +43,7 @@ pub(super) fn describe(
     holder.intakes = intakes(graph, &share.blocks);
     holder.tensors = kept_tensors(graph, group, share);
     holder.oversized = items::oversized(graph, &share.blocks);
+    holder.has_slowed = items::has_slowed(graph, &share.blocks);
     holder.is_never_drained = items::is_never_drained(graph, &share.blocks);
     // A hash table leaves some of its room empty, so only an array tells how much fits.
     if holder.reserved && group.holders.len() == 1 && holder.container != Some(Container::Map) {

@@ -5,6 +5,7 @@ use leakfinder_recording::{Arrange, Container, Slots};
 use super::graph::Graph;
 use super::roles::commonest;
 use super::shares::Witness;
+use crate::trend::CLEARLY_FEWER;
 
 /// A buffer is oversized if less than one part in this many is in use. Doubling leaves half.
 const OVERSIZED: u64 = 4;
@@ -36,6 +37,20 @@ pub(super) fn is_never_drained(graph: &Graph<'_>, witnesses: &[Witness]) -> bool
         let history = &graph.histories[graph.blocks[witness.block].stack];
         history.then.blocks > 0
             && history.now.blocks.saturating_sub(history.new.blocks) >= history.then.blocks
+    })
+}
+
+/// True if the site with most of the gain has gained blocks clearly more slowly since the baseline
+/// than up to it.
+pub(super) fn has_slowed(graph: &Graph<'_>, witnesses: &[Witness]) -> bool {
+    let largest = witnesses.iter().max_by(|a, b| a.bytes.total_cmp(&b.bytes));
+    largest.is_some_and(|witness| {
+        let history = &graph.histories[graph.blocks[witness.block].stack];
+        let (since, now) = (graph.scan.since, graph.scan.iteration);
+        let before = history.then.blocks as f64 / since.max(1) as f64;
+        let after = history.now.blocks.saturating_sub(history.then.blocks) as f64
+            / now.saturating_sub(since).max(1) as f64;
+        after < CLEARLY_FEWER * before
     })
 }
 

@@ -296,3 +296,15 @@ fn a_list_that_tch_makes_is_a_chain_of_graphs() {
     heap.site(nodes[0]).inside.push(DependencyCall::new("tch".into(), None, frame));
     assert_eq!(heap.holders(), [(1, Kind::GraphChain, 1000)]);
 }
+
+#[test]
+fn a_holder_has_slowed_if_it_gains_fewer_items_than_it_did() {
+    let has_slowed = |later_gap: usize| {
+        let mut heap = Heap::default();
+        let births = (0..SINCE).chain((SINCE..NOW).step_by(later_gap));
+        let items: Vec<_> = births.map(|birth| heap.block(1, 1000, Some(birth))).collect();
+        heap.collection(2, &items);
+        heap.condense().snapshot.holders[0].has_slowed
+    };
+    assert_eq!([1, 2].map(has_slowed), [false, true]);
+}

@@ -66,7 +66,7 @@ fn large_growth_may_be_accumulation_while_it_is_recent() {
 #[test]
 fn only_a_map_that_gains_ever_fewer_entries_fills_like_a_cache() {
     let is_a_cache = |level: fn(u64) -> u64, container, kind| {
-        let holder = Holder { container, kind, ..lasting(1, 100) };
+        let holder = Holder { container, kind, has_slowed: true, ..lasting(1, 100) };
         let keeper = blamed_in(run_of(100, level), steady(100), holder);
         assert_eq!(keeper.fills_like_a_cache, keeper.confidence == Confidence::Medium);
         keeper.fills_like_a_cache
@@ -74,6 +74,8 @@ fn only_a_map_that_gains_ever_fewer_entries_fills_like_a_cache() {
     let slowing = |i| 2000 * i - 8 * i * i;
     assert!(is_a_cache(slowing, Some(Container::Map), Kind::GrowingCollection));
     assert!(!is_a_cache(|i| 1000 * i, Some(Container::Map), Kind::GrowingCollection));
+    let beside_what_slows = Holder { container: Some(Container::Map), ..lasting(1, 100) };
+    assert!(!blamed_in(run_of(100, slowing), steady(100), beside_what_slows).fills_like_a_cache);
     assert!(!is_a_cache(slowing, None, Kind::GrowingCollection));
     assert!(!is_a_cache(slowing, Some(Container::Map), Kind::RetainedGraph));
 }

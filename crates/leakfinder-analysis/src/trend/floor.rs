@@ -11,7 +11,7 @@ const ROOM_FOR: f64 = 0.5;
 /// A count of random events is this many deviations under its mean once in a hundred times.
 pub(super) const UNLUCKY: f64 = 2.3;
 /// A gain under this share of an earlier one is clearly smaller.
-const CLEARLY_FEWER: f64 = 0.85;
+pub(crate) const CLEARLY_FEWER: f64 = 0.85;
 /// Keeps sums of levels and iterations from overflowing, whatever a file claims.
 const MAX_VALUE: i64 = 1 << 52;
 
@@ -130,7 +130,7 @@ impl Floor {
         let gains = |from, to| self.between(from, to).iter().map(|rise| rise.blocks);
         let first: f64 = gains(start, start + half).sum();
         let second: f64 = gains(self.end - half, self.end).sum();
-        // The variance of either sum follows from that of one iteration's gain.
+        // The variance of the two sums' difference follows from that of one iteration's gain.
         let squares: f64 = gains(start, self.end).map(|blocks| blocks * blocks).sum();
         let variance = squares - (first + second).powi(2) / (2 * half).max(1) as f64;
         second < CLEARLY_FEWER * first && first - second > UNLUCKY * variance.max(0.0).sqrt()

@@ -52,7 +52,8 @@ pub fn links(blocks: &[LiveBlock], deadline: Instant) -> io::Result<Links> {
     let (mut heads, mut edges, mut complete) = (Heads::new(blocks), Vec::new(), true);
     let max_edges = MAX_EDGES_PER_BLOCK * blocks.len().max(1024);
     let (mut incoming, mut small) = (vec![0; blocks.len()], SmallBlocks::new(blocks));
-    // By block: the last one that has pointed into it. An arena's own table points into it many times.
+    // For each target, the last block with an interior pointer to it. Repeats make one edge, or an
+    // arena's own table would use up all the edges into its blocks.
     let mut last_interior = vec![usize::MAX; blocks.len()];
     for run in runs {
         let mut rest = run.iter().copied().peekable();

@@ -30,13 +30,16 @@ pub(super) fn fix(leak: &Leak, keeper: &Keeper) -> String {
             "where no `backward` follows, run on the inner backend: `model.valid()` and `tensor.inner()`".into()
         }
         (Kind::GraphChain, Some(call)) if call.is_in_tch() => {
- "cut the graph where the value is carried over: store `value.detach()`, or for a running figure \
- add up `value.double_value(&[])`".into()
-}
-(Kind::GraphChain, Some(call)) => format!(
- "if you carry its result over, store `result.detach()`; if {} keeps the state, reset that, or pass it \
- detached tensors", call.package),
-(Kind::RetainedGraph, Some(call)) => format!(
+            "cut the graph where the value is carried over: store `value.detach()`, or for a \
+             running figure add up `value.double_value(&[])`"
+                .into()
+        }
+        (Kind::GraphChain, Some(call)) => format!(
+            "if you carry its result over, store `result.detach()`; if {} keeps the state, reset \
+             that, or pass it detached tensors",
+            call.package
+        ),
+        (Kind::RetainedGraph, Some(call)) => format!(
             "pass it detached tensors, build the model from detached weights where it is not trained, \
              or reset the state that {} keeps",
             call.package

@@ -13,6 +13,9 @@ pub(crate) fn note(note: &Note) -> String {
         Note::NoPages(error) => {
             format!("/proc/self/smaps cannot be read ({error}), so what the resident pages hold is unknown.")
         }
+        Note::NoPins(error) => {
+            format!("The live blocks cannot be listed ({error}), so fragmentation has no line.")
+        }
         Note::NoMallocTotals => {
             "This C library gives no malloc totals, so `mapped` includes `native`.".into()
         }

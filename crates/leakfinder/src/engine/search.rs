@@ -299,7 +299,7 @@ impl Searcher {
         };
         match pages::pins(meter, &mut self.symbols) {
             Ok(pins) => (Some(Pages { pins, ..pages }), None),
-            Err(_) => (Some(pages), Some(Note::PartialScan)),
+            Err(error) => (Some(pages), Some(Note::NoPins(error.to_string()))),
         }
     }
 

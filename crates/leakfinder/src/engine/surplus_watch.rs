@@ -26,7 +26,7 @@ impl SurplusWatch {
     }
 
     /// Returns `true` once for slack and once for a leak: the first time that its `bytes` are worth a warning.
-    pub(crate) fn takes_warning(
+    pub(crate) fn should_warn_once(
         &mut self,
         is_slack: bool,
         bytes: u64,
@@ -55,9 +55,9 @@ mod tests {
     #[test]
     fn a_large_or_pressing_surplus_is_warned_of_once() {
         let mut watch = SurplusWatch::default();
-        assert!(!watch.takes_warning(true, 255 << 20, 100, Some(800)));
-        assert!(watch.takes_warning(true, 1 << 20, 100, Some(799)));
-        assert!(!watch.takes_warning(true, 256 << 20, 100, None));
-        assert!(watch.takes_warning(false, 256 << 20, 100, None));
+        assert!(!watch.should_warn_once(true, 255 << 20, 100, Some(800)));
+        assert!(watch.should_warn_once(true, 1 << 20, 100, Some(799)));
+        assert!(!watch.should_warn_once(true, 256 << 20, 100, None));
+        assert!(watch.should_warn_once(false, 256 << 20, 100, None));
     }
 }

@@ -42,12 +42,12 @@ impl Session {
         }
     }
 
-    fn read_pages(&mut self, has_surplus: bool) {
+    fn read_pages(&mut self, is_rising: bool) {
         self.surplus.read_at = self.recording.sampled_iterations();
         let is_ours =
             self.recording.evidence.coverage.ledger && !self.recording.run.this_thread_only;
         if let Some(meter) = self.meter.as_mut().filter(|_| is_ours) {
-            let (pages, note) = self.searcher.pages(meter, has_surplus);
+            let (pages, note) = self.searcher.pages(meter, is_rising);
             self.recording.evidence.pages = pages;
             if let Some(note) = note {
                 self.note(note);
@@ -63,7 +63,7 @@ impl Session {
         let iterations_left = place.and_then(|usage| usage.iterations_left);
         let is_slack = keeper.main().is_slack;
         if self.options.warn
-            && self.surplus.takes_warning(is_slack, keeper.total(), iteration, iterations_left)
+            && self.surplus.should_warn_once(is_slack, keeper.total(), iteration, iterations_left)
         {
             let leak = Box::new(leakfinder_report::leak(&self.recording, keeper));
             self.notices.push(Notice::Event(match is_slack {
