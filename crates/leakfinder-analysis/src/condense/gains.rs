@@ -59,10 +59,13 @@ pub(super) fn net_histories(scan: &Scan) -> Vec<History> {
             .partition(|&twin| histories[twin].now.blocks > histories[twin].then.blocks);
         let size = |tally: Tally| tally.bytes as f64 / tally.blocks.max(1) as f64;
         for lost in losers.into_iter().map(|loser| scan.stacks[loser].history) {
-            // One call makes blocks of several sorts, which their sizes tell apart.
-            let difference =
-                |gainer: &usize| (size(histories[*gainer].now) - size(lost.then)).abs() as u64;
-            if let Some(gainer) = gainers.iter().copied().min_by_key(difference) {
+            // An unrolled loop has several twins that gain, and each takes over from one that loses.
+            // One call also makes blocks of several sorts, which their sizes tell apart.
+            let misfit = |gainer: &usize| {
+                let History { then, now, .. } = histories[*gainer];
+                (then.blocks >= now.blocks, (size(now) - size(lost.then)).abs() as u64)
+            };
+            if let Some(gainer) = gainers.iter().copied().min_by_key(misfit) {
                 let history = &mut histories[gainer];
                 for (earlier, of_loser) in
                     [(&mut history.then, lost.then), (&mut history.midway, lost.midway)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use leakfinder_recording::scan::{Block, Edge, Site, Stack};
+use leakfinder_recording::scan::{Block, Edge, History, Site, Stack};
 use leakfinder_recording::{DependencyCall, Frame, Gain, Holder, Kind, Location, Memory};
 
 use super::*;
@@ -307,4 +307,23 @@ fn a_holder_has_slowed_if_it_gains_fewer_items_than_it_did() {
         heap.condense().snapshot.holders[0].has_slowed
     };
     assert_eq!([1, 2].map(has_slowed), [false, true]);
+}
+
+#[test]
+fn buffers_that_have_each_moved_to_a_twin_of_their_site_have_gained_steadily() {
+    let mut heap = Heap::default();
+    for twin in 0..4 {
+        let block = heap.block(1, 3000 + twin, Some(NOW - 1));
+        let history = &mut heap.0.stacks[block].history;
+        if twin < 2 {
+            history.midway.add_block(2100);
+        } else {
+            *history = History::default();
+            history.then.add_block(1200);
+        }
+    }
+    heap.0.blocks.truncate(2);
+    heap.0.midway = Some(21);
+    assert_eq!(heap.holders(), [(1, Kind::GrowingBuffer, 200)]);
+    assert_eq!(heap.condense().snapshot.holders[0].holds[0].gain, Gain::Steady);
 }
