@@ -140,28 +140,32 @@ pub(crate) fn of_growth<'a>(
     whole.or(partial).unwrap_or_default()
 }
 
-/// True if a snapshot shows that the growth of an account's old blocks comes with no more blocks.
+/// True if a snapshot shows that no site keeps gaining blocks, where only old blocks show growth.
 ///
-/// A set of a fixed size gets older too, as a top-k list does. The account's total would tell,
-/// but noisy neighbours may hide that it stands still. A snapshot counts each site by itself.
+/// A set of a fixed size gets older too, as a top-k list does, and so does a list in the middle of
+/// its epoch. The total would tell, but noisy neighbours may hide that it stands still. A snapshot
+/// counts each site by itself.
 pub(crate) fn is_only_ageing(recording: &Recording, growth: &Growth) -> bool {
     let may_have_missed_some = recording.evidence.notes.contains(&Note::PartialScan);
-    if !growth.trend.is_of_old_blocks || growth.is_spread || may_have_missed_some {
+    if !growth.trend.is_of_old_blocks || may_have_missed_some {
         return false;
     }
-    let is_of_growth =
-        |holding: &&Holding| (holding.memory, Some(holding.step)) == (growth.memory, growth.step);
+    let is_of_growth = |holding: &&Holding| {
+        holding.memory == growth.memory && (growth.is_spread || Some(holding.step) == growth.step)
+    };
     for snapshot in recording.snapshots.iter().rev().filter(|snapshot| snapshot.since > 0) {
         let mut holdings = snapshot.holders.iter().flat_map(|holder| &holder.holds);
         // One that was taken after the loop's variables were dropped shows nothing.
         if holdings.any(|holding| is_of_growth(&holding)) {
             let piles = snapshot.holders.iter().filter(|holder| holder.joined > 0);
             let piled = piles.flat_map(|holder| &holder.holds).filter(is_of_growth);
+            let not_by_chance = piled.filter(|holding| holding.gain != Gain::Uneven);
+            let gained: f64 = not_by_chance.map(|holding| holding.gained as f64).sum();
+
             let measured = span(recording, snapshot);
             let from = measured.start.max(growth.trend.onset);
             let expected = growth.trend.rate_in(from.midpoint(measured.end))
                 * measured.end.saturating_sub(from) as f64;
-            let gained: f64 = piled.map(|holding| holding.gained as f64).sum();
             return gained < AGEING * expected;
         }
     }

@@ -165,6 +165,22 @@ fn old_blocks_that_grow_while_no_site_gains_blocks_are_only_ageing() {
     assert!(of_growth(&of_a_build_up, &GROWTH, &[GROWTH]).portions.is_empty());
 }
 
+#[test]
+fn so_are_those_of_a_list_in_the_middle_of_its_epoch() {
+    let trend = Trend { is_of_old_blocks: true, ..GROWTH.trend };
+    let is_ageing = |holder: Holder, is_spread| {
+        is_only_ageing(&run(&[&[holder]]), &Growth { trend, is_spread, ..GROWTH })
+    };
+    assert!(is_ageing(holder(1, 100, Gain::Uneven), false));
+    assert!(!is_ageing(holder(1, 100, Gain::Steady), false));
+
+    let in_another_step = |gain| holding(Memory::Heap, 1, holder(1, 100, gain));
+    assert!(is_ageing(in_another_step(Gain::Uneven), true));
+    assert!(!is_ageing(in_another_step(Gain::Lasting), true));
+    assert!(!is_ageing(in_another_step(Gain::Uneven), false));
+    assert!(!is_ageing(holding(Memory::Cuda(0), 0, holder(1, 100, Gain::Uneven)), true));
+}
+
 fn lines(division: &Division<'_>) -> Vec<u32> {
     let line = |portion: &Portion<'_>| portion.claim.holder.path[0].at.as_ref().unwrap().line;
     division.portions.iter().map(line).collect()
