@@ -77,9 +77,16 @@ pub(crate) fn apply(
             None if bound.is_step && recording.step_named(bound.name).is_none() => {
                 BoundState::NoSuchStep
             }
-            None => continue,
+            None if bound.is_step => continue,
+            None => BoundState::GrowthIsElsewhere,
         };
         remarks.push(Remark::Bound { name: bound.name.to_owned(), bytes: bound.bytes, state });
+    }
+    // A full cache does not grow either, so a place is in doubt only beside growth that has no excuse.
+    if keepers.iter().all(|keeper| keeper.rate() < recording.run.tolerance as f64) {
+        remarks.retain(|remark| {
+            !matches!(remark, Remark::Bound { state: BoundState::GrowthIsElsewhere, .. })
+        });
     }
     (bounded, remarks)
 }
@@ -109,7 +116,7 @@ pub(crate) fn covers(recording: &Recording, keeper: &Keeper) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use leakfinder_recording::Bound;
+    use leakfinder_recording::{Bound, BoundAt};
 
     use super::*;
     use crate::fixtures::{keeper_of, leaking_run, steady};
@@ -151,5 +158,21 @@ mod tests {
         assert_eq!(under("forward", 9999), (1, Some(BoundState::Outgrown)));
         assert_eq!(under("log", 10_000), (1, None));
         assert_eq!(under("typo", 10_000), (1, Some(BoundState::NoSuchStep)));
+    }
+
+    #[test]
+    fn a_place_that_excuses_nothing_is_mentioned_only_beside_a_leak() {
+        let remarks_beside = |rate| {
+            let mut recording = leaking_run(100);
+            recording.run.tolerance = 100;
+            recording.run.bounds_at.push(BoundAt { place: "typo.rs".into(), bytes: 1 });
+            apply(&recording, &mut vec![keeper_of(steady(rate))]).1
+        };
+        let state = BoundState::GrowthIsElsewhere;
+        assert_eq!(
+            remarks_beside(100),
+            [Remark::Bound { name: "typo.rs".into(), bytes: 1, state }]
+        );
+        assert_eq!(remarks_beside(99), []);
     }
 }

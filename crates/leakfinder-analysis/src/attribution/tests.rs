@@ -314,6 +314,7 @@ fn a_build_up_is_held_by_what_has_gained_in_its_account_and_does_not_leak() {
     assert!(!holds(Holder { step: None, ..plain() }, true, &[], 0.0));
     assert!(!holds(plain(), true, &[&plain()], 0.0));
     assert!(holds(plain(), true, &[], 33.0) && !holds(plain(), true, &[], 34.0));
+    assert!(holds(lasting(1, 30), true, &[], 10.0) && !holds(lasting(1, 30), true, &[], 0.0));
 }
 
 #[test]

@@ -152,6 +152,9 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
                 BoundState::NoSuchStep => {
                     format!("A bound was declared for `{name}`, but no step has that name.")
                 }
+                BoundState::GrowthIsElsewhere => {
+                    format!("A bound was declared for `{name}`, but what grows is not kept there.")
+                }
             }
         }
         Remark::Crowding => "Ever more requests are in flight, and some memory outside their steps \
