@@ -19,7 +19,7 @@ static ALLOCATOR: leakfinder::Allocator = leakfinder::Allocator::system();
 /// The finder was tuned on these.
 const DEVELOPED: Range<u64> = 0..4_000;
 /// Whoever fixes a miss among these must move on to others.
-const UNSEEN: Range<u64> = 7_000_000..7_004_000;
+const UNSEEN: Range<u64> = 8_000_000..8_004_000;
 
 fn main() -> Result {
     if let Some(served) = score::serve() {

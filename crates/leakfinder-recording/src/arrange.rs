@@ -1,7 +1,7 @@
 //! A stable sort that is compiled once.
 //!
-//! The standard library's is compiled anew for each comparison, which would make it a sixth
-//! of leakfinder's machine code. Only long or frequent sorts are worth that.
+//! The standard library's is compiled anew for each comparison, which would add a tenth to
+//! leakfinder's build time. Only long or frequent sorts are worth that.
 
 use std::cmp::Ordering;
 
