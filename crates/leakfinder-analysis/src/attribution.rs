@@ -299,7 +299,7 @@ fn choose(mut claims: Vec<Claim<'_>>, Rise { expected, least, .. }: Rise) -> Vec
             let is_rival = |other: &Claim<'_>| {
                 !std::ptr::eq(other.holder, holder)
                     && other.gain == gain
-                    && distance(other.bytes) < distance(expected / EXPLAINED)
+                    && distance(other.bytes) < distance(EXPLAINED * expected)
             };
             let has_rival = gain != Gain::Lasting
                 && claims.iter().any(is_rival)

@@ -1,5 +1,6 @@
 //! Reads the probes at the end of each step and iteration.
 
+mod alert;
 mod counters;
 mod devices;
 mod history_size;
@@ -23,6 +24,7 @@ use leakfinder_recording::{
 };
 use rustc_hash::FxHashMap;
 
+use self::alert::Alert;
 use self::counters::Counters;
 use self::devices::Devices;
 use self::requests::Requests;
@@ -35,9 +37,6 @@ use crate::engine::limits::MAX_FIELDS;
 use crate::engine::population;
 use crate::engine::spare::Spare;
 pub(crate) use crate::engine::step_table::Builtin;
-
-/// For this many iterations after a sharp rise to a new high, the process's gauges are read each time.
-const ALERT: u64 = 16;
 
 /// Where a server's readings by the clock have come to.
 #[derive(Default)]
@@ -73,10 +72,7 @@ pub(crate) struct Meter {
     pub(crate) iterations: u64,
     /// When the latest step ended.
     pub(crate) now: Instant,
-    /// The ledger's level after the latest iteration, and the highest after any.
-    level: i64,
-    high: i64,
-    alert_until: u64,
+    alert: Alert,
     /// How many iterations had ended when the process was last read.
     read_at: u64,
     finders_made: u64,
@@ -105,8 +101,7 @@ impl Meter {
         notes.extend(is_impossible.then_some(Note::NoHooks));
         let (ledger, now) = (open_ledger(!this_thread_only)?, Instant::now());
         Some(Self {
-            level: ledger.level(),
-            high: ledger.level(),
+            alert: Alert::new(ledger.level()),
             births: ledger.births(),
             ledger: Some(ledger),
             requests: None,
@@ -130,7 +125,6 @@ impl Meter {
             notes,
             iterations: 0,
             now,
-            alert_until: 0,
             read_at: 0,
             finders_made: population::ever_made(),
         })
@@ -289,23 +283,16 @@ impl Meter {
     /// Returns whether the ledger's `level` is a sharp rise.
     #[inline]
     fn ledger_was_read(&mut self, level: i64) -> bool {
-        let iteration = self.iterations - 1;
-        let is_sharp = level - std::mem::replace(&mut self.level, level) >= self.rooms.sharp_rise();
-        if is_sharp && level > self.high {
-            (self.high, self.alert_until) = (level, iteration + ALERT);
-        }
-        is_sharp
+        self.alert.ledger_was_read(self.iterations - 1, level, self.rooms.sharp_rise())
     }
 
     /// Reads the counters, gauges and rooms, as far as each is due.
     #[inline]
     fn read_process(&mut self, recording: &Recording, thorough: bool) -> Context {
         let iteration = self.iterations - 1;
-        self.devices.discover_if_due(self.read_at..self.iterations);
-        let is_alert = iteration < self.alert_until;
-        let has_doubled = self.iterations.checked_ilog2()
-            > std::mem::replace(&mut self.read_at, self.iterations).checked_ilog2();
-        let wants_gauges = thorough || is_alert || has_doubled;
+        let read_at = std::mem::replace(&mut self.read_at, self.iterations);
+        self.devices.discover_if_due(read_at..self.iterations);
+        let wants_gauges = thorough || self.alert.wants_gauges(read_at, self.iterations);
         let gauges = self.counters.iteration_ended(
             recording,
             &self.devices,

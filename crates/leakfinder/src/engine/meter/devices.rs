@@ -22,19 +22,10 @@ impl Devices {
         &self.table
     }
 
-    /// Asking for a driver that is not loaded searches the disk, so it is done ever less often.
     #[inline]
-    pub(super) fn discover_if_due(&mut self, ended: Range<u64>) {
-        let is_due = |iteration: u64| {
-            let is_early = iteration < 16;
-            let surprised = cuda::hook_was_called()
-                && self.table.is_empty()
-                && (is_early || iteration.is_multiple_of(8));
-            surprised
-                || iteration.is_multiple_of(4096)
-                || (!is_early && iteration.is_power_of_two())
-        };
-        if ended.into_iter().any(is_due) {
+    pub(super) fn discover_if_due(&mut self, mut ended: Range<u64>) {
+        let is_one_missing = self.table.is_empty() && cuda::hook_was_called();
+        if ended.any(|iteration| is_discovery_due(iteration, is_one_missing)) {
             self.discover();
         }
     }
@@ -92,5 +83,34 @@ impl Devices {
                 count.bytes()? as i64 - seen as i64 + in_pool.unwrap_or(0),
             ))
         })
+    }
+}
+
+/// Asking for a driver that is not loaded searches the disk, so it is done ever less often.
+/// `is_one_missing` is true if the program has called the driver, and no device is known yet.
+#[inline]
+fn is_discovery_due(iteration: u64, is_one_missing: bool) -> bool {
+    let is_early = iteration < 16;
+    let is_routine = iteration.is_multiple_of(4096) || (!is_early && iteration.is_power_of_two());
+    is_routine || (is_one_missing && (is_early || iteration.is_multiple_of(8)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn due_among(iterations: Range<u64>, is_one_missing: bool) -> Vec<u64> {
+        iterations.filter(|&iteration| is_discovery_due(iteration, is_one_missing)).collect()
+    }
+
+    #[test]
+    fn devices_are_looked_for_ever_less_often_and_never_given_up() {
+        assert_eq!(due_among(0..200, false), [0, 16, 32, 64, 128]);
+        assert_eq!(due_among(8000..17_000, false), [8192, 12_288, 16_384]);
+    }
+
+    #[test]
+    fn a_call_of_the_driver_hastens_that() {
+        assert_eq!(due_among(13..41, true), [13, 14, 15, 16, 24, 32, 40]);
     }
 }

@@ -44,15 +44,14 @@ impl Rooms {
     #[cold]
     pub(super) fn read(&mut self, gauges: Option<&Gauges>, devices: &[Device]) -> Vec<Room> {
         if let Some(left) = self.limits.left_to_map().filter(|_| self.may_reserve) {
-            reserve::keep((left / SHARE_OF_ROOM).min(MAX_RESERVE));
+            reserve::keep(reserve_of(left));
         }
         let host = self.host(gauges.and_then(Gauges::resident));
         let rooms: Vec<_> = host
             .into_iter()
             .chain(devices.iter().filter_map(|device| on_device(device.ordinal)))
             .collect();
-        let least = rooms.iter().map(|room| room.left).min();
-        self.sharp_rise = ((SHARP * large_rate(least)) as i64).max(1);
+        self.sharp_rise = sharp_rise_in(&rooms);
         rooms
     }
 
@@ -81,10 +80,40 @@ impl Rooms {
     }
 }
 
+/// How much the finder sets aside, of the bytes that are `left` to map.
+fn reserve_of(left: u64) -> u64 {
+    (left / SHARE_OF_ROOM).min(MAX_RESERVE)
+}
+
+fn sharp_rise_in(rooms: &[Room]) -> i64 {
+    let least = rooms.iter().map(|room| room.left).min();
+    ((SHARP * large_rate(least)) as i64).max(1)
+}
+
 fn on_device(ordinal: u16) -> Option<Room> {
     let (pool, unpooled) = (cuda::pool(ordinal), cuda::unpooled_bytes(ordinal));
     // The driver counts what the pool holds for reuse as taken.
     let (pooled, reusable) = pool.map_or((0, 0), |pool| (pool.used, pool.slack()));
     let left = cuda::free_bytes(ordinal)? + reusable;
     Some(Room { place: Place::Cuda(ordinal), limit: Limit::Device, used: unpooled + pooled, left })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::fixtures::host_room;
+
+    #[test]
+    fn the_reserve_is_a_small_share_of_the_room_and_has_a_cap() {
+        assert_eq!([0, 80 << 20, 64 << 30].map(reserve_of), [0, 10 << 20, 512 << 20]);
+    }
+
+    #[test]
+    fn the_fullest_place_decides_what_rise_is_sharp() {
+        let (roomy, tight) = (host_room(0, 64 << 30), host_room(0, 1200 << 10));
+        assert_eq!([sharp_rise_in(&[]), sharp_rise_in(&[roomy])], [4 << 20; 2]);
+        assert_eq!(sharp_rise_in(&[roomy, tight]), 1 << 10);
+        // Otherwise a loop that stands still in full memory would rise sharply in each iteration.
+        assert_eq!(sharp_rise_in(&[host_room(0, 0)]), 1);
+    }
 }

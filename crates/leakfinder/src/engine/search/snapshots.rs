@@ -4,6 +4,7 @@ use std::io;
 
 use leakfinder_analysis::{Condensed, condense, tensor_lines};
 use leakfinder_probe::Failure;
+use leakfinder_recording::scan::Scan;
 use leakfinder_recording::{CensusLine, Holding, Kind, Memory, Note, StepId};
 
 use super::scanner::{Extent, Scanner};
@@ -38,11 +39,7 @@ pub(super) fn examine(
     let mut examined = scan_with(first)?;
     let Examined { scanner, condensed, .. } = &examined;
     let is_open = condensed.has_orphans(matters) || condensed.has_contest(matters);
-    if is_open
-        && first == Extent::BRIEF
-        && scanner.scan.sample_width.is_some()
-        && scanner.scan.complete
-    {
+    if is_open && first == Extent::BRIEF && could_be_wider(&scanner.scan) {
         drop(examined);
         examined = scan_with(Extent::WIDE)?;
     }
@@ -58,6 +55,11 @@ pub(super) fn examine(
         *condensed = condense(&scanner.scan, meter.steps.before_loop());
     }
     Ok(examined)
+}
+
+/// True if a scan has read only a sample of the blocks. One that was cut short would be so again.
+fn could_be_wider(scan: &Scan) -> bool {
+    scan.sample_width.is_some() && scan.complete
 }
 
 /// The live tensors by line, and the bytes of those by step.
@@ -87,5 +89,21 @@ pub(super) fn count_tensors(
         lines,
         by_step: blocks.map(|block| (block.step, block.memory, block.size as i64)).collect(),
         note: (!is_whole).then_some(Note::PartialCensus),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_sample_that_was_read_to_its_end_is_worth_widening() {
+        let widens = |sample_width, complete| {
+            could_be_wider(&Scan { sample_width, complete, ..Scan::default() })
+        };
+        assert_eq!(
+            [widens(Some(4), true), widens(Some(4), false), widens(None, true)],
+            [true, false, false]
+        );
     }
 }

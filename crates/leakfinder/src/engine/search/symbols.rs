@@ -58,20 +58,30 @@ fn make_room(rooms: &Rooms, addresses: usize) -> bool {
     let mapping = if rooms.is_address_space_limited() { binary_size() } else { 0 };
     // The finder's own heap is mapped already, so it has room even when the program has none.
     let answers = (FIXED_COST + COST_PER_ADDRESS * addresses as u64).saturating_sub(own_room());
-    let (mut cost, left) = (answers + tables + mapping, rooms.left_on_host());
-    if left < cost {
-        // All but the mapping can reuse what malloc holds free, though not all of that is in one piece.
-        let reusable =
-            os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |malloc| malloc.free / 2);
-        cost = cost.saturating_sub(reusable).max(mapping);
-    }
-    if left < cost {
-        return false;
-    }
-    if left - cost < reserve::size() {
+    let cost = Cost { allocated: answers + tables, mapped: mapping };
+    let free_in_malloc = || os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |m| m.free);
+    let Some(left) = cost.leaves_of(rooms.left_on_host(), free_in_malloc) else { return false };
+    if left < reserve::size() {
         reserve::release();
     }
     true
+}
+
+/// The bytes that it takes to read some symbols.
+struct Cost {
+    allocated: u64,
+    mapped: u64,
+}
+
+impl Cost {
+    /// What it leaves of `room`, if it fits. Asking malloc is slow, so that is done only if it matters.
+    fn leaves_of(&self, room: u64, free_in_malloc: impl FnOnce() -> u64) -> Option<u64> {
+        room.checked_sub(self.allocated + self.mapped).or_else(|| {
+            // Allocations can reuse what malloc holds free, though not all of that is in one piece.
+            let allocated = self.allocated.saturating_sub(free_in_malloc() / 2);
+            room.checked_sub(allocated + self.mapped)
+        })
+    }
 }
 
 pub(crate) struct Symbols {
@@ -202,5 +212,25 @@ impl Symbols {
     /// Where a source file may lie: where it was compiled, or in the current folder.
     pub(crate) fn source_paths(&self, file: &str) -> Vec<PathBuf> {
         self.sites.source_path(file).into_iter().chain([file.into()]).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_of_mallocs_free_memory_makes_room_for_all_but_the_mapping() {
+        let left = |room, free| Cost { allocated: 30, mapped: 70 }.leaves_of(room, || free);
+        assert_eq!([left(105, 0), left(105, 1000), left(99, 0)], [Some(5), Some(5), None]);
+        assert_eq!([left(90, 20), left(90, 18)], [Some(0), None]);
+        assert_eq!([left(70, 1000), left(69, 1000)], [Some(0), None]);
+    }
+
+    #[test]
+    fn the_users_crate_is_named_after_the_program_without_a_tests_hash() {
+        let crates = |program| Symbols::new(program).sites.user_code.crates;
+        assert_eq!(crates("my-model-0123456789abcdef"), ["my_model"]);
+        assert_eq!(crates("my-model-beef"), ["my_model_beef"]);
     }
 }

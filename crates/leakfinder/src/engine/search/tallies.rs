@@ -274,6 +274,32 @@ mod tests {
     }
 
     #[test]
+    fn counts_get_ever_rarer_and_the_earliest_are_forgotten() {
+        let mut tallies = Tallies::default();
+        while tallies.due() <= 100 {
+            tallies.remember(tallies.due(), &histories_since(1));
+        }
+        assert_eq!(moments(&tallies), MOMENTS);
+    }
+
+    #[test]
+    fn a_count_is_kept_only_if_it_is_new_and_has_the_blocks_from_before_the_loop() {
+        let mut tallies = Tallies::default();
+        for (iteration, since) in [(10, 1), (10, 1), (11, 0), (12, 5)] {
+            tallies.remember(iteration, &histories_since(since));
+        }
+        assert_eq!(moments(&tallies), [10, 12]);
+    }
+
+    fn histories_since(since: u64) -> Histories {
+        Histories { since, midway: None, sites: BySite::new() }
+    }
+
+    fn moments(tallies: &Tallies) -> Vec<u64> {
+        tallies.0.iter().map(|moment| moment.iteration).collect()
+    }
+
+    #[test]
     fn a_running_block_counts_only_in_the_place_of_an_older_one() {
         let now_with = |settled: u64, then_blocks| {
             let mut count = Count::default();

@@ -98,17 +98,19 @@ impl Watches {
         histories: &Histories,
         growth: &Growth,
     ) {
-        let is_its =
-            |join: &Join| growth.memory == join.memory && growth.step == Some(join.born_in);
-        let is_needed = !recording.evidence.joins.iter().any(is_its) && !self.is_watching_joins;
-        if is_needed
-            && self.join_watches < MAX_JOIN_WATCHES
+        if self.wants_joins(&recording.evidence.joins, growth)
             && meter.rooms.left_on_host() > ROOM_FOR_JOINS
         {
             let iterations = JOINED_ITERATIONS.max(2 * growth.trend.pace.gap().unwrap_or(1) + 1);
             self.joins = Some(JoinWatch::new(meter, histories, iterations));
             (self.join_watches, self.is_watching_joins) = (self.join_watches + 1, true);
         }
+    }
+
+    fn wants_joins(&self, known: &[Join], growth: &Growth) -> bool {
+        let is_its =
+            |join: &Join| growth.memory == join.memory && growth.step == Some(join.born_in);
+        !known.iter().any(is_its) && !self.is_watching_joins && self.join_watches < MAX_JOIN_WATCHES
     }
 
     pub(super) fn step_ended(&mut self, meter: &mut Meter, step: StepId, ends_iteration: bool) {
@@ -157,6 +159,18 @@ mod tests {
 
     use super::*;
     use crate::engine::fixtures::{FORWARD, LOG, steady_growth};
+
+    #[test]
+    fn joins_are_watched_once_for_an_account_one_at_a_time_and_only_so_often() {
+        let wants = |watches: Watches, born_in| {
+            let known = [Join { memory: Memory::Heap, born_in, step: None, bytes: 1 }];
+            watches.wants_joins(&known, &steady_growth())
+        };
+        let after = |join_watches| Watches { join_watches, ..Watches::default() };
+        assert!(wants(after(0), LOG) && !wants(after(0), FORWARD));
+        assert!(wants(after(3), LOG) && !wants(after(4), LOG));
+        assert!(!wants(Watches { is_watching_joins: true, ..after(1) }, LOG));
+    }
 
     #[test]
     fn a_holding_grows_with_its_own_step_or_with_spread_growth_of_its_memory() {
