@@ -148,7 +148,7 @@ fn whatever_the_holders_claim_most_growth_is_charged_and_none_twice() {
 fn old_blocks_that_grow_while_no_site_gains_blocks_are_only_ageing() {
     let of_old_blocks =
         Growth { trend: Trend { is_of_old_blocks: true, ..GROWTH.trend }, ..GROWTH };
-    let larger_items = [Holder { joined: 0, ..holder(1, 100, Gain::Uneven) }];
+    let larger_items = [Holder { joined: 0, ..holder(1, 100, Gain::Steady) }];
     assert!(is_only_ageing(&run(&[&[lasting(2, 100)], &larger_items, &[]]), &of_old_blocks));
     assert!(is_only_ageing(&run(&[&[lasting(2, 9)]]), &of_old_blocks));
     assert!(!is_only_ageing(&run(&[&[lasting(2, 10)]]), &of_old_blocks));
