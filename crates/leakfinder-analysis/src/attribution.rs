@@ -142,9 +142,9 @@ pub(crate) fn of_growth<'a>(
 
 /// True if a snapshot shows that no site keeps gaining blocks, where only old blocks show growth.
 ///
-/// A set of a fixed size gets older too, as a top-k list does, and so does a list in the middle of
-/// its epoch. The total would tell, but noisy neighbours may hide that it stands still. A snapshot
-/// counts each site by itself.
+/// A set of a fixed size, such as a top-k list, gets older too. So does a list that is cleared now and
+/// then, between two clearings. The account's total would show that it does not grow, but noisy
+/// neighbours may hide that. A snapshot counts each site by itself.
 pub(crate) fn is_only_ageing(recording: &Recording, growth: &Growth) -> bool {
     let may_have_missed_some = recording.evidence.notes.contains(&Note::PartialScan);
     if !growth.trend.is_of_old_blocks || may_have_missed_some {

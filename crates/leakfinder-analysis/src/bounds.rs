@@ -77,18 +77,35 @@ pub(crate) fn apply(
             None if bound.is_step && recording.step_named(bound.name).is_none() => {
                 BoundState::NoSuchStep
             }
-            None if bound.is_step => continue,
-            None => BoundState::GrowthIsElsewhere,
+            None => continue,
         };
         remarks.push(Remark::Bound { name: bound.name.to_owned(), bytes: bound.bytes, state });
     }
-    // A full cache does not grow either, so a place is in doubt only beside growth that has no excuse.
-    if keepers.iter().all(|keeper| keeper.rate() < recording.run.tolerance as f64) {
-        remarks.retain(|remark| {
-            !matches!(remark, Remark::Bound { state: BoundState::GrowthIsElsewhere, .. })
-        });
-    }
     (bounded, remarks)
+}
+
+/// A remark for each declared place that matches none of `leaks` and none of the `others` that the
+/// report lists.
+///
+/// Such a place may be mistyped, or that of a cache which is full. So it is worth a mention only
+/// beside leaks whose own places are known.
+pub(crate) fn unmatched_places(
+    recording: &Recording,
+    leaks: &[Keeper],
+    others: &[&Keeper],
+) -> Vec<Remark> {
+    let mut remarks = Vec::new();
+    if leaks.is_empty() || leaks.iter().any(|leak| leak.holder.is_none()) {
+        return remarks;
+    }
+    for bound in declared(recording).filter(|bound| !bound.is_step) {
+        let mut keepers = leaks.iter().chain(others.iter().copied());
+        if !keepers.any(|keeper| bound.applies_to(recording, keeper)) {
+            let state = BoundState::GrowthIsElsewhere;
+            remarks.push(Remark::Bound { name: bound.name.to_owned(), bytes: bound.bytes, state });
+        }
+    }
+    remarks
 }
 
 /// True if a cuBLAS multiplication allocated the keeper's memory, and no more than cuBLAS's cache can hold.
@@ -119,7 +136,7 @@ mod tests {
     use leakfinder_recording::{Bound, BoundAt};
 
     use super::*;
-    use crate::fixtures::{keeper_of, leaking_run, steady};
+    use crate::fixtures::{keeper_of, lasting, leaking_run, steady};
 
     #[test]
     fn only_the_multiplications_of_cublas_have_its_cache() {
@@ -161,18 +178,18 @@ mod tests {
     }
 
     #[test]
-    fn a_place_that_excuses_nothing_is_mentioned_only_beside_a_leak() {
-        let remarks_beside = |rate| {
-            let mut recording = leaking_run(100);
-            recording.run.tolerance = 100;
-            recording.run.bounds_at.push(BoundAt { place: "typo.rs".into(), bytes: 1 });
-            apply(&recording, &mut vec![keeper_of(steady(rate))]).1
+    fn a_place_that_matches_nothing_is_mentioned_only_beside_a_leak_at_another() {
+        let at = |line| Keeper { holder: Some(lasting(line, 100)), ..keeper_of(steady(100)) };
+        let file = &lasting(7, 100).path[0].at.clone().unwrap().file;
+        let mut recording = leaking_run(100);
+        recording.run.bounds_at.push(BoundAt { place: format!("{file}:7"), bytes: 1 });
+        let is_mentioned = |leaks: &[Keeper], others: &[&Keeper]| {
+            !unmatched_places(&recording, leaks, others).is_empty()
         };
-        let state = BoundState::GrowthIsElsewhere;
-        assert_eq!(
-            remarks_beside(100),
-            [Remark::Bound { name: "typo.rs".into(), bytes: 1, state }]
-        );
-        assert_eq!(remarks_beside(99), []);
+        assert!(is_mentioned(&[at(8)], &[&at(9)]));
+        assert!(!is_mentioned(&[at(8), at(7)], &[]));
+        assert!(!is_mentioned(&[at(8)], &[&at(7)]));
+        assert!(!is_mentioned(&[], &[&at(9)]));
+        assert!(!is_mentioned(&[Keeper { holder: None, ..at(8) }], &[]));
     }
 }

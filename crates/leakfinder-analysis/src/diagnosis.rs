@@ -228,6 +228,8 @@ fn diagnose_iterations(recording: &Recording, in_pauses: &[Keeper]) -> Diagnosis
         usage::usage(recording, &Vec::from_iter(leaking(&keepers).into_iter().chain(slack)));
 
     let (leaks, minor) = tolerance::divide(recording, keepers);
+    let others: Vec<_> = minor.iter().chain(held.iter().map(|held| &held.0)).collect();
+    remarks.extend(bounds::unmatched_places(recording, &leaks, &others));
     let is_leak = !leaks.is_empty() || filling.is_some_and(|f| f.filled_by == FilledBy::Leak);
     // A buffer with a declared bound may fill up as late as it likes.
     let mut doubtful = assessment.doubtful.into_iter();

@@ -126,6 +126,6 @@ pub enum BoundState {
     Outgrown,
     /// No step has its name.
     NoSuchStep,
-    /// Something else grows, and nothing at its place, which may be mistyped.
+    /// Memory leaks, but not at the declared place, which may be mistyped.
     GrowthIsElsewhere,
 }

@@ -166,7 +166,7 @@ fn old_blocks_that_grow_while_no_site_gains_blocks_are_only_ageing() {
 }
 
 #[test]
-fn so_are_those_of_a_list_in_the_middle_of_its_epoch() {
+fn a_list_that_has_gained_blocks_only_by_chance_is_only_ageing() {
     let trend = Trend { is_of_old_blocks: true, ..GROWTH.trend };
     let is_ageing = |holder: Holder, is_spread| {
         is_only_ageing(&run(&[&[holder]]), &Growth { trend, is_spread, ..GROWTH })

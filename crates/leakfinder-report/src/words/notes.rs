@@ -153,7 +153,7 @@ pub(super) fn remark(recording: &Recording, remark: &Remark) -> String {
                     format!("A bound was declared for `{name}`, but no step has that name.")
                 }
                 BoundState::GrowthIsElsewhere => {
-                    format!("A bound was declared for `{name}`, but what grows is not kept there.")
+                    format!("A bound was declared for `{name}`, but nothing was seen to grow there.")
                 }
             }
         }

@@ -1,7 +1,7 @@
-//! Decides when the process's gauges are worth reading, which takes far longer than the ledger.
+//! Decides when to read the process's gauges, since they take far longer to read than the ledger.
 
 /// For this many iterations after a sharp rise to a new high, the gauges are read each time.
-const ALERT: u64 = 16;
+const ALERT_ITERATIONS: u64 = 16;
 
 pub(super) struct Alert {
     /// The ledger's level after the latest iteration, and the highest after any sharp rise.
@@ -21,7 +21,7 @@ impl Alert {
     pub(super) fn ledger_was_read(&mut self, iteration: u64, level: i64, sharp_rise: i64) -> bool {
         let is_sharp = level - std::mem::replace(&mut self.level, level) >= sharp_rise;
         if is_sharp && level > self.high {
-            (self.high, self.until) = (level, iteration + ALERT);
+            (self.high, self.until) = (level, iteration + ALERT_ITERATIONS);
         }
         is_sharp
     }

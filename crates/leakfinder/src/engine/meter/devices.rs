@@ -110,7 +110,7 @@ mod tests {
     }
 
     #[test]
-    fn a_call_of_the_driver_hastens_that() {
+    fn a_device_is_looked_for_often_once_the_driver_has_been_called() {
         assert_eq!(due_among(13..41, true), [13, 14, 15, 16, 24, 32, 40]);
     }
 }

@@ -57,7 +57,8 @@ pub(super) fn examine(
     Ok(examined)
 }
 
-/// True if a scan has read only a sample of the blocks. One that was cut short would be so again.
+/// True if a scan has read only a sample of the blocks. A scan that was cut short is not
+/// widened, since a wider one would be cut short too.
 fn could_be_wider(scan: &Scan) -> bool {
     scan.sample_width.is_some() && scan.complete
 }

@@ -60,7 +60,7 @@ fn make_room(rooms: &Rooms, addresses: usize) -> bool {
     let answers = (FIXED_COST + COST_PER_ADDRESS * addresses as u64).saturating_sub(own_room());
     let cost = Cost { allocated: answers + tables, mapped: mapping };
     let free_in_malloc = || os::malloc().filter(|_| rust_uses_malloc()).map_or(0, |m| m.free);
-    let Some(left) = cost.leaves_of(rooms.left_on_host(), free_in_malloc) else { return false };
+    let Some(left) = cost.room_left(rooms.left_on_host(), free_in_malloc) else { return false };
     if left < reserve::size() {
         reserve::release();
     }
@@ -74,8 +74,9 @@ struct Cost {
 }
 
 impl Cost {
-    /// What it leaves of `room`, if it fits. Asking malloc is slow, so that is done only if it matters.
-    fn leaves_of(&self, room: u64, free_in_malloc: impl FnOnce() -> u64) -> Option<u64> {
+    /// The bytes of `room` that remain, or `None` if the symbols do not fit. Asking malloc is slow,
+    /// so that is done only if it matters.
+    fn room_left(&self, room: u64, free_in_malloc: impl FnOnce() -> u64) -> Option<u64> {
         room.checked_sub(self.allocated + self.mapped).or_else(|| {
             // Allocations can reuse what malloc holds free, though not all of that is in one piece.
             let allocated = self.allocated.saturating_sub(free_in_malloc() / 2);
@@ -221,7 +222,7 @@ mod tests {
 
     #[test]
     fn half_of_mallocs_free_memory_makes_room_for_all_but_the_mapping() {
-        let left = |room, free| Cost { allocated: 30, mapped: 70 }.leaves_of(room, || free);
+        let left = |room, free| Cost { allocated: 30, mapped: 70 }.room_left(room, || free);
         assert_eq!([left(105, 0), left(105, 1000), left(99, 0)], [Some(5), Some(5), None]);
         assert_eq!([left(90, 20), left(90, 18)], [Some(0), None]);
         assert_eq!([left(70, 1000), left(69, 1000)], [Some(0), None]);

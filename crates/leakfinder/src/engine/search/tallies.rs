@@ -276,7 +276,7 @@ mod tests {
     #[test]
     fn counts_get_ever_rarer_and_the_earliest_are_forgotten() {
         let mut tallies = Tallies::default();
-        while tallies.due() <= 100 {
+        for _ in 0..14 {
             tallies.remember(tallies.due(), &histories_since(1));
         }
         assert_eq!(moments(&tallies), MOMENTS);
