@@ -31,7 +31,7 @@ pub(crate) static RESERVATION_LENGTHS: Lock<BTreeMap<usize, usize>> = Lock::new(
 
 /// Which of a device's counters include a block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+#[cfg_attr(not(all(has_hooks, feature = "cuda")), allow(dead_code))]
 pub(crate) enum Backing {
     Plain,
     /// A pool gave it out, or it belongs to a graph.
