@@ -9,6 +9,8 @@ cd "$root"
 export KERNELS=${KERNELS:-lite}
 [ "$KERNELS" != none ] || die "a GPU needs real kernels: use KERNELS=lite or KERNELS=full"
 most_bytes=60000000
+# Each program adds several MB, and the corpus has cases like these examples.
+left_out='bisect_cuts|bisect_steps|server|prompts|error_path|penalty_average|previous_feature|stored_matrix'
 
 stage=$(mktemp --directory)
 trap 'rm -rf "$stage"' EXIT
@@ -21,13 +23,12 @@ tests/cuda/cargo.sh build --release --package leakfinder-workspace --package cor
 sed -nE 's/.*"executable":"([^"]+)".*/\1/p' "$stage/built.json" | while read -r program; do
   # Cargo puts a hash after the name of a benchmark.
   name=$(basename "$program")
-  # Each program adds 4 MB, and the corpus covers bisection, servers and KV caches.
-  [[ $name == bisect_* || $name == server || $name == prompts ]] || ln --symbolic "$program" "$bundle/bin/${name%-*}"
+  [[ $name =~ ^($left_out)$ ]] || ln --symbolic "$program" "$bundle/bin/${name%-*}"
 done
 
 # Reports quote the lines that they name.
-find examples benches tests/cuda/check crates/{corpus,trainer}/src -name '*.rs' ! -name 'bisect_*' ! -name prompts.rs \
-  -exec cp --parents --target-directory "$bundle" {} +
+find examples benches tests/cuda/check crates/{corpus,trainer}/src -regextype posix-extended \
+  -name '*.rs' ! -regex "examples/($left_out)\.rs" -exec cp --parents --target-directory "$bundle" {} +
 cp tests/cuda/{run,parts}.sh "$bundle"
 echo "leakfinder $(git describe --always --dirty 2>/dev/null), KERNELS=$KERNELS" >"$bundle/version.txt"
 
