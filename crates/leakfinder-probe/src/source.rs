@@ -14,4 +14,6 @@ mod hook;
 mod malloc;
 #[cfg(has_hooks)]
 mod mmap;
+#[cfg(has_hooks)]
+mod naming;
 pub(crate) mod native;

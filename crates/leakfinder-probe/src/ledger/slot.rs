@@ -112,7 +112,7 @@ pub(crate) struct Slot {
     /// Orders the end of a step against frees on other threads.
     pub(crate) closing: Lock<()>,
     pub(crate) name: [AtomicU8; THREAD_NAME_LEN],
-    /// Whether its thread has ended.
+    /// Whether its thread has given it up.
     pub(crate) vacant: AtomicBool,
     /// Whether it belongs to requests, and never to a thread.
     pub(crate) is_lane: AtomicBool,

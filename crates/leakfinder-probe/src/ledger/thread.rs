@@ -1,4 +1,4 @@
-//! Gives each thread a slot, and takes it back when the thread ends.
+//! Gives each thread a slot, and takes it back when the thread ends or names itself.
 
 use std::cell::Cell;
 use std::sync::OnceLock;
@@ -117,17 +117,38 @@ pub(crate) fn leave_loop(slot: &Slot) {
     slot.set_tag(Tag::new(slot.base_entry.load(Relaxed), slot.tag().birth()));
 }
 
+/// Lets the calling thread claim another slot, now that it has named itself.
+///
+/// A thread starts with its parent's name, under which its first blocks are counted. A thread that
+/// runs a loop or has served requests keeps its slot, which a ledger or a lane points to.
+#[cfg(has_hooks)]
+pub(crate) fn release_slot_if_renamed() {
+    let Some(slot) = slot::home() else { return };
+    let is_in_use =
+        slot.is_lane.load(Relaxed) || slot.has_served.load(Relaxed) || slot.tag().is_in_loop();
+    if !is_in_use && slot.name() != os::thread_name() {
+        vacate(slot);
+        HAS_ASKED.set(false);
+    }
+}
+
+/// Gives up the calling thread's `slot`.
+fn vacate(slot: &Slot) {
+    slot::set_home(None);
+    if slot.tag().is_in_loop() {
+        leave_loop(slot);
+    }
+    VACANT.fetch_add(1, Relaxed);
+    slot.vacant.store(true, Release);
+}
+
 struct Lease;
 
 impl Drop for Lease {
     fn drop(&mut self) {
         hand_in_state();
-        let Some(slot) = slot::home().filter(|slot| !slot.is_lane.load(Relaxed)) else { return };
-        slot::set_home(None);
-        if slot.tag().is_in_loop() {
-            leave_loop(slot);
+        if let Some(slot) = slot::home().filter(|slot| !slot.is_lane.load(Relaxed)) {
+            vacate(slot);
         }
-        VACANT.fetch_add(1, Relaxed);
-        slot.vacant.store(true, Release);
     }
 }

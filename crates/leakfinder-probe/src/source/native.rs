@@ -1,4 +1,4 @@
-//! Hooks `malloc` and `mmap` in all loaded objects, from the start of the process.
+//! Hooks `malloc`, `mmap` and the naming of threads in all loaded objects, from the start of the process.
 
 use crate::os;
 use crate::own::{OwnMemory, allocator_installed};
@@ -41,7 +41,7 @@ mod system {
     use std::sync::atomic::{AtomicBool, AtomicU64};
 
     use crate::os::{self, Library, Object};
-    use crate::source::{hook, malloc, mmap};
+    use crate::source::{hook, malloc, mmap, naming};
 
     /// The unwinder allocates under its own lock. The driver's bookkeeping for device blocks, and its
     /// mappings of them, are left to the counters, which allow for that.
@@ -61,14 +61,12 @@ mod system {
 
     fn hook_all_objects() -> bool {
         let Some(program) = Library::loaded(c"") else { return false };
-        for hook in malloc::HOOKS.iter().chain(mmap::HOOKS).chain(malloc::in_libc::HOOKS) {
-            hook.resolve(&program);
-        }
+        let hooks = [malloc::HOOKS, malloc::in_libc::HOOKS, mmap::HOOKS, naming::HOOKS];
+        let hooks = || hooks.into_iter().flatten();
+        hooks().for_each(|hook| hook.resolve(&program));
         let (objects, malloc) = (Object::all(), malloc::HOOKS[0].real());
-        let is_a_stub = |object: &Object| {
-            let mut hooks = malloc::HOOKS.iter().chain(mmap::HOOKS);
-            object.is_fixed() && hooks.any(|hook| object.contains(hook.real()))
-        };
+        let is_a_stub =
+            |object: &Object| object.is_fixed() && hooks().any(|hook| object.contains(hook.real()));
         if malloc == 0 || objects.iter().any(is_a_stub) {
             return false;
         }
@@ -83,6 +81,7 @@ mod system {
             }
             is_done &= hook::set(object, malloc::HOOKS);
             is_done &= hook::set(object, operators);
+            is_done &= hook::set(object, naming::HOOKS);
             // What an allocator maps is counted as it hands it out.
             is_done &= object.contains(malloc) || hook::set(object, mmap::HOOKS);
         }

@@ -104,6 +104,28 @@ fn a_lone_finder_answers_for_other_threads_unless_told_not_to() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code, reason = "it names a thread as C does")]
+fn a_thread_that_allocates_before_it_names_itself_has_its_own_name() {
+    isolated(|| {
+        let (sender, receiver) = mpsc::sync_channel(0);
+        thread::spawn(move || {
+            lose(64);
+            // SAFETY: the thread is this one, and the name is a C string of under 16 bytes.
+            unsafe { libc::pthread_setname_np(libc::pthread_self(), c"decoder".as_ptr()) };
+            while sender.send(()).is_ok() {
+                lose(8192);
+            }
+        });
+        let finder = LeakFinder::new();
+        for () in finder.watch(receiver.iter().take(200)) {
+            checkpoint!("train");
+        }
+        assert_near(only_leak(&finder.finish(), "thread:decoder").bytes_per_iteration, 8192, 2);
+    });
+}
+
+#[test]
 fn short_lived_threads_add_up_and_leave_nothing_of_their_own() {
     isolated(|| {
         let [clean, leaky] = [0, 8192].map(|bytes| {
