@@ -17,6 +17,7 @@ use leakfinder_recording::{
 use crate::build_up::BuildUp;
 use crate::growth::Growth;
 use crate::levels::Levels;
+use crate::trend::Trend;
 
 /// Holders that have gained this share of a rise explain it. Rates of rare events are rough.
 const EXPLAINED: f64 = 0.5;
@@ -88,15 +89,12 @@ pub(crate) fn of_growth<'a>(
     growth: &Growth,
     growing: &[Growth],
 ) -> Division<'a> {
-    let is_of =
-        |growth: &Growth, h: &Holding| h.memory == growth.memory && Some(h.step) == growth.step;
-    let is_relevant = |_: &Holder, holding: &Holding| match growth.is_spread {
-        true => {
-            holding.memory == growth.memory
-                && !growing.iter().any(|g| !g.is_spread && is_of(g, holding))
-        }
-        false => is_of(growth, holding),
+    // Spread growth excludes the accounts that grow by themselves.
+    let is_of_other_growth = |holding: &Holding| {
+        growth.is_spread && growing.iter().any(|g| !g.is_spread && g.includes(holding))
     };
+    let is_relevant =
+        |_: &Holder, holding: &Holding| growth.includes(holding) && !is_of_other_growth(holding);
     let (trend, levels) = (growth.trend, Levels::of(recording, growth.account).in_use());
     // A snapshot that counts from the start of the loop was taken for a build-up, and has its warm-up.
     let snapshots = recording.snapshots.iter().rev().filter(|snapshot| snapshot.since > 0);
@@ -104,12 +102,11 @@ pub(crate) fn of_growth<'a>(
     let (mut whole, mut partial) = (None, None);
     for snapshot in snapshots {
         let measured = span(recording, snapshot);
-        let from = measured.start.max(trend.onset);
-        if measured.end <= from {
+        let growing_in = since_onset(&trend, &measured);
+        if growing_in.is_empty() {
             continue;
         }
-        let rate_then = trend.rate_in(from.midpoint(measured.end));
-        let expected = rate_then * (measured.end - from) as f64;
+        let (from, expected) = (growing_in.start, expected_in(&trend, &growing_in));
         // Few rare events may have fallen into that time.
         // If the account did not rise at all, a neighbour has shrunk, which tells nothing of them.
         let risen = risen(&levels, &measured);
@@ -120,7 +117,7 @@ pub(crate) fn of_growth<'a>(
             least,
             noisy_iterations: is_noisy.then_some(measured.end - from),
             is_late: from > measured.start.midpoint(measured.end),
-            pace: (rate_then / trend.rate).min(1.0),
+            pace: (trend.rate_in(from.midpoint(measured.end)) / trend.rate).min(1.0),
         };
         let division = divide(snapshot, &is_relevant, rise);
         if division.is_whole && division.portions.iter().all(|p| is_certain(p.claim.holder)) {
@@ -150,23 +147,18 @@ pub(crate) fn is_only_ageing(recording: &Recording, growth: &Growth) -> bool {
     if !growth.trend.is_of_old_blocks || may_have_missed_some {
         return false;
     }
-    let is_of_growth = |holding: &&Holding| {
-        holding.memory == growth.memory && (growth.is_spread || Some(holding.step) == growth.step)
-    };
     for snapshot in recording.snapshots.iter().rev().filter(|snapshot| snapshot.since > 0) {
         let mut holdings = snapshot.holders.iter().flat_map(|holder| &holder.holds);
         // One that was taken after the loop's variables were dropped shows nothing.
-        if holdings.any(|holding| is_of_growth(&holding)) {
+        if holdings.any(|holding| growth.includes(holding)) {
             let piles = snapshot.holders.iter().filter(|holder| holder.joined > 0);
-            let piled = piles.flat_map(|holder| &holder.holds).filter(is_of_growth);
+            let piled =
+                piles.flat_map(|holder| &holder.holds).filter(|holding| growth.includes(holding));
             let not_by_chance = piled.filter(|holding| holding.gain != Gain::Uneven);
             let gained: f64 = not_by_chance.map(|holding| holding.gained as f64).sum();
 
-            let measured = span(recording, snapshot);
-            let from = measured.start.max(growth.trend.onset);
-            let expected = growth.trend.rate_in(from.midpoint(measured.end))
-                * measured.end.saturating_sub(from) as f64;
-            return gained < AGEING * expected;
+            let growing_in = since_onset(&growth.trend, &span(recording, snapshot));
+            return gained < AGEING * expected_in(&growth.trend, &growing_in);
         }
     }
     false
@@ -216,6 +208,16 @@ pub(crate) fn of_build_up<'a>(
 pub(crate) fn span(recording: &Recording, snapshot: &Snapshot) -> Range<u64> {
     let start = recording.iterations_at(snapshot.since);
     start..recording.iterations_at(snapshot.iteration).max(start)
+}
+
+/// The part of some iterations in which a trend had begun. It may be empty.
+pub(crate) fn since_onset(trend: &Trend, during: &Range<u64>) -> Range<u64> {
+    trend.onset.clamp(during.start, during.end)..during.end
+}
+
+/// The bytes that a trend adds during some iterations after its onset.
+fn expected_in(trend: &Trend, during: &Range<u64>) -> f64 {
+    trend.rate_in(during.start.midpoint(during.end)) * (during.end - during.start) as f64
 }
 
 /// By how much an account rose during some iterations. `levels` are by iteration.

@@ -5,7 +5,7 @@
 
 use leakfinder_recording::{Holder, Recording};
 
-use crate::attribution::span;
+use crate::attribution::{since_onset, span};
 use crate::follows::goes_on_without_new_requests;
 use crate::growth::is_outside_steps;
 use crate::keeper::Keeper;
@@ -54,8 +54,8 @@ fn grows_in_pauses(recording: &Recording, keeper: &Keeper) -> bool {
 fn keeps_pace_with(recording: &Recording, holder: &Holder, in_flight: &Trend) -> bool {
     let snapshot = recording.snapshots.iter().rfind(|snapshot| snapshot.holders.contains(holder));
     let Some((snapshot, intakes)) = snapshot.zip(holder.intakes) else { return false };
-    let measured = span(recording, snapshot);
-    let iterations = measured.end.saturating_sub(measured.start.max(in_flight.onset));
+    let rising = since_onset(in_flight, &span(recording, snapshot));
+    let iterations = rising.end - rising.start;
     intakes as f64 <= INTAKES_PER_REQUEST * in_flight.rate * iterations as f64
 }
 

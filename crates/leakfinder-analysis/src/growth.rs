@@ -2,7 +2,7 @@
 
 mod turnover;
 
-use leakfinder_recording::{Account, Arrange, Memory, Recording, StepId, StepRole};
+use leakfinder_recording::{Account, Arrange, Holding, Memory, Recording, StepId, StepRole};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::follows::needs_the_ticks;
@@ -55,6 +55,11 @@ impl Growth {
             is_stacks,
             is_slack: false,
         }
+    }
+
+    /// True if `holding` has this growth's memory and step. Spread growth matches any step.
+    pub fn includes(&self, holding: &Holding) -> bool {
+        holding.memory == self.memory && (self.is_spread || self.step == Some(holding.step))
     }
 }
 
@@ -251,10 +256,24 @@ fn disowned(recording: &Recording, account: Account, onset: u64) -> Option<Unjud
 
 #[cfg(test)]
 mod tests {
+    use leakfinder_recording::Gain;
+
     use super::*;
     use crate::fixtures::{add_account, run_of};
 
     const WORKER: Account = Account { memory: Memory::Heap, step: Some(2) };
+
+    #[test]
+    fn growth_includes_the_holdings_of_its_step_and_spread_growth_all_of_its_memory() {
+        let growth = assess(&run_of(100, |i| 2000 * i)).growing[0];
+        let own = growth.step.unwrap();
+        let includes = |is_spread, memory, step| {
+            let holding = Holding { memory, step, gained: 1, gain: Gain::Lasting };
+            Growth { is_spread, ..growth }.includes(&holding)
+        };
+        assert!(includes(false, Memory::Heap, own) && !includes(false, Memory::Heap, own + 1));
+        assert!(includes(true, Memory::Heap, own + 1) && !includes(true, Memory::Native, own));
+    }
 
     #[test]
     fn another_threads_growth_counts_only_for_a_finder_that_is_alone_and_judges_all() {

@@ -37,9 +37,7 @@ pub(crate) struct Watched {
 
 /// Whether a holding is a part of some growth.
 pub(super) fn grows(growing: &[Growth], holding: &Holding) -> bool {
-    growing
-        .iter()
-        .any(|g| g.memory == holding.memory && (g.is_spread || g.step == Some(holding.step)))
+    growing.iter().any(|growth| growth.includes(holding))
 }
 
 impl Watches {
@@ -155,7 +153,7 @@ impl Watches {
 
 #[cfg(test)]
 mod tests {
-    use leakfinder_recording::{Gain, Memory};
+    use leakfinder_recording::Memory;
 
     use super::*;
     use crate::engine::fixtures::{FORWARD, LOG, steady_growth};
@@ -170,18 +168,5 @@ mod tests {
         assert!(wants(after(0), LOG) && !wants(after(0), FORWARD));
         assert!(wants(after(3), LOG) && !wants(after(4), LOG));
         assert!(!wants(Watches { is_watching_joins: true, ..after(1) }, LOG));
-    }
-
-    #[test]
-    fn a_holding_grows_with_its_own_step_or_with_spread_growth_of_its_memory() {
-        let is_part = |is_spread, memory, step| {
-            let holding = Holding { memory, step, gained: 1, gain: Gain::Lasting };
-            grows(&[Growth { is_spread, ..steady_growth() }], &holding)
-        };
-        assert_eq!([FORWARD, LOG].map(|step| is_part(false, Memory::Heap, step)), [true, false]);
-        assert_eq!(
-            [Memory::Heap, Memory::Native].map(|memory| is_part(true, memory, LOG)),
-            [true, false]
-        );
     }
 }
