@@ -110,12 +110,13 @@ fn losses_in_a_linked_list(run: &Run) -> Result<()> {
 
 fn losses_in_a_channel(run: &Run) -> Result<()> {
     let mut net = run.net()?;
+    // With a number beside it, the tensor is not the first word of the channel's slot.
     let (sender, _read_after_training) = mpsc::channel();
-    for batch in run.batches() {
+    for (index, batch) in run.batches().enumerate() {
         let pass = net.forward(batch?)?;
         checkpoint!("forward", cut: continue);
         next_line_keeps("send", RetainedGraph);
-        sender.send(run.detach_if_fixed(&pass.loss)).expect("the receiver lives");
+        sender.send((index, run.detach_if_fixed(&pass.loss))).expect("the receiver lives");
         checkpoint!("send", cut: continue);
         net.learn(&pass.loss)?;
         checkpoint!("backward", cut: continue);
