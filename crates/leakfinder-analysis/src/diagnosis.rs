@@ -22,7 +22,9 @@ use crate::remark::{Doubt, Remark, Seen};
 use crate::surplus::Resident;
 use crate::trend::{MIN_ITERATIONS, Trend};
 use crate::usage::{self, Usage};
-use crate::{attribution, bounds, crowding, remarks, requests, surplus, threads, tolerance};
+use crate::{
+    attribution, bounds, crowding, remarks, requests, shutdown, surplus, threads, tolerance,
+};
 
 /// Whether the loop leaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -107,7 +109,9 @@ pub struct ByTheClock {
 ///
 /// Its indices must be valid, as they are in one that a finder made or that was read from a file.
 pub fn diagnose(recording: &Recording) -> Diagnosis {
-    let recording = &*recording.thinned();
+    let mut recording = recording.thinned();
+    shutdown::leave_out_closing_streams(&mut recording);
+    let recording = &*recording;
     match recording.by_the_clock() {
         Some(ticks) => diagnose_with_pauses(recording, ticks),
         None => diagnose_iterations(recording, &[]),
@@ -146,6 +150,7 @@ fn diagnose_with_pauses(recording: &Recording, ticks: Recording) -> Diagnosis {
         let excused = could_hide.unwrap_or(0.0) * ticks_per_request;
         diagnosis.could_hide = diagnosis.could_hide.map(|rate| rate + excused);
     }
+    let doubt = doubt.or_else(|| doubt_of_shutdown(recording, &ticks));
     // Few ticks are no reason for doubt, since the requests have been judged in their own right.
     let doubt = doubt.filter(|doubt| {
         diagnosis.verdict == Verdict::NoLeak && !matches!(doubt, Doubt::TooShort(_))
@@ -157,6 +162,17 @@ fn diagnose_with_pauses(recording: &Recording, ticks: Recording) -> Diagnosis {
     }
     diagnosis.by_the_clock = Some(ByTheClock { recording: ticks, leaks, minor, held, doubt });
     diagnosis
+}
+
+/// The doubt that a server leaves if it had a leak by the clock until it dropped its state.
+fn doubt_of_shutdown(recording: &Recording, ticks: &Recording) -> Option<Doubt> {
+    recording.evidence.ending.as_ref()?;
+    let before = shutdown::before_state_was_dropped(ticks)?;
+    let growth = *diagnose_iterations(&before, &[]).leaks.first()?.main();
+    Some(Doubt::DroppedAtTheEnd {
+        account: ticks.accounts[growth.account],
+        rate: growth.trend.rate,
+    })
 }
 
 fn is_same_account(a: &Keeper, b: &Keeper) -> bool {

@@ -33,6 +33,7 @@ mod remarks;
 mod requests;
 mod resolve;
 mod sequel;
+mod shutdown;
 mod sites;
 mod stores;
 mod surge;

@@ -18,6 +18,13 @@ pub enum Doubt {
         /// The iteration of its last rise.
         at: u64,
     },
+    /// An account grew by the clock until its memory was freed, in what may be the server's shutdown.
+    DroppedAtTheEnd {
+        /// The account.
+        account: Account,
+        /// Its bytes per tick.
+        rate: f64,
+    },
     /// An account has risen as a leak does, but too seldom or for too short a time to tell.
     Unclear {
         /// The account.

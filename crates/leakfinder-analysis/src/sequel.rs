@@ -33,7 +33,11 @@ pub fn sequel(recording: &Recording, growth: &Growth, seen: u64) -> Sequel {
     let is_still =
         gain.is_some_and(|gain| (gain as f64) < STILL * trend.rate * (now - recent) as f64);
     if (then.last - lowest) as u64 >= trend.total / 2 && lowest < then.last {
-        Sequel::GivenBack
+        if is_left_behind(recording, growth, seen) {
+            Sequel::Stopped(trend.total)
+        } else {
+            Sequel::GivenBack
+        }
     } else if has_waited && is_still {
         let since =
             levels.since(now - 1).readings().next().map_or(0, |level| level.last - then.last);
@@ -43,10 +47,20 @@ pub fn sequel(recording: &Recording, growth: &Growth, seen: u64) -> Sequel {
     }
 }
 
+/// Whether an open request's growth has only passed to other steps, as it does when the request ends.
+fn is_left_behind(recording: &Recording, growth: &Growth, seen: u64) -> bool {
+    let ledger = Levels::of_ledger(recording, |memory| memory == growth.memory);
+    let freed = ledger.since(seen.saturating_sub(1)).first_and_last().map(|(then, now)| then - now);
+    recording.is_of_open_requests(growth.account)
+        && freed.is_some_and(|freed| freed < (growth.trend.total / 2) as i64)
+}
+
 #[cfg(test)]
 mod tests {
+    use leakfinder_recording::{Account, Memory, StepRole};
+
     use super::*;
-    use crate::fixtures::{run_of, steady};
+    use crate::fixtures::{add_account, run_of, steady};
 
     #[test]
     fn growth_is_given_back_or_stands_still_or_has_only_slowed() {
@@ -57,5 +71,15 @@ mod tests {
         assert_eq!(after(|_| 5000), Sequel::GivenBack);
         assert_eq!(after(|_| 10_500), Sequel::Stopped(10_500));
         assert_eq!(after(|i| 8000 + 20 * i), Sequel::Faded);
+    }
+
+    #[test]
+    fn what_an_open_request_leaves_behind_is_not_given_back() {
+        let mut recording = run_of(200, |i| if i < 100 { 100 * (i + 1) } else { 0 });
+        recording.steps[0].role = StepRole::OpenRequest;
+        assert_eq!(sequel(&recording, &steady(100), 100), Sequel::GivenBack);
+        let account = Account { memory: Memory::Heap, step: Some(1) };
+        add_account(&mut recording, account, |i| if i < 100 { 0 } else { 10_000 });
+        assert_eq!(sequel(&recording, &steady(100), 100), Sequel::Stopped(10_000));
     }
 }

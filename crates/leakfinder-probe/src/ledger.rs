@@ -22,7 +22,7 @@ use self::ages::{Ages, OLDEST, SHORTEST_PERIOD};
 use self::amount::Amount;
 use self::peak::PeakPart;
 use self::scope::{
-    Forecast, Hub, OpenRequests, Origin, Scope, StepOrigins, Steps, ThreadId, Threads,
+    Forecast, Hub, Lane, OpenRequests, Origin, Scope, StepOrigins, Steps, ThreadId, Threads,
 };
 use self::slot::Slot;
 use crate::blocks::LiveBlock;
@@ -192,6 +192,13 @@ impl Ledger {
             });
         }
         self.read_requests_in_flight(usize::MAX, each);
+    }
+
+    /// Follows the closing of a lane, so that what it held no longer counts as an open request's.
+    pub fn request_ended(&mut self, lane: &Lane) {
+        if let Some(open_requests) = &mut self.open_requests {
+            open_requests.request_ended(lane.number());
+        }
     }
 
     /// Reads every open request afresh. The end of a request reads only a few of them.

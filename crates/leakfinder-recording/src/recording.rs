@@ -94,6 +94,12 @@ impl Recording {
         self.latest_reading()?.in_flight
     }
 
+    /// Whether an account is that of requests which stay open and keep growing.
+    pub fn is_of_open_requests(&self, account: usize) -> bool {
+        let step = self.accounts[account].step;
+        step.is_some_and(|step| self.steps[step].role == StepRole::OpenRequest)
+    }
+
     /// The kinds of memory that it has accounts of.
     pub fn memories(&self) -> Vec<Memory> {
         let mut memories = Vec::from_iter(self.accounts.iter().map(|account| account.memory));

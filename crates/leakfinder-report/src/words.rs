@@ -44,12 +44,11 @@ pub fn findings(recording: &Recording) -> Findings {
     let asides = diagnosis.remarks.iter().filter(|remark| notes::only_explains(remark));
     let failure = evidence.out_of_memory.as_ref().zip(diagnosis.filling);
     let search = evidence.bisection.as_ref().zip(diagnosis.proof.as_ref());
-    let latest = recording.samples.last().into_iter().chain(recording.ticks.last());
     let mut findings = Findings {
         verdict: diagnosis.verdict,
         reason: diagnosis.doubt.as_ref().map(|doubt| notes::doubt(recording, doubt)),
         iterations: recording.iterations(),
-        seconds: latest.map(|sample| sample.nanos).max().map(|nanos| nanos as f64 / 1e9),
+        seconds: recording.latest_reading().map(|sample| sample.nanos as f64 / 1e9),
         program: recording.run.program.clone(),
         ended: evidence.ending.is_some(),
         in_flight: recording.requests_in_flight(),

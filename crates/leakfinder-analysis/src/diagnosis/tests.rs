@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use leakfinder_recording::{
-    Aged, Bisection, Bound, Gain, Gap, Holder, Level, Pages, Sample, Served,
+    Aged, Bisection, Bound, Ending, Gain, Gap, Holder, Level, Pages, Sample, Served,
 };
 
 use super::*;
@@ -286,6 +286,17 @@ fn a_doubt_of_the_clock_counts_unless_the_pause_was_only_short() {
     assert_eq!(verdict(flat(), 100), Verdict::Inconclusive);
     assert_eq!(verdict(flat(), 5), Verdict::NoLeak);
     assert_eq!(verdict(leaking_run(2000), 100), Verdict::Leak);
+}
+
+#[test]
+fn growth_that_is_freed_just_as_the_run_ends_is_not_cleared() {
+    let mut recording = with_pause(flat(), 100, |tick| if tick < 98 { 50_000 * tick } else { 0 });
+    assert_eq!(diagnose(&recording).verdict, Verdict::NoLeak);
+    recording.evidence.ending = Some(Ending { iterations: 100, symbol_nanos: 0 });
+    let diagnosis = diagnose(&recording);
+    let doubt = Doubt::DroppedAtTheEnd { account: WORKER, rate: 50_000.0 };
+    assert_eq!(diagnosis.verdict, Verdict::Inconclusive);
+    assert_eq!(diagnosis.by_the_clock.unwrap().doubt, Some(doubt));
 }
 
 #[test]

@@ -221,6 +221,12 @@ pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
             Bytes(rate),
             at.saturating_add(at / 2)
         ),
+        Doubt::DroppedAtTheEnd { account: which, rate } => format!(
+            "{} grew by {} per iteration until it was freed at the very end, as a shutdown would \
+             free a leak; finishing the finder while the server's state is alive would settle it",
+            account(recording, which),
+            Bytes(rate)
+        ),
         Doubt::Unclear { account: which, rate } => format!(
             "{} has risen by about {} per iteration, but too seldom or for too short a time to tell a \
              leak from things that are built once; a run twice as long would settle it",

@@ -458,6 +458,7 @@ impl Session {
         self.catch_up();
         if self.is_serving() {
             // A server has no end of an epoch, and seldom an end at all.
+            self.wait_if_last_tick_is_stale();
             self.tend();
             self.searcher.symbols.wait_for_reader();
             self.judge();
@@ -514,6 +515,10 @@ impl Session {
     }
 
     fn conclude(&mut self) -> Findings {
+        if self.is_serving() {
+            self.catch_up();
+            self.wait_if_last_tick_is_stale();
+        }
         self.tend();
         self.searcher.symbols.wait_for_reader();
         if let Some(meter) = &mut self.meter {

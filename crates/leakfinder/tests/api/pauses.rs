@@ -114,6 +114,46 @@ fn the_only_request_is_found_by_the_clock() {
 }
 
 #[test]
+fn a_long_request_that_has_just_given_its_memory_back_is_no_leak() {
+    isolated(|| {
+        let (finder, mut cache) = (LeakFinder::new(), Vec::new());
+        serve_clean_requests(&finder, 100);
+        let mut open = Box::pin(stream(&finder, move || cache.push(block(100_000))));
+        pause_until(&finder, || poll(open.as_mut()), has_a_line);
+        drop(open);
+        assert_verdict(&finder.finish(), Verdict::NoLeak);
+    });
+}
+
+#[test]
+fn nor_is_what_a_worker_has_just_freed_of_a_long_request() {
+    isolated(|| {
+        let (finder, mut cache) = (LeakFinder::new(), Vec::new());
+        serve_clean_requests(&finder, 100);
+        let mut open = Box::pin(stream(&finder, || {}));
+        poll(open.as_mut());
+        pause_until(&finder, || cache.push(block(100_000)), has_a_line);
+        drop((cache, open));
+        assert_verdict(&finder.finish(), Verdict::NoLeak);
+    });
+}
+
+#[test]
+fn closing_a_stream_at_the_end_does_not_clear_what_it_has_left_behind() {
+    isolated(|| {
+        let (finder, mut seen) = (LeakFinder::new(), Vec::new());
+        let mut open = Box::pin(stream(&finder, || seen.push(block(8192))));
+        for _ in 0..1000 {
+            poll(open.as_mut());
+            serve_clean_requests(&finder, 1);
+        }
+        assert_blamed(&finder.report(), &["seen.push"]);
+        drop(open);
+        assert_blamed(&finder.finish(), &["seen.push"]);
+    });
+}
+
+#[test]
 fn ever_more_streams_that_each_fill_a_buffer_are_no_leak() {
     isolated(|| {
         let (finder, mut streams) = (LeakFinder::new(), Vec::new());

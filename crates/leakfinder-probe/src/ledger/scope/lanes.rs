@@ -196,6 +196,10 @@ impl Lane {
         self.ring.slot.request.begin(self.hub.number(), route, self.hub.now());
     }
 
+    pub(crate) fn number(&self) -> u32 {
+        self.ring.slot.number()
+    }
+
     /// Begins the step after `previous`, once the last has ended. `forecast` is the hub's account
     /// that its blocks will surely go to.
     pub fn begin_step(&mut self, previous: usize, forecast: Option<usize>) {

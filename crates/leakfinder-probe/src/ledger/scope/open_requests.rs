@@ -25,6 +25,7 @@ const NEW_HIGHS: u32 = 4;
 /// The lanes of the process, and the sums of those whose requests are growing.
 pub(crate) struct OpenRequests {
     hub: Hub,
+    /// In the order of their numbers.
     lanes: Vec<Followed>,
     /// The number of the last slot that was checked for being a lane.
     known_up_to: u32,
@@ -57,10 +58,8 @@ impl OpenRequests {
         let old_age = GRACE_ITERATIONS + TIMES_THE_MEAN_AGE * self.hub.mean_request_age();
         for _ in 0..most.min(self.lanes.len()) {
             self.next = (self.next + 1) % self.lanes.len();
+            self.take_out(self.next);
             let lane = &mut self.lanes[self.next];
-            for (route, memory, amount) in lane.counted.drain(..) {
-                add(&mut self.sums, route, memory, -amount);
-            }
             if lane.is_growing(self.hub, now, old_age) {
                 let route = lane.slot.request.route.load(Relaxed);
                 for memory in sources() {
@@ -69,6 +68,20 @@ impl OpenRequests {
                     add(&mut self.sums, route, memory, amount);
                 }
             }
+        }
+    }
+
+    /// Stops counting what the lane with this number held, without waiting for its turn.
+    pub(crate) fn request_ended(&mut self, lane: u32) {
+        if let Ok(index) = self.lanes.binary_search_by_key(&lane, |followed| followed.slot.number())
+        {
+            self.take_out(index);
+        }
+    }
+
+    fn take_out(&mut self, index: usize) {
+        for (route, memory, amount) in self.lanes[index].counted.drain(..) {
+            add(&mut self.sums, route, memory, -amount);
         }
     }
 

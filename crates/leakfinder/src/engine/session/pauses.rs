@@ -1,5 +1,6 @@
 //! What a server's session does about growth that goes on while no request ends.
 
+use std::thread;
 use std::time::Instant;
 
 use leakfinder_recording::Recording;
@@ -38,6 +39,17 @@ impl Session {
         }
     }
 
+    /// Sleeps until the next tick, if the last one is [stale](is_last_tick_stale). Otherwise a report
+    /// would take a long request's memory for a leak, although it has just been freed.
+    pub(super) fn wait_if_last_tick_is_stale(&mut self) {
+        if let Some(meter) = &self.meter
+            && !meter.is_tick_due()
+            && is_last_tick_stale(&self.recording)
+        {
+            thread::sleep(meter.until_next_tick());
+        }
+    }
+
     pub(super) fn judge_by_the_clock(&mut self) {
         if let Some(by_the_clock) = self.recording.by_the_clock() {
             self.searcher.judged_by_the_clock(&self.clock.monitor.judge(&by_the_clock));
@@ -69,4 +81,13 @@ impl Session {
             self.notices.push(notice);
         }
     }
+}
+
+/// True if a server is judged by the clock, and a request that was in flight at the last tick may have ended.
+fn is_last_tick_stale(recording: &Recording) -> bool {
+    let Some(tick) = recording.ticks.last() else { return false };
+    let Some(served) = tick.served else { return false };
+    served.idle_ticks > 0
+        && tick.in_flight > Some(0)
+        && served.requests < recording.sampled_iterations()
 }

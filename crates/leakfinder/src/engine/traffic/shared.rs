@@ -279,6 +279,9 @@ impl State {
 
     pub(super) fn close(&mut self, lane: &mut Lane, sort: Sort) {
         lane.close(|step| self.catalog.account(step, sort));
+        if let Some(ledger) = &mut self.ledger {
+            ledger.request_ended(lane);
+        }
     }
 
     pub(super) fn give_back(&mut self, mut lane: Lane, sort: Sort) {
