@@ -133,8 +133,8 @@ impl<'a> Problem<'a> {
         let (mut unshown_sites, mut sites_shown) = (Vec::new(), false);
         let sites = main.allocation_sites.iter().filter(|site| site.share >= MIN_SHARE);
         for site in sites.take(MAX_SITES) {
-            let (share, step) = (percent(site.share), quoted(&site.step));
-            let label = format!("{share} of it is allocated here, in {step}");
+            let (share, step) = (percent(site.share), step_clause(site, main));
+            let label = format!("{share} of it is allocated here{step}");
             // A second mark on the keeper's own call would only repeat it.
             let is_keeper = cause_shown && site.frame.at.as_ref() == at;
             if is_keeper || site.frame.at.as_ref().is_some_and(|at| excerpts.mark(at, label, false))
@@ -249,6 +249,20 @@ fn is_whole_body(leak: &Leak) -> bool {
         && leak.after.as_ref().is_none_or(|after| after.name == "next")
 }
 
+/// False for the step of a leak that is in the whole body.
+fn is_worth_naming(step: &str, leak: &Leak) -> bool {
+    !(is_whole_body(leak) && leak.step.as_deref() == Some(step))
+}
+
+/// ", in `forward`", or nothing.
+fn step_clause(site: &AllocationSite, leak: &Leak) -> String {
+    if is_worth_naming(&site.step, leak) {
+        format!(", in {}", quoted(&site.step))
+    } else {
+        String::new()
+    }
+}
+
 fn step(leak: &Leak) -> String {
     match (&leak.step, leak.confidence) {
         _ if is_whole_body(leak) => String::new(),
@@ -331,13 +345,14 @@ fn call_path(path: &[Frame], line_known: bool) -> Option<String> {
 fn allocation(leak: &Leak, unshown: &[&AllocationSite], some_shown: bool) -> Option<String> {
     let site = |site: &&AllocationSite| {
         let place = place_of(&site.frame)?;
-        Some(format!("{} at {place}, in {}", percent(site.share), quoted(&site.step)))
+        Some(format!("{} at {place}{}", percent(site.share), step_clause(site, leak)))
     };
     let sites: Vec<_> = unshown.iter().filter_map(site).collect();
     if !sites.is_empty() {
         return Some(sites.join("; "));
     }
-    let steps: Vec<_> = leak.allocated_in.iter().take(MAX_SITES).map(|s| quoted(s)).collect();
+    let steps = leak.allocated_in.iter().filter(|step| is_worth_naming(step, leak));
+    let steps: Vec<_> = steps.take(MAX_SITES).map(|s| quoted(s)).collect();
     (!some_shown && !steps.is_empty()).then(|| format!("in {}", steps.join(", ")))
 }
 

@@ -60,8 +60,12 @@ fn feature(recording: &Recording, feature: Feature) -> String {
 
 fn rule(recording: &Recording, step: StepId, rule: &Rule) -> String {
     let (name, role) = (&recording.steps[step].name, recording.steps[step].role);
-    let mut text = match rule.after {
-        Some(after) => format!("between `{}` and `{name}`", recording.steps[after].name),
+    let mut text = match rule.after.map(|after| &recording.steps[after]) {
+        // The finder names these two steps itself, so a user would not know them.
+        Some(after) if (after.role, role) == (StepRole::Next, StepRole::End) => {
+            "in the loop's body".to_owned()
+        }
+        Some(after) => format!("between `{}` and `{name}`", after.name),
         None if role == StepRole::Thread => format!("on `{name}`"),
         None => format!("in `{name}`"),
     };
@@ -92,7 +96,29 @@ fn rounded(value: f64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::rounded;
+    use leakfinder_recording::Step;
+
+    use super::*;
+
+    /// The words for the boundary between `next` and the step that follows it.
+    fn boundary_after_next(name: &str, role: StepRole) -> String {
+        let step = |name: &str, role| Step { name: name.into(), at: None, role, after: None };
+        let steps = vec![step("next", StepRole::Next), step(name, role)];
+        let found = Rule { after: Some(0), conditions: vec![Condition::From(100)], rate: None };
+        rule(&Recording { steps, ..Recording::default() }, 1, &found)
+    }
+
+    #[test]
+    fn a_boundary_is_named_by_its_steps_unless_the_loop_has_no_checkpoints() {
+        assert_eq!(
+            boundary_after_next("forward", StepRole::Checkpoint),
+            "between `next` and `forward`, from iteration 100"
+        );
+        assert_eq!(
+            boundary_after_next("end", StepRole::End),
+            "in the loop's body, from iteration 100"
+        );
+    }
 
     #[test]
     fn a_threshold_keeps_its_leading_digits() {
