@@ -35,7 +35,7 @@ pub fn html(findings: &Findings) -> String {
         sections::ranks(findings),
     ];
     let peaks =
-        findings.peaks.iter().map(|one| peak::section(one, MAX_PEAK_ROWS, &findings.sources));
+        peak::notable(findings).map(|one| peak::section(one, MAX_PEAK_ROWS, &findings.sources));
     let details = [
         sections::bisection(findings),
         sections::steps(findings),

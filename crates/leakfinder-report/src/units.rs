@@ -4,6 +4,8 @@ use leakfinder_recording::{Arrange, Bytes};
 
 /// Stands in a table for what was not measured.
 pub(crate) const UNKNOWN: &str = "-";
+/// Less than this is a few stray bytes, which a chart or a peak would show as if they mattered.
+pub(crate) const LEAST_BYTES: u64 = 4096;
 
 pub(crate) fn bytes(amount: u64) -> String {
     Bytes(amount as f64).to_string()

@@ -140,6 +140,29 @@ fn inconclusive() {
 }
 
 #[test]
+fn a_loop_without_checkpoints_is_not_told_of_the_step_end() {
+    let mut findings = common::typical();
+    let leak = &mut findings.leaks[0];
+    (leak.step, leak.after) = (Some("end".into()), None);
+    leak.allocation_sites[0].step = "end".into();
+    let report = short(&findings, 25);
+    assert!(report.contains("is allocated here") && !report.contains("`end`"), "{report}");
+
+    let leak = &mut findings.leaks[0];
+    (leak.kept_at, leak.allocated_in) = (None, vec!["end".into()]);
+    leak.allocation_sites.clear();
+    assert!(!short(&findings, 25).contains("allocated:"));
+}
+
+#[test]
+fn a_peak_of_a_few_bytes_is_left_out() {
+    let mut findings = sample("v4/quickstart");
+    assert!(short(&findings, 25).contains("peak:"));
+    findings.peaks[0].bytes = 548;
+    assert!(!short(&findings, 25).contains("peak:"));
+}
+
+#[test]
 fn prose_wraps_to_a_narrow_terminal() {
     let findings = Findings { sources: Vec::new(), ..common::typical() };
     let report = terminal(&findings, Layout { columns: Some(60), ..Layout::default() });

@@ -11,7 +11,7 @@ use super::table::Table;
 use super::{dependency, status, tensors};
 use crate::findings::{Findings, Peak};
 use crate::text::without_middle;
-use crate::units::{bytes, percent};
+use crate::units::{LEAST_BYTES, bytes, percent};
 
 /// The most characters of a row's calls.
 const MAX_CALL: usize = 32;
@@ -26,6 +26,11 @@ pub(crate) fn part(part: Part) -> &'static str {
         Part::Rest => "rest of the iteration",
         _ => "not known",
     }
+}
+
+/// The peaks that are large enough to show.
+pub(crate) fn notable(findings: &Findings) -> impl Iterator<Item = &Peak> {
+    findings.peaks.iter().filter(|peak| peak.bytes >= LEAST_BYTES)
 }
 
 /// "21.9 MiB of heap memory, in step `forward` of iteration 59".

@@ -7,11 +7,10 @@ use serde::Serialize;
 
 use crate::findings::{Findings, Held, Peak};
 use crate::text::{printable, shortened};
+use crate::units::LEAST_BYTES;
 
 /// As many as the page has colours.
 const MAX_SERIES: usize = 8;
-/// A series that never reaches this is left out.
-const LEAST_BYTES: f64 = 4096.0;
 
 #[derive(Serialize)]
 pub(super) struct Chart {
@@ -46,7 +45,7 @@ impl Chart {
     /// `None` if there is nothing to draw.
     fn new(title: String, mut series: Vec<Series>) -> Option<Self> {
         // A few stray bytes, or a level that never moves, would be drawn as if they mattered.
-        series.retain(|series| series.points.iter().any(|point| point.1 >= LEAST_BYTES));
+        series.retain(|series| series.points.iter().any(|point| point.1 >= LEAST_BYTES as f64));
         let moves = |series: &Series| series.points.windows(2).any(|pair| pair[0].1 != pair[1].1);
         series.iter().any(moves).then_some(Self {
             title,

@@ -7,7 +7,7 @@ use leakfinder_recording::{DependencyCall, Frame, Location, Part};
 use serde::Serialize;
 
 use crate::content::dependency;
-use crate::content::peak::part;
+use crate::content::peak::{notable, part};
 use crate::findings::{Findings, Leak, Peak};
 use crate::text::{printable, shortened};
 
@@ -93,7 +93,7 @@ impl Node {
 
 /// One for each peak, then one for what is kept of each memory.
 pub(super) fn all(findings: &Findings) -> Vec<Flame> {
-    let peaks = findings.peaks.iter().filter(|peak| !peak.shares.is_empty());
+    let peaks = notable(findings).filter(|peak| !peak.shares.is_empty());
     let mut flames: Vec<_> = peaks.map(|peak| of_peak(peak, findings)).collect();
     let mut kept: Vec<_> =
         findings.leaks.iter().chain(findings.held.iter().map(|held| &held.growth)).collect();

@@ -64,7 +64,7 @@ pub(super) fn write(page: &mut Page, findings: &Findings) {
 }
 
 fn write_peaks(page: &mut Page, findings: &Findings) {
-    for one in &findings.peaks {
+    for one in peak::notable(findings) {
         page.section(Some(peak::section(one, MAX_PEAK_ROWS, &findings.sources)));
     }
 }

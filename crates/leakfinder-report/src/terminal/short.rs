@@ -29,7 +29,7 @@ pub(super) fn write(page: &mut Page, findings: &Findings) {
         page.fact("", "regression tree", &tree.rule);
     }
     let (problems, others): (Vec<_>, Vec<_>) =
-        findings.peaks.iter().partition(|one| peak::is_the_problem(one, findings));
+        peak::notable(findings).partition(|one| peak::is_the_problem(one, findings));
     for one in problems {
         page.section(Some(peak::section(one, MAX_PEAK_ROWS, &findings.sources)));
     }
