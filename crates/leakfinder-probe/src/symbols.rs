@@ -88,7 +88,8 @@ pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
         let (library, exported) = os::exported_at(address).unzip();
         // The debug symbols of the C library, where installed, take 35 MiB to unpack.
         let is_libc = library.as_ref().is_some_and(|file| file.ends_with("/libc.so.6"));
-        let mut calls = if is_usable && !is_libc { by_symbolizer(address) } else { Vec::new() };
+        let is_readable = is_usable && !is_libc && !is_replaced(address);
+        let mut calls = if is_readable { by_symbolizer(address) } else { Vec::new() };
         if let Some(library) = library.filter(|file| calls.is_empty() && file.contains(".so")) {
             calls.push(Symbol {
                 function: exported.flatten(),
@@ -121,6 +122,19 @@ fn in_own_binary(addresses: &[usize]) -> Option<FxHashMap<usize, Vec<Symbol>>> {
 #[cfg(not(target_os = "linux"))]
 fn in_own_binary(_: &[usize]) -> Option<FxHashMap<usize, Vec<Symbol>>> {
     None
+}
+
+/// True if the file of the binary at `address` was rebuilt or deleted after it was loaded.
+/// A new file would give wrong lines.
+#[cfg(target_os = "linux")]
+fn is_replaced(address: usize) -> bool {
+    let obstacle = os::binary_at(address).and_then(|binary| image::obstacle(&binary));
+    matches!(obstacle, Some(DebugInfo::Replaced(_)))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_replaced(_: usize) -> bool {
+    false
 }
 
 /// It reads any library and any form of debug information, but keeps all of that while it works.

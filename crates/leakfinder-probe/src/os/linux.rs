@@ -17,6 +17,7 @@ mod stack;
 mod valgrind;
 
 pub use binary::binary;
+pub(crate) use binary::binary_at;
 #[cfg(has_hooks)]
 pub(crate) use counters::page_size;
 pub use counters::{Statm, c_uses_malloc, fill_thread_cache, main_stack, malloc, resident};

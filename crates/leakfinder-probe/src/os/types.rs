@@ -68,7 +68,7 @@ pub struct Malloc {
     pub extent: u64,
 }
 
-/// The executable or library that the finder is linked into.
+/// A loaded executable or library.
 #[derive(Clone, Debug, Default)]
 pub struct Binary {
     /// Where its code lies.

@@ -1,4 +1,4 @@
-//! The executable or library that the finder is linked into.
+//! The executable and the libraries, as they were loaded.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -11,18 +11,25 @@ const BUILD_ID: u32 = 3;
 
 /// The binary that holds this code.
 pub fn binary() -> Option<Binary> {
+    binary_at((binary as *const ()).addr())
+}
+
+/// The binary that holds the code at `address`.
+pub(crate) fn binary_at(address: usize) -> Option<Binary> {
     let mut found = None;
     find_object(|object| {
         // SAFETY: the loader keeps the object loaded during the call.
-        found = unsafe { describe(object) };
+        found = unsafe { describe(object, address) };
         found.is_some()
     });
     found
 }
 
+/// Returns `None` if `address` is not in the object.
+///
 /// # Safety
 /// `object` is loaded, and stays so.
-unsafe fn describe(object: &libc::dl_phdr_info) -> Option<Binary> {
+unsafe fn describe(object: &libc::dl_phdr_info, address: usize) -> Option<Binary> {
     // SAFETY: passed on to the caller.
     let segments = unsafe { slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()) };
     let bias = object.dlpi_addr as usize;
@@ -30,7 +37,7 @@ unsafe fn describe(object: &libc::dl_phdr_info) -> Option<Binary> {
         let segments = segments.iter().filter(move |segment| segment.p_type == kind);
         segments.map(|s| bias + s.p_vaddr as usize..bias + (s.p_vaddr + s.p_memsz) as usize)
     };
-    let span = of_type(libc::PT_LOAD).find(|span| span.contains(&(binary as *const ()).addr()))?;
+    let span = of_type(libc::PT_LOAD).find(|span| span.contains(&address))?;
     let build_id = of_type(libc::PT_NOTE).find_map(|notes| {
         of_type(libc::PT_LOAD).find(|load| load.start <= notes.start && notes.end <= load.end)?;
         let start = std::ptr::with_exposed_provenance(notes.start);
