@@ -81,6 +81,8 @@ pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
     // The symbolizer lists the loaded objects when it is first used.
     let is_usable = wants_symbolizer
         && os::with_loader(|| backtrace::resolve(ptr::dangling_mut(), |_| {})).is_some();
+    // The check reads the library's file, and a library has many addresses.
+    let mut replaced = FxHashMap::default();
     let calls_at = |&address: &usize| {
         if let Some(calls) = own.get(&address) {
             return calls.clone();
@@ -88,7 +90,9 @@ pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
         let (library, exported) = os::exported_at(address).unzip();
         // The debug symbols of the C library, where installed, take 35 MiB to unpack.
         let is_libc = library.as_ref().is_some_and(|file| file.ends_with("/libc.so.6"));
-        let is_readable = is_usable && !is_libc && !is_replaced(address);
+        let is_readable = is_usable
+            && !is_libc
+            && !*replaced.entry(library.clone()).or_insert_with(|| is_replaced(address));
         let mut calls = if is_readable { by_symbolizer(address) } else { Vec::new() };
         if let Some(library) = library.filter(|file| calls.is_empty() && file.contains(".so")) {
             calls.push(Symbol {
