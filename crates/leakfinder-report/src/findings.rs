@@ -137,6 +137,10 @@ pub struct Leak {
     pub after: Option<Checkpoint>,
     /// The checkpoint that ends `step`.
     pub before: Option<Checkpoint>,
+    /// Whether `step` is all of a loop that has no checkpoints. Its name then says nothing.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub is_whole_body: bool,
     /// The iteration at which the growth began.
     pub onset: u64,
     /// How much has built up.
@@ -216,6 +220,7 @@ impl Leak {
             allocation_sites: Vec::new(),
             after: None,
             before: None,
+            is_whole_body: false,
             onset: 0,
             total_bytes: 0,
             when: None,

@@ -8,6 +8,7 @@ mod notes;
 mod out_of_memory;
 mod pauses;
 mod peak;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod trees;

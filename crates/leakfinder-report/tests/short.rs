@@ -143,7 +143,7 @@ fn inconclusive() {
 fn a_loop_without_checkpoints_is_not_told_of_the_step_end() {
     let mut findings = common::typical();
     let leak = &mut findings.leaks[0];
-    (leak.step, leak.after) = (Some("end".into()), None);
+    (leak.step, leak.is_whole_body) = (Some("end".into()), true);
     leak.allocation_sites[0].step = "end".into();
     let report = short(&findings, 25);
     assert!(report.contains("is allocated here") && !report.contains("`end`"), "{report}");

@@ -171,7 +171,7 @@ impl<'a> Problem<'a> {
                 "made by",
                 main.c_function.as_deref().filter(|_| main.kind != Kind::Native).map(quoted),
             ),
-            ("step", checkpoints(main).filter(|_| !is_whole_body(main))),
+            ("step", checkpoints(main).filter(|_| !main.is_whole_body)),
             ("calls", call_path(&main.call_path, at.is_some())),
             ("allocated", allocation(main, &unshown_sites, sites_shown)),
             ("confidence", Some(confidence(main))),
@@ -243,15 +243,9 @@ fn growth(group: &[&Leak]) -> String {
     format!("{} per {unit}{ranks}", rates.collect::<Vec<_>>().join(" and "))
 }
 
-/// True for the step `end` of a loop that has no checkpoints. Its name would say nothing.
-fn is_whole_body(leak: &Leak) -> bool {
-    leak.step.as_deref() == Some("end")
-        && leak.after.as_ref().is_none_or(|after| after.name == "next")
-}
-
 /// False for the step of a leak that is in the whole body.
 fn is_worth_naming(step: &str, leak: &Leak) -> bool {
-    !(is_whole_body(leak) && leak.step.as_deref() == Some(step))
+    !(leak.is_whole_body && leak.step.as_deref() == Some(step))
 }
 
 /// ", in `forward`", or nothing.
@@ -265,7 +259,7 @@ fn step_clause(site: &AllocationSite, leak: &Leak) -> String {
 
 fn step(leak: &Leak) -> String {
     match (&leak.step, leak.confidence) {
-        _ if is_whole_body(leak) => String::new(),
+        _ if leak.is_whole_body => String::new(),
         (Some(step), Confidence::Low) => format!(", allocated in step {}", quoted(step)),
         (Some(step), _) => format!(", in step {}", quoted(step)),
         (None, _) => String::new(),
@@ -277,7 +271,7 @@ fn between(leak: &Leak) -> String {
         return String::new();
     };
     let phrase = match before.name.as_str() {
-        _ if is_whole_body(leak) => return String::new(),
+        _ if leak.is_whole_body => return String::new(),
         "end" => format!(" (after {})", quoted(&after.name)),
         _ if after.name == "next" => return String::new(),
         _ => format!(" (between {} and {})", quoted(&after.name), quoted(&before.name)),

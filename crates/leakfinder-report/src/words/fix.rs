@@ -133,14 +133,17 @@ fn of_collection(leak: &Leak, keeper: &Keeper) -> String {
 }
 
 fn without_holder(leak: &Leak, keeper: &Keeper) -> String {
-    let step = leak.step.as_deref().unwrap_or("step");
+    let step = match &leak.step {
+        Some(step) if !leak.is_whole_body => format!("`{step}`"),
+        _ => "the loop's body".to_owned(),
+    };
     // A loop with large growth does not live long enough to be bisected.
     match (leak.confidence, keeper.main().is_large) {
         (Confidence::Low, true) => {
-            format!("look for where a result of `{step}` is stored or carried over")
+            format!("look for where a result of {step} is stored or carried over")
         }
         (Confidence::High, _) | (_, true) => {
-            format!("look in `{step}` for what is stored, or carried over to the next iteration")
+            format!("look in {step} for what is stored, or carried over to the next iteration")
         }
         _ => "put `#[leakfinder::steps]` on the loop's function and run \
             `leakfinder bisect -- cargo run --release`"

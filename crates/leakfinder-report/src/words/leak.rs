@@ -3,6 +3,7 @@
 use leakfinder_analysis::{Basis, Keeper, KvCache, Pattern, Routes};
 use leakfinder_recording::{Frame, Memory, Outcome, Recording, StepId, StepRole};
 
+use super::steps::is_whole_body;
 use super::{cause, fix, trees};
 use crate::findings::{AllocationSite, Checkpoint, Held, KvCacheFinding, Leak, RouteRate, Unit};
 use crate::units::{bytes, counted};
@@ -32,6 +33,7 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         share: site.share,
     });
     let tensors = holder.into_iter().flat_map(|holder| &holder.tensors);
+    let previous = keeper.previous_step(recording);
     let leak = Leak {
         step: keeper.step.map(name),
         allocated_in: keeper.born_in.iter().copied().map(name).collect(),
@@ -43,8 +45,9 @@ pub fn leak(recording: &Recording, keeper: &Keeper) -> Leak {
         stored_between: keeper.stored_between.clone().filter(|_| keeper.stored_at.is_none()),
         call_path,
         allocation_sites: sites.collect(),
-        after: keeper.previous_step(recording).and_then(checkpoint),
+        after: previous.and_then(checkpoint),
         before: keeper.step.and_then(checkpoint),
+        is_whole_body: keeper.step.is_some_and(|step| is_whole_body(recording, step, previous)),
         onset: keeper.main().trend.onset,
         total_bytes: keeper.total(),
         when: open_requests(recording, keeper)

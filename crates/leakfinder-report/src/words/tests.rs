@@ -195,6 +195,15 @@ fn without_a_holder_bisection_is_advised_unless_the_loop_would_die_first() {
 }
 
 #[test]
+fn a_loop_without_checkpoints_is_told_to_look_in_its_body() {
+    let mut recording = recording();
+    (recording.steps[0].name, recording.steps[0].role) = ("end".into(), StepRole::End);
+    let leak = leak(&recording, &plain(Kind::Unknown));
+    assert!(leak.is_whole_body);
+    assert!(leak.fix.starts_with("look in the loop's body for"), "{}", leak.fix);
+}
+
+#[test]
 fn held_memory_needs_a_fix_only_if_it_is_waste() {
     let assert_held = |keeper: Keeper, pattern, cause: &str, fix: &str| {
         let held = held(&recording(), &keeper, pattern);

@@ -3,6 +3,7 @@
 use leakfinder_analysis::{Branch, Condition, Feature, Fit, Rule, Test};
 use leakfinder_recording::{Bytes, Recording, StepId, StepRole};
 
+use super::steps::is_whole_body;
 use crate::findings::{TreeFit, TreeNode, TreeSplit};
 
 pub(super) fn boundary(recording: &Recording, fit: &Fit) -> TreeFit {
@@ -61,10 +62,7 @@ fn feature(recording: &Recording, feature: Feature) -> String {
 fn rule(recording: &Recording, step: StepId, rule: &Rule) -> String {
     let (name, role) = (&recording.steps[step].name, recording.steps[step].role);
     let mut text = match rule.after.map(|after| &recording.steps[after]) {
-        // The finder names these two steps itself, so a user would not know them.
-        Some(after) if (after.role, role) == (StepRole::Next, StepRole::End) => {
-            "in the loop's body".to_owned()
-        }
+        _ if is_whole_body(recording, step, rule.after) => "in the loop's body".to_owned(),
         Some(after) => format!("between `{}` and `{name}`", after.name),
         None if role == StepRole::Thread => format!("on `{name}`"),
         None => format!("in `{name}`"),
