@@ -164,7 +164,7 @@ fn diagnose_with_pauses(recording: &Recording, ticks: Recording) -> Diagnosis {
     diagnosis
 }
 
-/// The doubt that a server leaves if it had a leak by the clock until it dropped its state.
+/// Gives a doubt if a server's ticks showed a leak until the run's last second, which freed it.
 fn doubt_of_shutdown(recording: &Recording, ticks: &Recording) -> Option<Doubt> {
     recording.evidence.ending.as_ref()?;
     let before = shutdown::before_state_was_dropped(ticks)?;

@@ -34,9 +34,11 @@ fn len_before_streams_closed(recording: &Recording, samples: &[Sample]) -> Optio
     let latest = recording.latest_reading()?;
     let all_begun = requests_begun(latest)?;
     // No request begins in a shutdown.
-    let is_earlier =
-        |sample: &Sample| !is_near(sample, latest) || requests_begun(sample) != Some(all_begun);
-    let highest = highest_from(samples, samples.iter().rposition(is_earlier), &open)?;
+    let is_before_shutdown = |sample: &Sample| {
+        !is_in_last_second(sample, latest) || requests_begun(sample) != Some(all_begun)
+    };
+    let start = samples.iter().rposition(is_before_shutdown).unwrap_or(0);
+    let highest = highest_from(samples, start, &open)?;
     let then = &samples[highest];
     let half = bytes(&open, then) / 2.0;
     let left_behind = bytes(&other, latest) - bytes(&other, then);
@@ -48,22 +50,22 @@ fn len_before_streams_closed(recording: &Recording, samples: &[Sample]) -> Optio
 pub(crate) fn before_state_was_dropped(by_the_clock: &Recording) -> Option<Recording> {
     let (ticks, ledger) = (&by_the_clock.samples, Levels::of_ledger(by_the_clock, |_| true));
     let last = ticks.last()?;
-    let before = ticks.iter().rposition(|tick| !is_near(tick, last))?;
+    let before = ticks.iter().rposition(|tick| !is_in_last_second(tick, last))?;
     let requests_ended = |tick: &Sample| tick.served.map(|served| served.requests);
-    let highest = highest_from(ticks, Some(before), &ledger)?;
+    let highest = highest_from(ticks, before, &ledger)?;
     let is_dropped = requests_ended(&ticks[before]) == requests_ended(last)
         && bytes(&ledger, last) < bytes(&ledger, &ticks[highest]);
     is_dropped.then(|| Recording { samples: ticks[..=highest].to_vec(), ..by_the_clock.clone() })
 }
 
-fn is_near(sample: &Sample, latest: &Sample) -> bool {
+fn is_in_last_second(sample: &Sample, latest: &Sample) -> bool {
     latest.nanos.saturating_sub(sample.nanos) <= MAX_SHUTDOWN_NANOS
 }
 
-/// The index of the first sample at which `levels` is highest, from `start` on or else among all.
-fn highest_from(samples: &[Sample], start: Option<usize>, levels: &Levels<'_>) -> Option<usize> {
+/// The index of the first sample from `start` on at which `levels` is highest.
+fn highest_from(samples: &[Sample], start: usize, levels: &Levels<'_>) -> Option<usize> {
     // Of equal items, `max_by_key` gives the last that it meets.
-    let indices = (start.unwrap_or(0)..samples.len()).rev();
+    let indices = (start..samples.len()).rev();
     indices.max_by_key(|&index| levels.at_or_empty(&samples[index]).last)
 }
 
@@ -71,7 +73,7 @@ fn bytes(levels: &Levels<'_>, sample: &Sample) -> f64 {
     levels.at_or_empty(sample).last as f64
 }
 
-/// `None` for a loop's sample.
+/// How many requests had begun by this sample, or `None` if it is not a server's.
 fn requests_begun(sample: &Sample) -> Option<u64> {
     let ended = sample.served.map_or(sample.end(), |served| served.requests);
     Some(ended.saturating_add(sample.in_flight?.into()))
@@ -123,7 +125,7 @@ mod tests {
     }
 
     #[test]
-    fn it_counts_if_a_later_tick_shows_that_the_memory_was_freed() {
+    fn the_end_of_a_stream_counts_if_a_later_tick_shows_its_memory_freed() {
         let mut recording = with_a_stream(99, 98_000);
         let served = Some(Served { requests: 100, idle_ticks: 1 });
         let nanos = recording.samples[99].nanos + 1;

@@ -194,7 +194,7 @@ impl Ledger {
         self.read_requests_in_flight(usize::MAX, each);
     }
 
-    /// Follows the closing of a lane, so that what it held no longer counts as an open request's.
+    /// Call this after closing `lane`. Its bytes then stop counting as an open request's.
     pub fn request_ended(&mut self, lane: &Lane) {
         if let Some(open_requests) = &mut self.open_requests {
             open_requests.request_ended(lane.number());

@@ -129,7 +129,7 @@ fn in_own_binary(_: &[usize]) -> Option<FxHashMap<usize, Vec<Symbol>>> {
 }
 
 /// True if the file of the binary at `address` was rebuilt or deleted after it was loaded.
-/// A new file would give wrong lines.
+/// A new file would give wrong lines. Only a binary with a build ID shows that it was rebuilt.
 #[cfg(target_os = "linux")]
 fn is_replaced(address: usize) -> bool {
     let obstacle = os::binary_at(address).and_then(|binary| image::obstacle(&binary));

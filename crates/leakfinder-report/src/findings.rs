@@ -137,7 +137,7 @@ pub struct Leak {
     pub after: Option<Checkpoint>,
     /// The checkpoint that ends `step`.
     pub before: Option<Checkpoint>,
-    /// Whether `step` is all of a loop that has no checkpoints. Its name then says nothing.
+    /// Whether `step` is `end` and usually follows no checkpoint. Its name then says nothing.
     #[doc(hidden)]
     #[serde(skip)]
     pub is_whole_body: bool,

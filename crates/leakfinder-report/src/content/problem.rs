@@ -243,7 +243,7 @@ fn growth(group: &[&Leak]) -> String {
     format!("{} per {unit}{ranks}", rates.collect::<Vec<_>>().join(" and "))
 }
 
-/// False for the step of a leak that is in the whole body.
+/// False if `step` is the `end` of a loop without checkpoints, a name that the user never wrote.
 fn is_worth_naming(step: &str, leak: &Leak) -> bool {
     !(leak.is_whole_body && leak.step.as_deref() == Some(step))
 }

@@ -222,8 +222,8 @@ pub(super) fn doubt(recording: &Recording, doubt: &Doubt) -> String {
             at.saturating_add(at / 2)
         ),
         Doubt::DroppedAtTheEnd { account: which, rate } => format!(
-            "{} grew by {} per iteration until it was freed at the very end, as a shutdown would \
-             free a leak; finishing the finder while the server's state is alive would settle it",
+            "{} grew by {} per iteration and was freed only as the run ended, so it may be a leak; \
+             to settle it, call `finish()` before you drop the server's state",
             account(recording, which),
             Bytes(rate)
         ),

@@ -2,7 +2,7 @@
 
 use leakfinder_recording::{Recording, StepId, StepRole};
 
-/// True if `step`, coming after `previous`, is all of a loop that has no checkpoints.
+/// True if `step` is `end` and `previous` is no checkpoint, as in a loop that has none.
 ///
 /// The finder names the steps `next` and `end` itself, so a user would not know them.
 pub(super) fn is_whole_body(recording: &Recording, step: StepId, previous: Option<StepId>) -> bool {

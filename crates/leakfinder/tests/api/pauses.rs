@@ -126,7 +126,7 @@ fn a_long_request_that_has_just_given_its_memory_back_is_no_leak() {
 }
 
 #[test]
-fn nor_is_what_a_worker_has_just_freed_of_a_long_request() {
+fn memory_that_a_worker_frees_as_a_long_request_ends_is_no_leak() {
     isolated(|| {
         let (finder, mut cache) = (LeakFinder::new(), Vec::new());
         serve_clean_requests(&finder, 100);
