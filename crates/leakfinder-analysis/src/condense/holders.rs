@@ -188,10 +188,22 @@ impl Candidate<'_> {
         let has_had_its_turn = |block: &usize| birth(*block) + gaps[gaps.len() / 2] <= last;
         let older: Vec<_> = blocks.iter().copied().filter(has_had_its_turn).collect();
         let leads_back = |blocks: &[usize]| {
-            !blocks.is_empty() && 2 * self.linked.count_of(blocks) >= blocks.len()
+            !blocks.is_empty()
+                && 2 * self.linked.count_of(blocks) >= blocks.len()
+                && self.has_links_for(blocks)
         };
         let span = blocks.iter().map(|&block| self.spans[block]).max().unwrap_or(0);
         (leads_back(blocks) || leads_back(&older)) && span > 0 && 2 * span >= last - first
+    }
+
+    /// Whether there is a link for most of the iterations in which `blocks` were born.
+    ///
+    /// One stale word in a tensor that hits a real chain leads back as far as that chain does.
+    /// Other nodes need no such count, since the leaves of a tree have no links.
+    fn has_links_for(&self, blocks: &[usize]) -> bool {
+        let are_tensors = self.links.iter().all(|link| self.graph.is_graph_node(link.from));
+        let targets = FxHashSet::from_iter(self.links.iter().map(|link| link.to));
+        !are_tensors || 2 * targets.len() >= self.graph.iterations_among(blocks.iter().copied())
     }
 }
 

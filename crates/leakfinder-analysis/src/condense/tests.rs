@@ -169,6 +169,21 @@ fn sums(heap: &mut Heap, restart_every: u64) -> Vec<usize> {
 }
 
 #[test]
+fn a_stale_word_that_hits_a_chain_does_not_make_its_own_line_the_chain() {
+    let mut heap = Heap::default();
+    let (mut terms, mut sums) = (Vec::new(), Vec::new());
+    for birth in 0..NOW {
+        terms.push(heap.tensor(1, birth, &[]));
+        let operands = Vec::from_iter(sums.last().into_iter().chain(terms.last()).copied());
+        sums.push(heap.tensor(2, birth, &operands));
+    }
+    for &term in &terms[25..] {
+        heap.point(term, &[sums[10]]);
+    }
+    assert_eq!(heap.holders(), [(2, Kind::GraphChain, 2000)]);
+}
+
+#[test]
 fn a_sum_that_points_at_its_earlier_value_is_a_chain_whatever_stale_slots_say() {
     let mut heap = Heap::default();
     let sums = sums(&mut heap, NOW);
