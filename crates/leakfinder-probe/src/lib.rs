@@ -10,6 +10,7 @@ mod candle;
 mod ledger;
 pub mod os;
 mod own;
+mod prefetch;
 pub mod scan;
 mod source;
 mod stack;

@@ -16,6 +16,7 @@ use super::live_block::LiveBlock;
 use super::record::{Address, Record};
 use crate::os::lock::Lock;
 use crate::own::bump;
+use crate::prefetch::prefetch;
 
 pub(crate) const TRAILER_SIZE: usize = size_of::<u32>();
 /// The trailer of a block that has no record. It also ends a free list.
@@ -84,6 +85,13 @@ impl Cells {
         Some(chunk.cells(index % CHUNK_LEN))
     }
 
+    /// Starts to load the record. `extent` shares a cache line with `birth`.
+    #[inline(always)]
+    fn prefetch(self) {
+        prefetch(self.birth);
+        prefetch(self.site);
+    }
+
     #[inline(always)]
     fn block(self, index: u32) -> Option<LiveBlock> {
         let extent = self.extent.load(Acquire);
@@ -140,7 +148,12 @@ pub(crate) unsafe fn insert(block: *mut u8, record: Record) -> bool {
     // SAFETY: passed on to the caller.
     unsafe { set_trailer(block, record.size, free.first) };
     let Some(cells) = Cells::at(free.first).filter(|_| free.len > 0) else { return false };
-    FREE.set(FreeList { first: cells.birth.load(Relaxed) as u32, len: free.len - 1 });
+    let next_index = cells.birth.load(Relaxed) as u32;
+    FREE.set(FreeList { first: next_index, len: free.len - 1 });
+    // The next allocation will use the next free record, which may have left the caches.
+    if let Some(next) = Cells::at(next_index) {
+        next.prefetch();
+    }
     let (birth, site) = record.pack();
     cells.birth.store(birth, Relaxed);
     cells.site.store(site, Relaxed);

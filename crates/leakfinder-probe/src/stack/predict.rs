@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use super::fold::Folded;
 use super::path::Path;
-use super::registers::{Registers, prefetch};
+use super::registers::Registers;
 use super::site::{self, SiteId};
 use super::walk::Walk;
 use crate::os;
 use crate::own::OwnMemory;
 use crate::own::list::Buckets;
+use crate::prefetch::prefetch;
 
 /// A transformer's iteration has some 5,000 different situations. Any beyond these are walked.
 const MAX_SITUATIONS: usize = 1 << 17;
@@ -107,10 +108,10 @@ impl Situation {
         self.paths[0].store(ptr::from_ref(path).cast_mut(), Release);
     }
 
-    /// A model's arithmetic empties the caches, and waiting for memory would be most of our cost.
+    /// Starts to load the situation and the path that the next allocation is likely to need.
     #[inline(always)]
     fn prefetch_next(&self) {
-        prefetch(self.next.load(Relaxed).cast());
+        prefetch(self.next.load(Relaxed));
         let path = self.next_path.load(Relaxed);
         for line in 0..PATH_LINES {
             prefetch(path.wrapping_add(line * LINE_SIZE));
