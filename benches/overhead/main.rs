@@ -90,7 +90,9 @@ fn transformer() -> Result {
 }
 
 fn time_and_peak(label: &str, bare: &Job) -> Result {
-    let duel = against_bare(label, bare, Plan::default(), TRANSFORMER_TARGET)?;
+    // The ratios of single pairs spread over 0.04, which is twice the overhead that the target allows.
+    let plan = Plan { pairs: 21, ..Plan::default() };
+    let duel = against_bare(label, bare, plan, TRANSFORMER_TARGET)?;
     let whole: fn(&Outcome) -> _ = |end| end.loop_peak_bytes;
     let with_report: fn(&Outcome) -> _ = |end| end.peak_bytes;
     let without_code: fn(&Outcome) -> _ = |end| end.loop_peak_bytes?.checked_sub(end.file_bytes?);
