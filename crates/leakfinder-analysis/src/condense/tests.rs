@@ -157,26 +157,23 @@ fn stored_tensors_keep_their_graphs_unless_they_are_detached() {
     }
 }
 
-/// A sum on line 2 that starts afresh every so often. Returns its values.
-fn sums(heap: &mut Heap, restart_every: u64) -> Vec<usize> {
-    let mut sums = Vec::new();
+/// A sum on line 2 that starts afresh every so often. Returns its values, and its terms from line 1.
+fn sums(heap: &mut Heap, restart_every: u64) -> (Vec<usize>, Vec<usize>) {
+    let (mut sums, mut terms) = (Vec::new(), Vec::new());
     for birth in 0..NOW {
         let earlier = sums.last().copied().filter(|_| birth % restart_every > 0);
-        let operands = Vec::from_iter(earlier.into_iter().chain([heap.tensor(1, birth, &[])]));
+        let term = heap.tensor(1, birth, &[]);
+        let operands = Vec::from_iter(earlier.into_iter().chain([term]));
         sums.push(heap.tensor(2, birth, &operands));
+        terms.push(term);
     }
-    sums
+    (sums, terms)
 }
 
 #[test]
 fn a_stale_word_that_hits_a_chain_does_not_make_its_own_line_the_chain() {
     let mut heap = Heap::default();
-    let (mut terms, mut sums) = (Vec::new(), Vec::new());
-    for birth in 0..NOW {
-        terms.push(heap.tensor(1, birth, &[]));
-        let operands = Vec::from_iter(sums.last().into_iter().chain(terms.last()).copied());
-        sums.push(heap.tensor(2, birth, &operands));
-    }
+    let (sums, terms) = sums(&mut heap, NOW);
     for &term in &terms[25..] {
         heap.point(term, &[sums[10]]);
     }
@@ -186,7 +183,7 @@ fn a_stale_word_that_hits_a_chain_does_not_make_its_own_line_the_chain() {
 #[test]
 fn a_sum_that_points_at_its_earlier_value_is_a_chain_whatever_stale_slots_say() {
     let mut heap = Heap::default();
-    let sums = sums(&mut heap, NOW);
+    let (sums, _) = sums(&mut heap, NOW);
     heap.collection(3, &sums[14..]);
     assert_eq!(heap.holders(), [(2, Kind::GraphChain, 2000)]);
 }
@@ -194,7 +191,8 @@ fn a_sum_that_points_at_its_earlier_value_is_a_chain_whatever_stale_slots_say() 
 #[test]
 fn short_chains_are_kept_by_the_collection_of_their_ends() {
     let mut heap = Heap::default();
-    let ends: Vec<_> = sums(&mut heap, 3).into_iter().skip(2).step_by(3).collect();
+    let (sums, _) = sums(&mut heap, 3);
+    let ends: Vec<_> = sums.into_iter().skip(2).step_by(3).collect();
     heap.collection(3, &ends);
     assert_eq!(heap.holders(), [(3, Kind::RetainedGraph, 2000)]);
 }
@@ -202,7 +200,7 @@ fn short_chains_are_kept_by_the_collection_of_their_ends() {
 #[test]
 fn a_stale_word_between_stored_tensors_is_no_chain() {
     let mut heap = Heap::default();
-    let sums = sums(&mut heap, NOW);
+    let (sums, _) = sums(&mut heap, NOW);
     heap.collection(3, &sums);
     assert_eq!(heap.holders(), [(3, Kind::RetainedGraph, 2000)]);
 }
