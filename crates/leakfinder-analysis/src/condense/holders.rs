@@ -133,7 +133,7 @@ fn linked(graph: &Graph<'_>) -> (Vec<Group>, BlockSet) {
     for blocks in places {
         let links: Vec<_> = edges_from(graph, &blocks).filter(|edge| is_link(edge)).collect();
         let mut held = graph.reach(links.iter().map(|edge| edge.to), follow);
-        let candidate = Candidate { graph, links: &links, linked: &held, spans: &spans };
+        let candidate = Candidate::new(graph, &links, &held, &spans);
         let sampled: Vec<_> = blocks.iter().copied().filter(|&b| is_in_sample(graph, b)).collect();
         if !candidate.is_unbroken(&blocks) && !candidate.is_unbroken(&sampled) {
             continue;
@@ -172,9 +172,23 @@ struct Candidate<'a> {
     /// What those links lead to.
     linked: &'a BlockSet,
     spans: &'a [u64],
+    /// How many different blocks the links point at, if they all come from tensors.
+    tensor_targets: Option<usize>,
 }
 
-impl Candidate<'_> {
+impl<'a> Candidate<'a> {
+    fn new(
+        graph: &'a Graph<'a>,
+        links: &'a [&'a Edge],
+        linked: &'a BlockSet,
+        spans: &'a [u64],
+    ) -> Self {
+        let are_tensors = links.iter().all(|link| graph.is_graph_node(link.from));
+        let tensor_targets =
+            are_tensors.then(|| FxHashSet::from_iter(links.iter().map(|link| link.to)).len());
+        Self { graph, links, linked, spans, tensor_targets }
+    }
+
     /// Whether the links lead back to most of the place's `blocks`, and tie most of their time
     /// together. A prefetched input fails the first test, and truncated back-propagation the second.
     fn is_unbroken(&self, blocks: &[usize]) -> bool {
@@ -196,14 +210,14 @@ impl Candidate<'_> {
         (leads_back(blocks) || leads_back(&older)) && span > 0 && 2 * span >= last - first
     }
 
-    /// Whether there is a link for most of the iterations in which `blocks` were born.
+    /// Whether the links have a target for at least half of the iterations in which `blocks` were born.
     ///
-    /// One stale word in a tensor that hits a real chain leads back as far as that chain does.
-    /// Other nodes need no such count, since the leaves of a tree have no links.
+    /// One stale word in a tensor that hits a real chain leads back as far as that chain does, but
+    /// has only one target. Nodes that are not tensors always pass, since a tree's leaves have no links.
     fn has_links_for(&self, blocks: &[usize]) -> bool {
-        let are_tensors = self.links.iter().all(|link| self.graph.is_graph_node(link.from));
-        let targets = FxHashSet::from_iter(self.links.iter().map(|link| link.to));
-        !are_tensors || 2 * targets.len() >= self.graph.iterations_among(blocks.iter().copied())
+        self.tensor_targets.is_none_or(|targets| {
+            2 * targets >= self.graph.iterations_among(blocks.iter().copied())
+        })
     }
 }
 
