@@ -96,6 +96,16 @@ pub struct Step {
     pub after: Option<StepId>,
 }
 
+impl Step {
+    /// The name of the step that runs the iterator's own `next()`.
+    ///
+    /// A name stands for one step, so a checkpoint that is named like this or like [`Self::END`]
+    /// joins that step. Findings have only the name of a step, and are compared with these.
+    pub const NEXT: &str = "next";
+    /// The name of the step that follows an iteration's last checkpoint.
+    pub const END: &str = "end";
+}
+
 /// What a [`Step`] stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[cfg_attr(feature = "read", derive(serde::Deserialize))]

@@ -6,6 +6,7 @@ mod common;
 
 use insta::assert_snapshot;
 use leakfinder_analysis::{FilledBy, Verdict};
+use leakfinder_recording::Step;
 use leakfinder_report::{Findings, Layout, findings, terminal};
 use unicode_width::UnicodeWidthStr;
 
@@ -152,6 +153,20 @@ fn a_loop_without_checkpoints_is_not_told_of_the_step_end() {
     (leak.kept_at, leak.allocated_in) = (None, vec!["end".into()]);
     leak.allocation_sites.clear();
     assert!(!short(&findings, 25).contains("allocated:"));
+}
+
+#[test]
+fn a_title_names_only_the_users_own_checkpoints_as_the_ends_of_a_step() {
+    let report = |after: &str, before: &str| {
+        let mut findings = common::typical();
+        let leak = &mut findings.leaks[0];
+        leak.after.as_mut().unwrap().name = after.into();
+        leak.before.as_mut().unwrap().name = before.into();
+        short(&findings, 25)
+    };
+    assert!(report("backward", "log").contains("(between `backward` and `log`)"));
+    assert!(report("backward", Step::END).contains("(after `backward`)"));
+    assert!(!report(Step::NEXT, "log").contains("`next`"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Places in the source, as they stand in a sentence.
 
-use leakfinder_recording::{Frame, Location};
+use leakfinder_recording::{Frame, Location, Step};
 
 use crate::text::{quoted, shortened};
 use crate::units::count;
@@ -22,10 +22,11 @@ pub(super) fn place_of(frame: &Frame) -> Option<String> {
     frame.at.as_ref().map(file_and_line).or_else(|| frame.function.as_deref().map(quoted))
 }
 
-/// A moment of the run: "step `forward` of iteration 3". The step `end` is no name of the user's.
+/// A moment of the run: "step `forward` of iteration 3". The step `end` is left out, since the
+/// finder has named it itself.
 pub(super) fn moment(step: &str, iteration: u64) -> String {
     match step {
-        "end" => format!("iteration {}", count(iteration)),
+        Step::END => format!("iteration {}", count(iteration)),
         _ => format!("step {} of iteration {}", quoted(step), count(iteration)),
     }
 }

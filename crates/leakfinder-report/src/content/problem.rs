@@ -1,7 +1,7 @@
 //! One keeper, with all the kinds of memory that it holds.
 
 use leakfinder_analysis::{Confidence, Follows, Pattern};
-use leakfinder_recording::{Frame, Kind, Location};
+use leakfinder_recording::{Frame, Kind, Location, Step};
 use rustc_hash::FxHashSet;
 
 use super::call_tree::has_no_name;
@@ -270,10 +270,9 @@ fn between(leak: &Leak) -> String {
     let Some((after, before)) = leak.after.as_ref().zip(leak.before.as_ref()) else {
         return String::new();
     };
-    let phrase = match before.name.as_str() {
-        _ if leak.is_whole_body => return String::new(),
-        "end" => format!(" (after {})", quoted(&after.name)),
-        _ if after.name == "next" => return String::new(),
+    let phrase = match (after.name.as_str(), before.name.as_str()) {
+        (Step::NEXT, _) => return String::new(),
+        (_, Step::END) => format!(" (after {})", quoted(&after.name)),
         _ => format!(" (between {} and {})", quoted(&after.name), quoted(&before.name)),
     };
     // Steps that are named by their source text would bury the rest of the title.

@@ -1,7 +1,9 @@
 //! A search by cuts in words.
 
 use leakfinder_analysis::{Confidence, Proof};
-use leakfinder_recording::{Bisection, BisectionEnd, Boundary, Recording, StepId, TrialOutcome};
+use leakfinder_recording::{
+    Bisection, BisectionEnd, Boundary, Recording, Step, StepId, TrialOutcome,
+};
 
 use crate::findings::BisectionFinding;
 
@@ -47,7 +49,7 @@ pub(super) fn finding(
         at: largest.filter(|(b, _)| b.exact).and_then(|(b, _)| b.through.as_ref()?.at.clone()),
         trials: search.trials.clone(),
         boundaries: search.boundaries.clone(),
-        cut_points: search.cuts.iter().filter(|cut| cut.step != "next").count(),
+        cut_points: search.cuts.iter().filter(|cut| cut.step != Step::NEXT).count(),
         end: search.end,
         watched: proof.watched.map(|(step, _)| name(step)),
         agrees: proof.agrees,

@@ -71,8 +71,10 @@ impl StepTable {
     pub(crate) fn builtin(&mut self, builtin: Builtin, after: Option<StepId>) -> StepId {
         let caller = self.loop_caller;
         match builtin {
-            Builtin::Next => self.find_or_add("next", StepRole::Next, || caller.location(), after),
-            Builtin::End => self.find_or_add("end", StepRole::End, || caller.location(), after),
+            Builtin::Next => {
+                self.find_or_add(Step::NEXT, StepRole::Next, || caller.location(), after)
+            }
+            Builtin::End => self.find_or_add(Step::END, StepRole::End, || caller.location(), after),
             Builtin::BeforeLoop => {
                 self.find_or_add("before the loop", StepRole::BeforeLoop, || None, None)
             }
@@ -110,6 +112,15 @@ impl StepTable {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_checkpoint_that_is_named_like_a_built_in_step_joins_it() {
+        let (mut table, caller) = (StepTable::default(), Caller::default());
+        let next = table.builtin(Builtin::Next, None);
+        assert_eq!(table.checkpoint(Step::NEXT, &caller, StepRole::Checkpoint, None), next);
+        let end = table.checkpoint(Step::END, &caller, StepRole::Checkpoint, None);
+        assert_eq!(table.builtin(Builtin::End, None), end);
+    }
 
     #[test]
     fn names_beyond_the_limit_share_one_step() {
