@@ -7,7 +7,10 @@ use leakfinder_recording::scan::Edge;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
     /// It was born in the running iteration.
-    New,
+    New {
+        /// Whether its first two words look like the counts of an `Arc` or an `Rc`.
+        is_arc: bool,
+    },
     /// It is older.
     Old {
         /// Whether a pointer in it has changed in this iteration. If not, a word in it that
@@ -15,8 +18,8 @@ pub enum Standing {
         has_changed: bool,
         /// Whether an earlier iteration left it. Every graph points at the weights, which none did.
         is_survivor: bool,
-        /// How many owners it can have: its strong count, or else one.
-        owners: u32,
+        /// Its strong count. A block without one has one owner.
+        strong: Option<u32>,
     },
 }
 
@@ -27,20 +30,25 @@ pub fn joined(blocks: &[Standing], edges: &[Edge]) -> Vec<Option<usize>> {
     let (mut pending, mut links) = (Vec::new(), Vec::new());
     let [mut onward, mut back] = [(); 2].map(|()| vec![Vec::new(); blocks.len()]);
     let mut old_owners = vec![0; blocks.len()];
-    let from_old = edges.iter().filter(|edge| blocks[edge.from] != Standing::New && !edge.interior);
+    let is_old = |block: usize| matches!(blocks[block], Standing::Old { .. });
+    let from_old = edges.iter().filter(|edge| is_old(edge.from) && !edge.interior);
     from_old.for_each(|edge| old_owners[edge.to] += 1);
     for edge in edges {
         match (blocks[edge.from], blocks[edge.to]) {
-            (Standing::New, Standing::New) => {
+            (Standing::New { .. }, Standing::New { .. }) => {
                 onward[edge.from].push(edge.to);
                 back[edge.to].extend((!edge.interior).then_some(edge.from));
             }
-            (Standing::Old { has_changed: true, .. }, Standing::New) => {
+            (Standing::Old { has_changed: true, .. }, Standing::New { .. }) => {
                 pending.push((edge.to, edge.from))
             }
-            // If older blocks account for all its owners, the word is a leftover in padding.
-            (Standing::New, Standing::Old { is_survivor: true, owners, .. })
-                if !edge.interior && old_owners[edge.to] < owners =>
+            // In a chain of `Arc`s, such as tensors, the older node is an `Arc` too. Any other target
+            // is a stale address in padding, or a buffer that was moved in, and neither is a link.
+            // The count of owners below would miss that if the real owner is on the stack.
+            (Standing::New { is_arc: true }, Standing::Old { strong: None, .. }) => {}
+            // If older blocks account for all of the target's owners, the address is stale.
+            (Standing::New { .. }, Standing::Old { is_survivor: true, strong, .. })
+                if !edge.interior && old_owners[edge.to] < strong.unwrap_or(1) =>
             {
                 links.push(edge.from);
             }
@@ -86,6 +94,8 @@ pub fn newest_owners(births: &[u64], edges: &[Edge]) -> Vec<usize> {
 mod tests {
     use super::*;
 
+    const NEW: Standing = Standing::New { is_arc: false };
+
     #[test]
     fn a_cycle_owns_what_was_made_before_it() {
         let edge = |(from, to)| Edge { from, to, offset: 0, interior: false };
@@ -98,18 +108,29 @@ mod tests {
         let edges =
             [(0, 1), (2, 1)].map(|(from, to)| Edge { from, to, offset: 0, interior: false });
         let links = |owners| {
-            let old = Standing::Old { has_changed: false, is_survivor: true, owners };
-            joined(&[old, old, Standing::New], &edges)[2].is_some()
+            let old = Standing::Old { has_changed: false, is_survivor: true, strong: Some(owners) };
+            joined(&[old, old, NEW], &edges)[2].is_some()
         };
         assert_eq!([1, 2].map(links), [false, true]);
     }
 
     #[test]
+    fn a_tensor_links_to_an_older_tensor_and_not_to_the_buffer_of_a_collection() {
+        let links = |strong| {
+            let old = Standing::Old { has_changed: false, is_survivor: true, strong };
+            let edge = Edge { from: 1, to: 0, offset: 96, interior: false };
+            joined(&[old, Standing::New { is_arc: true }], &[edge])[1].is_some()
+        };
+        assert_eq!([Some(1), None].map(links), [true, false]);
+    }
+
+    #[test]
     fn a_push_and_a_link_join_and_weights_and_leftovers_do_not() {
-        let old = |has_changed, is_survivor| Standing::Old { has_changed, is_survivor, owners: 1 };
+        let old =
+            |has_changed, is_survivor| Standing::Old { has_changed, is_survivor, strong: None };
         let through = |other: Standing, from: usize, to: usize| {
             let edge = |(from, to)| Edge { from, to, offset: 0, interior: false };
-            joined(&[other, Standing::New, Standing::New], &[(1, 2), (from, to)].map(edge))[2]
+            joined(&[other, NEW, NEW], &[(1, 2), (from, to)].map(edge))[2]
         };
         assert_eq!(
             [through(old(true, false), 0, 1), through(old(false, true), 1, 0)],
@@ -125,7 +146,7 @@ mod tests {
             offset: 0,
             interior: false,
         });
-        let sum = joined(&[old(false, true), Standing::New, Standing::New, Standing::New], &edges);
+        let sum = joined(&[old(false, true), NEW, NEW, NEW], &edges);
         assert!(sum[3].is_some());
     }
 }

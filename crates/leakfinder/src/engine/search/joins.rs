@@ -112,14 +112,16 @@ impl JoinWatch {
         let (blocks, new) = self.blocks_to_read(meter);
         let Ok(links) = scan::links(&blocks, Instant::now() + SCAN_TIME) else { return };
         let births = meter.births();
-        let mut standings = vec![Standing::New; new];
+        let of_new =
+            links.heads[..new].iter().map(|head| Standing::New { is_arc: head.strong.is_some() });
+        let mut standings = Vec::from_iter(of_new);
         for (block, head) in blocks.iter().zip(&links.heads).skip(new) {
             standings.push(Standing::Old {
                 has_changed: self
                     .fingerprints
                     .get(block)
                     .is_some_and(|&then| then != head.fingerprint),
-                owners: head.strong.unwrap_or(1),
+                strong: head.strong,
                 // The first iteration's blocks do not count: it builds what all the others share.
                 is_survivor: births.of(block).is_some_and(|(_, birth)| birth > Some(0)),
             });
