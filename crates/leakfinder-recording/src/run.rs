@@ -96,11 +96,10 @@ pub struct Step {
     pub after: Option<StepId>,
 }
 
+/// A finding has a step's name but not its role, so the report knows the built-in steps by these names.
+/// A name stands for one step, so a checkpoint with one of them shares the built-in step.
 impl Step {
     /// The name of the step that runs the iterator's own `next()`.
-    ///
-    /// A name stands for one step, so a checkpoint that is named like this or like [`Self::END`]
-    /// joins that step. Findings have only the name of a step, and are compared with these.
     pub const NEXT: &str = "next";
     /// The name of the step that follows an iteration's last checkpoint.
     pub const END: &str = "end";

@@ -114,7 +114,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_checkpoint_that_is_named_like_a_built_in_step_joins_it() {
+    fn a_checkpoint_that_is_named_like_a_built_in_step_shares_it() {
         let (mut table, caller) = (StepTable::default(), Caller::default());
         let next = table.builtin(Builtin::Next, None);
         assert_eq!(table.checkpoint(Step::NEXT, &caller, StepRole::Checkpoint, None), next);
