@@ -8,33 +8,25 @@ mod app;
 mod load;
 #[cfg(feature = "pretrained")]
 mod minilm;
+mod pair;
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
-use std::process::{Child, ChildStdout, Stdio};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use leakfinder::{LeakFinder, TowerLayer};
-use load::Load;
-use serde_json::Value;
-use support::allocator::{Choice, Chosen};
-use support::worker::{own_program, status_bytes};
+use pair::{MODEL, Pair, ROLE, Setup, TURNS, Turn};
+use support::allocator::Chosen;
 use support::{Result, judge, median, run_parts, show, size, time};
-use tokio::runtime::Builder;
 
 #[global_allocator]
 static ALLOCATOR: Chosen = Chosen;
 
-/// Makes this process a server. Its value is `bare` or `watched`.
-const ROLE: &str = "BENCH_SERVER";
-/// The name of the [`Model`] that this process serves.
-const MODEL: &str = "BENCH_MODEL";
-const TURNS: usize = 20;
+/// One slow turn sets a pair's p99 and its slowest request, so each figure is the median of several pairs.
+const PAIRS: usize = 5;
 /// In a run that leaks, one request in this many is cancelled.
 const IMPATIENT: usize = 11;
+const SLOWEST_TARGET_MS: f64 = 50.0;
 
 /// A model to serve, and the targets beside the bare server.
 struct Model {
@@ -51,17 +43,20 @@ const MINILM: Model = Model { name: "minilm", requests_per_turn: 192, throughput
 
 fn main() -> Result {
     if let Ok(role) = std::env::var(ROLE) {
-        return serve(role == "watched");
+        return serve(role == "finder");
     }
     run_parts(
         &[
             ("clean", || clean(&EXAMPLE)),
             ("leaking", || leaking(&EXAMPLE)),
-            ("allocator", allocator_alone),
+            ("allocator", || without_a_finder(&EXAMPLE, Setup::AllocatorAlone)),
+            ("noise", || without_a_finder(&EXAMPLE, Setup::Bare)),
             #[cfg(feature = "pretrained")]
             ("minilm-clean", || clean(&MINILM)),
             #[cfg(feature = "pretrained")]
             ("minilm-leaking", || leaking(&MINILM)),
+            #[cfg(feature = "pretrained")]
+            ("minilm-noise", || without_a_finder(&MINILM, Setup::Bare)),
             ("million", million),
         ],
         &[],
@@ -86,140 +81,104 @@ fn serve(is_watched: bool) -> Result {
     Ok(())
 }
 
-struct Server {
-    child: Child,
-    output: BufReader<ChildStdout>,
-    address: SocketAddr,
-    seconds: Vec<f64>,
-    latencies: Vec<Duration>,
+/// The median of a figure over the pairs, with its range as text.
+struct Figure {
+    median: f64,
+    text: String,
 }
 
-impl Server {
-    fn start(model: &Model, role: &str, allocator: Choice) -> Result<Self> {
-        let mut command = own_program(&[], allocator)?;
-        let mut child =
-            command.env(MODEL, model.name).env(ROLE, role).stderr(Stdio::null()).spawn()?;
-        let (mut output, mut line) =
-            (BufReader::new(child.stdout.take().ok_or("no pipe")?), String::new());
-        output.read_line(&mut line)?;
+impl Figure {
+    fn over(pairs: &[Pair], of_pair: fn(&Pair) -> f64, format: fn(f64) -> String) -> Self {
+        let values = || pairs.iter().map(of_pair);
+        let median = median(values());
+        let lowest = values().fold(f64::INFINITY, f64::min);
+        let highest = values().fold(f64::NEG_INFINITY, f64::max);
+        let text = format!("{} ({} to {})", format(median), format(lowest), format(highest));
+        Self { median, text }
+    }
+}
+
+/// A server against the bare one.
+struct Comparison {
+    pairs: Vec<Pair>,
+    throughput: Figure,
+    p99: Figure,
+    slowest: Figure,
+}
+
+impl Comparison {
+    /// It also shows the bare server's own figures.
+    fn run(model: &Model, setup: Setup, impatient: Option<usize>) -> Result<Self> {
+        let turn = Turn { path: "/embed", requests: model.requests_per_turn, impatient };
+        let pairs: Vec<_> =
+            (0..PAIRS).map(|_| Pair::run(model.name, setup, turn)).collect::<Result<_>>()?;
+        let rate = median(pairs.iter().map(|pair| pair.bare.answers_per_second()));
+        let p99 = median(pairs.iter().map(|pair| pair.bare.latency(0.99)));
+        show("baseline", format!("{rate:.0} a second, p99 {}", time(p99)));
+        let times = |ratio| format!("{ratio:.3}×");
         Ok(Self {
-            child,
-            output,
-            address: line.trim().parse()?,
-            seconds: Vec::new(),
-            latencies: Vec::new(),
+            throughput: Figure::over(&pairs, Pair::throughput_ratio, times),
+            p99: Figure::over(&pairs, Pair::p99_ratio, times),
+            slowest: Figure::over(&pairs, Pair::slowest_added_ms, |ms| format!("{ms:+.0} ms")),
+            pairs,
         })
     }
 
-    fn latency(&mut self, quantile: f64) -> f64 {
-        self.latencies.sort();
-        self.latencies[((self.latencies.len() - 1) as f64 * quantile) as usize].as_secs_f64()
+    fn judge(&self, model: &Model) {
+        let Self { throughput, p99, slowest, .. } = self;
+        let is_met = throughput.median >= model.throughput;
+        judge("throughput", &throughput.text, format!("{:.2}×", model.throughput), is_met);
+        judge("p99 latency", &p99.text, format!("{:.2}×", model.p99), p99.median <= model.p99);
+        let is_met = slowest.median <= SLOWEST_TARGET_MS;
+        judge("the slowest request", &slowest.text, format!("+{SLOWEST_TARGET_MS} ms"), is_met);
     }
-
-    fn report(mut self) -> Result<Value> {
-        drop(self.child.stdin.take());
-        let report = serde_json::from_reader(self.output)?;
-        self.child.wait()?;
-        Ok(report)
-    }
-}
-
-fn start(model: &Model) -> Result<[Server; 2]> {
-    Ok([
-        Server::start(model, "bare", Choice::SYSTEM)?,
-        Server::start(model, "watched", Choice::SYSTEM.watched())?,
-    ])
-}
-
-/// Loads a bare and a watched server in turns.
-fn duel(
-    mut servers: [Server; 2],
-    path: &'static str,
-    requests: usize,
-    impatient: Option<usize>,
-) -> Result<[Server; 2]> {
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    for turn in 0..TURNS {
-        for side in [turn % 2, 1 - turn % 2] {
-            let (server, start) = (&mut servers[side], Instant::now());
-            let load = Load { server: server.address, path, requests, impatient };
-            server.latencies.extend(runtime.block_on(load.send())?);
-            server.seconds.push(start.elapsed().as_secs_f64());
-        }
-    }
-    Ok(servers)
-}
-
-fn count(report: &Value, sent: usize) {
-    judge("requests counted", &report["iterations"], sent, report["iterations"] == sent);
-    show("verdict", &report["verdict"]);
 }
 
 fn clean(model: &Model) -> Result {
-    let mut servers = duel(start(model)?, "/embed", model.requests_per_turn, None)?;
-    compare(model, &mut servers);
-    let [bare, watched] = servers;
-    bare.report()?;
-    count(&watched.report()?, TURNS * model.requests_per_turn);
-    Ok(())
-}
-
-/// The part of the cost that the records of blocks make: the allocator is installed, and no finder.
-fn allocator_alone() -> Result {
-    let servers = [
-        Server::start(&EXAMPLE, "bare", Choice::SYSTEM)?,
-        Server::start(&EXAMPLE, "bare", Choice::SYSTEM.watched())?,
-    ];
-    let mut servers = duel(servers, "/embed", EXAMPLE.requests_per_turn, None)?;
-    compare(&EXAMPLE, &mut servers);
-    for server in servers {
-        server.report()?;
+    let comparison = Comparison::run(model, Setup::Watched, None)?;
+    comparison.judge(model);
+    for pair in &comparison.pairs {
+        judge_count(pair, TURNS * model.requests_per_turn);
     }
     Ok(())
 }
 
-fn compare(model: &Model, [bare, watched]: &mut [Server; 2]) {
-    let total = |server: &Server| server.seconds.iter().sum::<f64>();
-    let typical =
-        median(bare.seconds.iter().zip(&watched.seconds).map(|(bare, watched)| bare / watched));
-    let (in_all, rate) = (total(bare) / total(watched), bare.latencies.len() as f64 / total(bare));
-    let figure =
-        format!("baseline {rate:.0} a second; median turn {typical:.3}×, in all {in_all:.3}×");
-    judge("throughput", figure, format!("{:.2}×", model.throughput), in_all >= model.throughput);
-    let ratio = watched.latency(0.99) / bare.latency(0.99);
-    judge(
-        "p99 latency",
-        format!("baseline {}; {ratio:.3}×", time(bare.latency(0.99))),
-        format!("{:.2}×", model.p99),
-        ratio <= model.p99,
-    );
+fn leaking(model: &Model) -> Result {
+    let comparison = Comparison::run(model, Setup::Watched, Some(IMPATIENT))?;
+    comparison.judge(model);
+    for pair in &comparison.pairs {
+        let leak = &pair.other.report["leaks"][0];
+        let (file, line) = (&leak["kept_at"]["file"], &leak["kept_at"]["line"]);
+        show("found", format!("{} at line {line} of {file}, {}", leak["step"], leak["when"]));
+    }
+    Ok(())
 }
 
-fn leaking(model: &Model) -> Result {
-    let mut servers = duel(start(model)?, "/embed", model.requests_per_turn, Some(IMPATIENT))?;
-    compare(model, &mut servers);
-    let [mut bare, mut watched] = servers;
-    let (slowest, held_up) = (bare.latency(1.0), watched.latency(1.0) - bare.latency(1.0));
-    let figure = format!("baseline {}; {:+.0} ms", time(slowest), held_up * 1e3);
-    judge("the slowest request", figure, "+50 ms", held_up <= 0.05);
-    bare.report()?;
-    let leak = &watched.report()?["leaks"][0];
-    let (file, line) = (&leak["kept_at"]["file"], &leak["kept_at"]["line"]);
-    show("found", format!("{} at line {line} of {file}, {}", leak["step"], leak["when"]));
+/// With the allocator alone, this is what the records of blocks cost. With two bare servers, it is the noise.
+fn without_a_finder(model: &Model, setup: Setup) -> Result {
+    let Comparison { throughput, p99, slowest, .. } = Comparison::run(model, setup, None)?;
+    show("throughput", throughput.text);
+    show("p99 latency", p99.text);
+    show("the slowest request", slowest.text);
     Ok(())
 }
 
 fn million() -> Result {
     const REQUESTS: usize = 1_000_000;
-    let [bare, watched] = duel(start(&EXAMPLE)?, "/health", REQUESTS / TURNS, None)?;
-    let peak =
-        |server: &Server| status_bytes(server.child.id(), "VmHWM:").ok_or("no peak is known");
-    let added = peak(&watched)?.saturating_sub(peak(&bare)?);
+    let turn = Turn { path: "/health", requests: REQUESTS / TURNS, impatient: None };
+    let pair = Pair::run(EXAMPLE.name, Setup::Watched, turn)?;
+    let peaks = pair.bare.peak_bytes.zip(pair.other.peak_bytes);
+    let (bare_peak, watched_peak) = peaks.ok_or("no peak is known")?;
+    let added = watched_peak.saturating_sub(bare_peak);
     judge("peak resident memory, added", size(added), "32 MiB", added < 32 << 20);
-    let extra =
-        (watched.seconds.iter().sum::<f64>() - bare.seconds.iter().sum::<f64>()) / REQUESTS as f64;
+    let extra = (pair.other.seconds - pair.bare.seconds) / REQUESTS as f64;
     show("time added to an empty request", time(extra));
-    bare.report()?;
-    count(&watched.report()?, REQUESTS);
+    judge_count(&pair, REQUESTS);
     Ok(())
+}
+
+fn judge_count(pair: &Pair, sent: usize) {
+    let report = &pair.other.report;
+    let figure = format!("{}, with the verdict {}", report["iterations"], report["verdict"]);
+    judge("requests counted", figure, sent, report["iterations"] == sent);
 }
