@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Measures the figures of docs/measurements.md, and fails if any misses its target.
 #   benches/all.sh [PATTERN]
-# PATTERN chooses parts by name. All of them take one to two hours on two cores, which must
+# PATTERN chooses parts by name. All of them take about two hours on two cores, which must
 # be idle otherwise. It needs what .ci/run needs. The output of each part stays in target/measurements.
 set -euo pipefail
 cd "$(dirname "$0")/.."
