@@ -127,7 +127,7 @@ pub(crate) fn score(seeds: Range<u64>) -> Result {
             show(name, figure);
             continue;
         };
-        let is_met = right as f64 >= (target * counted.len() as f64).floor() && !counted.is_empty();
+        let is_met = right as f64 >= target * counted.len() as f64 && !counted.is_empty();
         judge(name, figure, format!("{}%", 100.0 * target), is_met);
     }
     let found = runs.iter().filter_map(|(_, run)| run.found.as_ref());

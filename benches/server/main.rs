@@ -1,4 +1,4 @@
-//! What watching costs a server, beside a bare one: `cargo bench --bench server [-- PART…]`.
+//! Compares a server that runs leakfinder with a bare one: `cargo bench --bench server [-- PART…]`.
 //!
 //! With `--features pretrained`, it also measures a server with a real model, which it downloads.
 
@@ -15,34 +15,38 @@ mod support;
 use std::sync::Arc;
 
 use leakfinder::{LeakFinder, TowerLayer};
-use pair::{MODEL, Pair, ROLE, Setup, TURNS, Turn};
+use pair::{MODEL_VARIABLE, Pair, ROLE_VARIABLE, Setup, TURNS, Turn};
+use serde_json::Value;
 use support::allocator::Chosen;
 use support::{Result, judge, median, run_parts, show, size, time};
 
 #[global_allocator]
 static ALLOCATOR: Chosen = Chosen;
 
-/// One slow turn sets a pair's p99 and its slowest request, so each figure is the median of several pairs.
+/// A brief stall can decide the p99 of one run, so each figure is the median of this many pairs of servers.
 const PAIRS: usize = 5;
-/// In a run that leaks, one request in this many is cancelled.
-const IMPATIENT: usize = 11;
+/// A cancelled request leaves its session behind, which is the leak.
+const CANCEL_ONE_IN: usize = 11;
+/// Both servers keep a session with this call.
+const KEEPER: &str = ".insert(id, ";
 const SLOWEST_TARGET_MS: f64 = 50.0;
 
 /// A model to serve, and the targets beside the bare server.
 struct Model {
     name: &'static str,
     requests_per_turn: usize,
-    throughput: f64,
-    p99: f64,
+    min_throughput: f64,
+    max_p99: f64,
 }
 
 const EXAMPLE: Model =
-    Model { name: "example", requests_per_turn: 1280, throughput: 0.9, p99: 1.15 };
+    Model { name: "example", requests_per_turn: 1280, min_throughput: 0.9, max_p99: 1.15 };
 #[cfg(feature = "pretrained")]
-const MINILM: Model = Model { name: "minilm", requests_per_turn: 192, throughput: 0.98, p99: 1.05 };
+const MINILM: Model =
+    Model { name: "minilm", requests_per_turn: 192, min_throughput: 0.98, max_p99: 1.05 };
 
 fn main() -> Result {
-    if let Ok(role) = std::env::var(ROLE) {
+    if let Ok(role) = std::env::var(ROLE_VARIABLE) {
         return serve(role == "finder");
     }
     run_parts(
@@ -63,15 +67,17 @@ fn main() -> Result {
     )
 }
 
-/// Prints its address, serves until stdin closes, and prints its report.
+/// The child process: prints its address, serves until stdin closes, and prints its report.
 fn serve(is_watched: bool) -> Result {
     let finder = is_watched.then(|| Arc::new(LeakFinder::new()));
-    let app = match std::env::var(MODEL)?.as_str() {
+    let mut app = match std::env::var(MODEL_VARIABLE)?.as_str() {
         #[cfg(feature = "pretrained")]
         "minilm" => minilm::router()?,
         _ => app::router(candle_core::Device::Cpu, false)?,
     };
-    let app = finder.iter().fold(app, |app, finder| app.layer(TowerLayer::new(finder.clone())));
+    if let Some(finder) = &finder {
+        app = app.layer(TowerLayer::new(Arc::clone(finder)));
+    }
     let runtime = app::runtime()?;
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
     println!("{}", listener.local_addr()?);
@@ -107,13 +113,13 @@ struct Comparison {
 }
 
 impl Comparison {
-    /// It also shows the bare server's own figures.
-    fn run(model: &Model, setup: Setup, impatient: Option<usize>) -> Result<Self> {
-        let turn = Turn { path: "/embed", requests: model.requests_per_turn, impatient };
+    /// Runs the pairs, and prints the bare server's throughput and p99.
+    fn run(model: &Model, setup: Setup, cancel_one_in: Option<usize>) -> Result<Self> {
+        let turn = Turn { path: "/embed", requests: model.requests_per_turn, cancel_one_in };
         let pairs: Vec<_> =
             (0..PAIRS).map(|_| Pair::run(model.name, setup, turn)).collect::<Result<_>>()?;
         let rate = median(pairs.iter().map(|pair| pair.bare.answers_per_second()));
-        let p99 = median(pairs.iter().map(|pair| pair.bare.latency(0.99)));
+        let p99 = median(pairs.iter().map(|pair| pair.bare.latency_seconds(0.99)));
         show("baseline", format!("{rate:.0} a second, p99 {}", time(p99)));
         let times = |ratio| format!("{ratio:.3}×");
         Ok(Self {
@@ -126,9 +132,10 @@ impl Comparison {
 
     fn judge(&self, model: &Model) {
         let Self { throughput, p99, slowest, .. } = self;
-        let is_met = throughput.median >= model.throughput;
-        judge("throughput", &throughput.text, format!("{:.2}×", model.throughput), is_met);
-        judge("p99 latency", &p99.text, format!("{:.2}×", model.p99), p99.median <= model.p99);
+        let is_met = throughput.median >= model.min_throughput;
+        judge("throughput", &throughput.text, format!("{:.2}×", model.min_throughput), is_met);
+        let is_met = p99.median <= model.max_p99;
+        judge("p99 latency", &p99.text, format!("{:.2}×", model.max_p99), is_met);
         let is_met = slowest.median <= SLOWEST_TARGET_MS;
         judge("the slowest request", &slowest.text, format!("+{SLOWEST_TARGET_MS} ms"), is_met);
     }
@@ -138,23 +145,30 @@ fn clean(model: &Model) -> Result {
     let comparison = Comparison::run(model, Setup::Watched, None)?;
     comparison.judge(model);
     for pair in &comparison.pairs {
-        judge_count(pair, TURNS * model.requests_per_turn);
+        judge_clean_report(pair, TURNS * model.requests_per_turn);
     }
     Ok(())
 }
 
 fn leaking(model: &Model) -> Result {
-    let comparison = Comparison::run(model, Setup::Watched, Some(IMPATIENT))?;
+    let comparison = Comparison::run(model, Setup::Watched, Some(CANCEL_ONE_IN))?;
     comparison.judge(model);
     for pair in &comparison.pairs {
-        let leak = &pair.other.report["leaks"][0];
-        let (file, line) = (&leak["kept_at"]["file"], &leak["kept_at"]["line"]);
-        show("found", format!("{} at line {line} of {file}, {}", leak["step"], leak["when"]));
+        let blamed = blamed_code(&pair.other.report).unwrap_or_else(|| "nothing".to_owned());
+        judge("the blamed line", &blamed, KEEPER, blamed.contains(KEEPER));
     }
     Ok(())
 }
 
-/// With the allocator alone, this is what the records of blocks cost. With two bare servers, it is the noise.
+/// The source text of the line that keeps the first leak.
+fn blamed_code(report: &Value) -> Option<String> {
+    let kept_at = &report["leaks"][0]["kept_at"];
+    let source = std::fs::read_to_string(kept_at["file"].as_str()?).ok()?;
+    let index = kept_at["line"].as_u64()?.checked_sub(1)?;
+    Some(source.lines().nth(index as usize)?.trim().to_owned())
+}
+
+/// Measures the allocator's bookkeeping (`AllocatorAlone`), or the noise between two bare servers (`Bare`).
 fn without_a_finder(model: &Model, setup: Setup) -> Result {
     let Comparison { throughput, p99, slowest, .. } = Comparison::run(model, setup, None)?;
     show("throughput", throughput.text);
@@ -165,20 +179,20 @@ fn without_a_finder(model: &Model, setup: Setup) -> Result {
 
 fn million() -> Result {
     const REQUESTS: usize = 1_000_000;
-    let turn = Turn { path: "/health", requests: REQUESTS / TURNS, impatient: None };
+    let turn = Turn { path: "/health", requests: REQUESTS / TURNS, cancel_one_in: None };
     let pair = Pair::run(EXAMPLE.name, Setup::Watched, turn)?;
     let peaks = pair.bare.peak_bytes.zip(pair.other.peak_bytes);
     let (bare_peak, watched_peak) = peaks.ok_or("no peak is known")?;
     let added = watched_peak.saturating_sub(bare_peak);
     judge("peak resident memory, added", size(added), "32 MiB", added < 32 << 20);
     let extra = (pair.other.seconds - pair.bare.seconds) / REQUESTS as f64;
-    show("time added to an empty request", time(extra));
-    judge_count(&pair, REQUESTS);
+    show("time added to the run, per request", time(extra));
+    judge_clean_report(&pair, REQUESTS);
     Ok(())
 }
 
-fn judge_count(pair: &Pair, sent: usize) {
+fn judge_clean_report(pair: &Pair, sent: usize) {
     let report = &pair.other.report;
-    let figure = format!("{}, with the verdict {}", report["iterations"], report["verdict"]);
-    judge("requests counted", figure, sent, report["iterations"] == sent);
+    judge("requests counted", &report["iterations"], sent, report["iterations"] == sent);
+    judge("the verdict", &report["verdict"], "not a leak", report["verdict"] != "leak");
 }

@@ -1,4 +1,4 @@
-//! Two servers, each in a process of its own, that are loaded in turns.
+//! Two server processes that take turns to answer a burst of requests.
 
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
@@ -13,10 +13,11 @@ use crate::support::Result;
 use crate::support::allocator::Choice;
 use crate::support::worker::{own_program, status_bytes};
 
-/// Makes this process a server. Its value is `finder` or `no-finder`.
-pub(crate) const ROLE: &str = "BENCH_SERVER";
-/// The name of the model that this process serves.
-pub(crate) const MODEL: &str = "BENCH_MODEL";
+/// This environment variable makes the process a server. Its value is `finder` or `no-finder`.
+pub(crate) const ROLE_VARIABLE: &str = "BENCH_SERVER";
+/// This environment variable names the model to serve.
+pub(crate) const MODEL_VARIABLE: &str = "BENCH_MODEL";
+/// How many bursts each server gets.
 pub(crate) const TURNS: usize = 20;
 
 /// How much of leakfinder a server runs with.
@@ -32,15 +33,14 @@ pub(crate) enum Setup {
 pub(crate) struct Turn {
     pub(crate) path: &'static str,
     pub(crate) requests: usize,
-    /// One request in this many is cancelled.
-    pub(crate) impatient: Option<usize>,
+    pub(crate) cancel_one_in: Option<usize>,
 }
 
 /// What was measured of one server.
 pub(crate) struct Side {
     /// The time of all its turns.
     pub(crate) seconds: f64,
-    /// In ascending order.
+    /// The latencies of the answered requests, in ascending order.
     latencies: Vec<Duration>,
     pub(crate) peak_bytes: Option<u64>,
     /// Its finder's report, or null.
@@ -52,7 +52,7 @@ impl Side {
         self.latencies.len() as f64 / self.seconds
     }
 
-    pub(crate) fn latency(&self, quantile: f64) -> f64 {
+    pub(crate) fn latency_seconds(&self, quantile: f64) -> f64 {
         self.latencies[((self.latencies.len() - 1) as f64 * quantile) as usize].as_secs_f64()
     }
 }
@@ -67,12 +67,13 @@ impl Pair {
     pub(crate) fn run(model: &str, other: Setup, turn: Turn) -> Result<Self> {
         let mut servers = [Server::start(model, Setup::Bare)?, Server::start(model, other)?];
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let Turn { path, requests, impatient } = turn;
+        let Turn { path, requests, cancel_one_in } = turn;
         for round in 0..TURNS {
             // Each goes first in every other round, so that a drift of the machine favours neither.
             for side in [round % 2, 1 - round % 2] {
                 let (server, start) = (&mut servers[side], Instant::now());
-                let load = Load { server: server.address, path, requests, impatient };
+                let load =
+                    Load { server: server.address, path, requests, impatient: cancel_one_in };
                 server.latencies.extend(runtime.block_on(load.send())?);
                 server.seconds += start.elapsed().as_secs_f64();
             }
@@ -81,17 +82,18 @@ impl Pair {
         Ok(Self { bare: bare.stop()?, other: other.stop()? })
     }
 
+    /// Both servers answer the same requests, so this is the inverse ratio of their times.
     pub(crate) fn throughput_ratio(&self) -> f64 {
         self.bare.seconds / self.other.seconds
     }
 
     pub(crate) fn p99_ratio(&self) -> f64 {
-        self.other.latency(0.99) / self.bare.latency(0.99)
+        self.other.latency_seconds(0.99) / self.bare.latency_seconds(0.99)
     }
 
     /// How many milliseconds longer the other server's slowest request took.
     pub(crate) fn slowest_added_ms(&self) -> f64 {
-        (self.other.latency(1.0) - self.bare.latency(1.0)) * 1e3
+        (self.other.latency_seconds(1.0) - self.bare.latency_seconds(1.0)) * 1e3
     }
 }
 
@@ -111,11 +113,16 @@ impl Server {
             Setup::Watched => (Choice::SYSTEM.watched(), "finder"),
         };
         let mut command = own_program(&[], allocator)?;
-        let mut child = command.env(MODEL, model).env(ROLE, role).stderr(Stdio::null()).spawn()?;
+        let mut child = command
+            .env(MODEL_VARIABLE, model)
+            .env(ROLE_VARIABLE, role)
+            .stderr(Stdio::null())
+            .spawn()?;
         let mut output = BufReader::new(child.stdout.take().ok_or("no pipe")?);
         let mut line = String::new();
         output.read_line(&mut line)?;
-        let address = line.trim().parse()?;
+        let address =
+            line.trim().parse().map_err(|_| format!("the {model} server did not start"))?;
         Ok(Self { child, output, address, seconds: 0.0, latencies: Vec::new() })
     }
 
