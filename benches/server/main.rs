@@ -87,9 +87,10 @@ fn serve(is_watched: bool) -> Result {
     Ok(())
 }
 
-/// The median of a figure over the pairs, with its range as text.
+/// A figure over the pairs. Its text has the median and the range.
 struct Figure {
     median: f64,
+    highest: f64,
     text: String,
 }
 
@@ -100,7 +101,7 @@ impl Figure {
         let lowest = values().fold(f64::INFINITY, f64::min);
         let highest = values().fold(f64::NEG_INFINITY, f64::max);
         let text = format!("{} ({} to {})", format(median), format(lowest), format(highest));
-        Self { median, text }
+        Self { median, highest, text }
     }
 }
 
@@ -136,7 +137,8 @@ impl Comparison {
         judge("throughput", &throughput.text, format!("{:.2}×", model.min_throughput), is_met);
         let is_met = p99.median <= model.max_p99;
         judge("p99 latency", &p99.text, format!("{:.2}×", model.max_p99), is_met);
-        let is_met = slowest.median <= SLOWEST_TARGET_MS;
+        // This bound is on every request, so the worst pair decides.
+        let is_met = slowest.highest <= SLOWEST_TARGET_MS;
         judge("the slowest request", &slowest.text, format!("+{SLOWEST_TARGET_MS} ms"), is_met);
     }
 }
