@@ -9,8 +9,8 @@ cd "$root"
 export KERNELS=${KERNELS:-lite}
 [ "$KERNELS" != none ] || die "a GPU needs real kernels: use KERNELS=lite or KERNELS=full"
 most_bytes=60000000
-# Each program adds several MB, and the corpus has cases like these examples.
-left_out='bisect_cuts|bisect_steps|server|prompts|error_path|penalty_average|previous_feature|stored_matrix'
+# Each program adds several MB, and the checks and the corpus have cases like these examples.
+left_out='bisect_cuts|bisect_steps|does_not_fit|server|prompts|error_path|penalty_average|previous_feature|stored_matrix'
 
 stage=$(mktemp --directory)
 trap 'rm -rf "$stage"' EXIT
@@ -34,7 +34,7 @@ echo "leakfinder $(git describe --always --dirty 2>/dev/null), KERNELS=$KERNELS"
 
 # The programs are much alike, so a window that reaches back to the last one shrinks them most.
 tar --create --dereference --sort=name --directory "$stage" gpu-check |
-  xz --threads=1 --lzma2=preset=1,dict=192MiB >"$archive"
+  xz --threads=1 --lzma2=preset=1,dict=192MiB,nice=273,depth=24 >"$archive"
 bytes=$(stat --format=%s "$archive")
 [ "$bytes" -lt $most_bytes ] || die "$archive has $bytes bytes, and should have under $most_bytes"
 echo "$archive: $bytes bytes. On the GPU's machine: tar -xf $(basename "$archive") && gpu-check/run.sh"
