@@ -44,7 +44,7 @@ pub fn reader() -> Option<Reader> {
     if IS_LOST.load(Relaxed) || matches!(obstacle(), Some(DebugInfo::Replaced(_))) {
         return None;
     }
-    if in_own_binary(&[]).is_some() {
+    if in_own_binary(&[], &mut || {}).is_some() {
         return Some(Reader::Streaming);
     }
     (SUSPENSIONS.load(Relaxed) == 0).then_some(Reader::WithTables)
@@ -71,9 +71,11 @@ pub enum Reader {
 /// The calls at each return address, innermost first.
 ///
 /// Nothing that is loaded for this stays, as it is far larger than the answers.
-pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
+/// The [streaming](Reader::Streaming) reader calls `after_unit` after each unit of compilation. It holds
+/// no lock then, so the caller may sleep there.
+pub fn resolve(addresses: &[usize], after_unit: &mut dyn FnMut()) -> Vec<Vec<Symbol>> {
     let _own = OwnMemory::enter();
-    let own = in_own_binary(addresses).unwrap_or_default();
+    let own = in_own_binary(addresses, after_unit).unwrap_or_default();
     let wants_symbolizer = addresses.iter().any(|address| !own.contains_key(address))
         && !IS_LOST.load(Relaxed)
         && SUSPENSIONS.load(Relaxed) == 0;
@@ -112,7 +114,10 @@ pub fn resolve(addresses: &[usize]) -> Vec<Vec<Symbol>> {
 
 /// The calls at those addresses that are in the finder's own binary, which nearly all are.
 #[cfg(target_os = "linux")]
-fn in_own_binary(addresses: &[usize]) -> Option<FxHashMap<usize, Vec<Symbol>>> {
+fn in_own_binary(
+    addresses: &[usize],
+    after_unit: &mut dyn FnMut(),
+) -> Option<FxHashMap<usize, Vec<Symbol>>> {
     let binary = os::binary()?;
     let mut own: Vec<_> =
         addresses.iter().copied().filter(|address| binary.span.contains(address)).collect();
@@ -120,11 +125,11 @@ fn in_own_binary(addresses: &[usize]) -> Option<FxHashMap<usize, Vec<Symbol>>> {
     own.dedup();
     // The call lies before the address to which it returns.
     let offsets: Vec<_> = own.iter().map(|address| (address - binary.bias - 1) as u64).collect();
-    Some(own.into_iter().zip(image::calls_at(&binary.path, &offsets)?).collect())
+    Some(own.into_iter().zip(image::calls_at(&binary.path, &offsets, after_unit)?).collect())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn in_own_binary(_: &[usize]) -> Option<FxHashMap<usize, Vec<Symbol>>> {
+fn in_own_binary(_: &[usize], _: &mut dyn FnMut()) -> Option<FxHashMap<usize, Vec<Symbol>>> {
     None
 }
 
@@ -171,7 +176,9 @@ mod tests {
     fn all_over_its_own_binary_it_agrees_with_the_symbolizer() {
         let span = os::binary().unwrap().span;
         let addresses: Vec<_> = span.clone().skip(1).step_by(span.len() / 1500).collect();
-        let own = in_own_binary(&addresses).unwrap();
+        let mut units = 0;
+        let own = in_own_binary(&addresses, &mut || units += 1).unwrap();
+        assert!(units > 1);
         let has_line = |calls: &Vec<Symbol>| calls.first().is_some_and(|call| call.line.is_some());
         let pairs = addresses.iter().map(|address| (&own[address], by_symbolizer(*address)));
         let pairs: Vec<_> = pairs.filter(|(_, theirs)| has_line(theirs)).collect();

@@ -27,7 +27,7 @@ fn a_library_that_was_rebuilt_since_it_was_loaded_gives_its_function_and_no_line
         unsafe { libc::dlsym(libc::dlopen(path.as_ptr(), libc::RTLD_NOW), c"decode".as_ptr()) };
     let function_and_line = || {
         // `resolve` takes return addresses, which lie after their instruction.
-        let call = resolve(&[decode.addr() + 1]).remove(0).remove(0);
+        let call = resolve(&[decode.addr() + 1], &mut || {}).remove(0).remove(0);
         (call.function, call.line)
     };
     assert_eq!(function_and_line(), (Some("decode".into()), Some(3)));

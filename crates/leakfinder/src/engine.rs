@@ -15,6 +15,7 @@ mod metrics;
 mod monitor;
 mod notice;
 mod own_thread;
+mod pace;
 mod population;
 mod request;
 mod search;

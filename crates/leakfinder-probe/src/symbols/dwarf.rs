@@ -40,6 +40,7 @@ pub(super) fn calls_at(
     dwarf: &Dwarf<'_>,
     offsets: &[u64],
     after_read: &dyn Fn(Read),
+    after_unit: &mut dyn FnMut(),
 ) -> Option<Vec<Vec<Symbol>>> {
     let (mut starts, mut wanted) = (Vec::new(), FxHashMap::<usize, Vec<u64>>::default());
     let mut units = dwarf.units();
@@ -67,6 +68,7 @@ pub(super) fn calls_at(
             calls[offsets.binary_search(offset).ok()?] = found;
         }
         after_read(Read::Large);
+        after_unit();
     }
     Some(calls)
 }

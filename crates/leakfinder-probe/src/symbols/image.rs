@@ -22,7 +22,11 @@ const SMALL_READS_PER_DROP: u32 = 16;
 ///
 /// Returns `None` if the debug information is in another file, or compressed. A binary that has none
 /// gives the names of functions only.
-pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>> {
+pub(super) fn calls_at(
+    path: &Path,
+    offsets: &[u64],
+    after_unit: &mut dyn FnMut(),
+) -> Option<Vec<Vec<Symbol>>> {
     // SAFETY: whoever writes to a loaded binary breaks its code too.
     let image = unsafe { Mmap::map(&File::open(path).ok()?) }.ok()?;
     // SAFETY: the mapping is of a file and read-only, so its pages come back as they were.
@@ -54,7 +58,7 @@ pub(super) fn calls_at(path: &Path, offsets: &[u64]) -> Option<Vec<Vec<Symbol>>>
     if offsets.is_empty() {
         return Some(Vec::new());
     }
-    let mut calls = dwarf::calls_at(&sections, offsets, &after_read)?;
+    let mut calls = dwarf::calls_at(&sections, offsets, &after_read, after_unit)?;
 
     // Line tables name only the functions that have others inlined.
     for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text) {

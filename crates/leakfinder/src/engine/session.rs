@@ -68,6 +68,8 @@ pub(crate) struct Session {
     surplus: SurplusWatch,
     /// For judging the growth at the end of each epoch.
     epoch_budget: Budget,
+    /// Until then, a server's snapshots wait for a pause in its traffic or for a report.
+    rests_until: Instant,
     in_iteration: bool,
     in_watch: bool,
     stopped: bool,
@@ -116,6 +118,7 @@ impl Session {
             profiled_at: 0,
             surplus: SurplusWatch::default(),
             epoch_budget: Budget::new(Duration::from_millis(20), 500),
+            rests_until: Instant::now(),
             in_iteration: false,
             in_watch: false,
             stopped: false,

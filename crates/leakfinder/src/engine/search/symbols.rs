@@ -1,6 +1,8 @@
 //! Reads the symbols of stacks while there is room for that, and otherwise puts it off.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -15,6 +17,7 @@ use leakfinder_recording::{Build, Recording, Symbol};
 use crate::caller::Caller;
 use crate::engine::meter::Rooms;
 use crate::engine::own_thread;
+use crate::engine::pace::Pacer;
 
 /// What reading symbols allocates, however few they are, and what each address adds to that.
 const FIXED_COST: u64 = 3 << 20;
@@ -43,12 +46,38 @@ struct Resolved {
     time: Duration,
 }
 
-fn read(offsets: Vec<u64>) -> Resolved {
+/// Reads the calls at `offsets`, and calls `rest` between the pieces of that work.
+fn read(offsets: Vec<u64>, rest: &mut dyn FnMut()) -> Resolved {
     let (_own, start) = (OwnMemory::enter(), Instant::now());
     let addresses: Vec<_> =
         offsets.iter().map(|&at| (at as usize).wrapping_add(binary().bias)).collect();
-    let calls = offsets.into_iter().zip(symbols::resolve(&addresses)).collect();
+    let calls = offsets.into_iter().zip(symbols::resolve(&addresses, rest)).collect();
     Resolved { calls, time: start.elapsed() }
+}
+
+/// A thread that reads symbols beside a server's requests, at a slow pace.
+struct BackgroundReader {
+    thread: JoinHandle<Resolved>,
+    is_awaited: Arc<AtomicBool>,
+}
+
+impl BackgroundReader {
+    fn start(offsets: Vec<u64>) -> Option<Self> {
+        let is_awaited = Arc::new(AtomicBool::new(false));
+        let mut pacer = Pacer::new(Arc::clone(&is_awaited));
+        let read_slowly = move || {
+            let resolved = read(offsets, &mut || pacer.rest());
+            Resolved { time: resolved.time.saturating_sub(pacer.rested()), ..resolved }
+        };
+        Some(Self { thread: own_thread::spawn(read_slowly).ok()?, is_awaited })
+    }
+
+    /// Waits while the thread reads what is left at full speed.
+    fn finish(self) -> Option<Resolved> {
+        self.is_awaited.store(true, Relaxed);
+        self.thread.thread().unpark();
+        self.thread.join().ok()
+    }
 }
 
 /// Whether symbols can be read now. The finder's reserve is given up if that is what it takes.
@@ -88,7 +117,7 @@ impl Cost {
 pub(crate) struct Symbols {
     sites: Sites,
     /// The thread that is [reading ahead](Self::read_ahead).
-    reader: Option<JoinHandle<Resolved>>,
+    reader: Option<BackgroundReader>,
     time: Duration,
 }
 
@@ -132,7 +161,7 @@ impl Symbols {
             let stack = |site| Stack { addresses: offsets_of(site), ..Stack::default() };
             let unknown = self.sites.unknown(&Vec::from_iter(sites.map(stack)));
             if !unknown.is_empty() && make_room(rooms, unknown.len()) {
-                self.reader = own_thread::spawn(move || read(unknown)).ok();
+                self.reader = BackgroundReader::start(unknown);
             }
         }
         self.collect_from_reader();
@@ -141,14 +170,14 @@ impl Symbols {
 
     /// It never waits, since a thread whose allocation has failed may hold a lock that the reader needs.
     fn collect_from_reader(&mut self) {
-        if self.reader.as_ref().is_some_and(JoinHandle::is_finished) {
+        if self.reader.as_ref().is_some_and(|reader| reader.thread.is_finished()) {
             self.wait_for_reader();
         }
     }
 
     /// Takes the reader's result, so that the same symbols are not read twice at once.
     pub(crate) fn wait_for_reader(&mut self) {
-        if let Some(Ok(resolved)) = self.reader.take().map(JoinHandle::join) {
+        if let Some(resolved) = self.reader.take().and_then(BackgroundReader::finish) {
             self.take_in(resolved);
         }
     }
@@ -167,7 +196,7 @@ impl Symbols {
         }
         let has_room = make_room(rooms, unknown.len());
         if has_room {
-            self.take_in(read(unknown));
+            self.take_in(read(unknown, &mut || {}));
         }
         has_room
     }

@@ -1,6 +1,7 @@
 //! What a session does between iterations about growth: it judges, takes snapshots and warns.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use leakfinder_analysis::Growth;
 use leakfinder_probe::symbols;
@@ -8,6 +9,7 @@ use leakfinder_probe::symbols;
 use super::Session;
 use crate::engine::meter::Meter;
 use crate::engine::notice::Notice;
+use crate::engine::pace::rest_after;
 use crate::engine::search::{Occasion, Purpose, Taken, Watched};
 
 impl Session {
@@ -17,17 +19,21 @@ impl Session {
         let (watched, now) = (self.searcher.iteration_ended(meter), meter.now);
         self.record_watched(watched);
 
+        let is_put_off = self.is_resting() && self.due_snapshot(false).is_some();
         // The growth may have ended since a snapshot was planned for it, so it is judged first.
-        let is_wanted = matches!(self.due_snapshot(false), Some(Purpose::Growth { .. }));
+        let is_wanted =
+            !is_put_off && matches!(self.due_snapshot(false), Some(Purpose::Growth { .. }));
         let growing = self.monitor.judge_if_due(&self.recording, now, is_wanted, is_sharp);
         if let Some((meter, growing)) = self.meter.as_mut().zip(growing.as_ref()) {
             meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
             self.searcher.judged(&self.recording, growing);
         }
-        if !self.awaits_symbols() {
-            // Requests go on during a snapshot, and the growth may have ended by the time that it is done.
+        if !is_put_off && !self.awaits_symbols() {
+            let start = Instant::now();
             if self.take_due_snapshots(false) && self.is_serving() {
+                // Requests go on during a snapshot, and the growth may have ended by the time that it is done.
                 self.judge();
+                self.rests_until = Instant::now() + rest_after(start);
             }
             if growing.is_some() {
                 self.warn();
@@ -56,6 +62,11 @@ impl Session {
         self.searcher.judged(&self.recording, &growing);
         self.judge_by_the_clock();
         growing
+    }
+
+    /// Whether a server is in the [rest](crate::engine::pace) that follows a snapshot.
+    fn is_resting(&self) -> bool {
+        self.is_serving() && Instant::now() < self.rests_until
     }
 
     /// Whether a server's snapshot is due and has to wait. Reading symbols can take as long as
