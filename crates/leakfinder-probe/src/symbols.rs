@@ -71,8 +71,8 @@ pub enum Reader {
 /// The calls at each return address, innermost first.
 ///
 /// Nothing that is loaded for this stays, as it is far larger than the answers.
-/// The [streaming](Reader::Streaming) reader calls `after_unit` after each unit of compilation. It holds
-/// no lock then, so the caller may sleep there.
+/// The [streaming](Reader::Streaming) reader calls `after_unit` after each compilation unit. It holds
+/// no lock then, so the caller may sleep there. The other reader never calls it.
 pub fn resolve(addresses: &[usize], after_unit: &mut dyn FnMut()) -> Vec<Vec<Symbol>> {
     let _own = OwnMemory::enter();
     let own = in_own_binary(addresses, after_unit).unwrap_or_default();

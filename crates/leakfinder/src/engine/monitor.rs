@@ -75,7 +75,7 @@ impl Monitor {
     }
 
     /// Large growth is judged after each iteration, since memory may last for only a few more.
-    fn is_urgent(&self) -> bool {
+    pub(crate) fn is_urgent(&self) -> bool {
         self.growing.iter().any(|growth| growth.is_large)
     }
 

@@ -68,8 +68,10 @@ pub(crate) struct Session {
     surplus: SurplusWatch,
     /// For judging the growth at the end of each epoch.
     epoch_budget: Budget,
-    /// Until then, a server's snapshots wait for a pause in its traffic or for a report.
+    /// When the [rest](crate::engine::pace) after a server's last snapshot ends.
     rests_until: Instant,
+    /// Whether growth has been judged, and its warnings still wait for a snapshot.
+    has_pending_warnings: bool,
     in_iteration: bool,
     in_watch: bool,
     stopped: bool,
@@ -119,6 +121,7 @@ impl Session {
             surplus: SurplusWatch::default(),
             epoch_budget: Budget::new(Duration::from_millis(20), 500),
             rests_until: Instant::now(),
+            has_pending_warnings: false,
             in_iteration: false,
             in_watch: false,
             stopped: false,

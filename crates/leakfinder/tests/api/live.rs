@@ -3,6 +3,7 @@
 use std::fmt::{Debug, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use leakfinder::{Builder, LeakFinder, checkpoint};
 use tracing::field::Field;
@@ -101,6 +102,27 @@ fn a_subscriber_gets_the_warning_in_place_of_stderr() {
         assert!(heard.contains("step=") && heard.contains("=4096"), "{heard}");
     });
     assert_eq!(halves(&stderr), ("", ""));
+}
+
+#[test]
+fn a_server_warns_even_if_its_traffic_stops_while_symbols_are_read() {
+    isolated(|| {
+        let heard = Arc::new(Mutex::new(String::with_capacity(1 << 16)));
+        tracing::subscriber::set_global_default(Listener(Level::WARN, Arc::clone(&heard))).unwrap();
+        let finder = LeakFinder::new();
+        for _ in 0..400 {
+            finder.iteration(|| {
+                lose(4096);
+                checkpoint!("log");
+            });
+        }
+        // A busy machine only makes this take longer.
+        let has_warned = (0..600).any(|_| {
+            std::thread::sleep(Duration::from_millis(100));
+            warnings(&heard.lock().unwrap()) > 0
+        });
+        assert!(has_warned, "{}", finder.report());
+    });
 }
 
 #[test]

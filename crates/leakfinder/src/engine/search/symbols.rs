@@ -58,24 +58,29 @@ fn read(offsets: Vec<u64>, rest: &mut dyn FnMut()) -> Resolved {
 /// A thread that reads symbols beside a server's requests, at a slow pace.
 struct BackgroundReader {
     thread: JoinHandle<Resolved>,
-    is_awaited: Arc<AtomicBool>,
+    is_hurried: Arc<AtomicBool>,
 }
 
 impl BackgroundReader {
     fn start(offsets: Vec<u64>) -> Option<Self> {
-        let is_awaited = Arc::new(AtomicBool::new(false));
-        let mut pacer = Pacer::new(Arc::clone(&is_awaited));
+        let is_hurried = Arc::new(AtomicBool::new(false));
+        let mut pacer = Pacer::new(Arc::clone(&is_hurried));
         let read_slowly = move || {
             let resolved = read(offsets, &mut || pacer.rest());
+            // Rests do not count as time spent on symbols.
             Resolved { time: resolved.time.saturating_sub(pacer.rested()), ..resolved }
         };
-        Some(Self { thread: own_thread::spawn(read_slowly).ok()?, is_awaited })
+        Some(Self { thread: own_thread::spawn(read_slowly).ok()?, is_hurried })
     }
 
-    /// Waits while the thread reads what is left at full speed.
-    fn finish(self) -> Option<Resolved> {
-        self.is_awaited.store(true, Relaxed);
+    /// Has the thread read what is left at full speed.
+    fn hurry(&self) {
+        self.is_hurried.store(true, Relaxed);
         self.thread.thread().unpark();
+    }
+
+    fn finish(self) -> Option<Resolved> {
+        self.hurry();
         self.thread.join().ok()
     }
 }
@@ -166,6 +171,13 @@ impl Symbols {
         }
         self.collect_from_reader();
         self.reader.is_some()
+    }
+
+    /// Ends the rests of the thread that is [reading ahead](Self::read_ahead).
+    pub(crate) fn hurry_reader(&self) {
+        if let Some(reader) = &self.reader {
+            reader.hurry();
+        }
     }
 
     /// It never waits, since a thread whose allocation has failed may hold a lock that the reader needs.

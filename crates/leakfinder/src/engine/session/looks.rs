@@ -9,7 +9,7 @@ use leakfinder_probe::symbols;
 use super::Session;
 use crate::engine::meter::Meter;
 use crate::engine::notice::Notice;
-use crate::engine::pace::rest_after;
+use crate::engine::pace::rest_for_work_since;
 use crate::engine::search::{Occasion, Purpose, Taken, Watched};
 
 impl Session {
@@ -19,23 +19,25 @@ impl Session {
         let (watched, now) = (self.searcher.iteration_ended(meter), meter.now);
         self.record_watched(watched);
 
-        let is_put_off = self.is_resting() && self.due_snapshot(false).is_some();
         // The growth may have ended since a snapshot was planned for it, so it is judged first.
         let is_wanted =
-            !is_put_off && matches!(self.due_snapshot(false), Some(Purpose::Growth { .. }));
+            !self.is_resting() && matches!(self.due_snapshot(false), Some(Purpose::Growth { .. }));
         let growing = self.monitor.judge_if_due(&self.recording, now, is_wanted, is_sharp);
         if let Some((meter, growing)) = self.meter.as_mut().zip(growing.as_ref()) {
             meter.read_counters_by_step(growing.iter().any(|growth| growth.step.is_none()));
             self.searcher.judged(&self.recording, growing);
         }
-        if !is_put_off && !self.awaits_symbols() {
+        // Warnings wait for a snapshot that is due, so that they can name the keeper.
+        self.has_pending_warnings |= growing.is_some();
+        let awaits_end_of_rest = self.is_resting() && self.due_snapshot(false).is_some();
+        if !self.awaits_symbols() && !awaits_end_of_rest {
             let start = Instant::now();
             if self.take_due_snapshots(false) && self.is_serving() {
                 // Requests go on during a snapshot, and the growth may have ended by the time that it is done.
                 self.judge();
-                self.rests_until = Instant::now() + rest_after(start);
+                self.rests_until = Instant::now() + rest_for_work_since(start);
             }
-            if growing.is_some() {
+            if std::mem::take(&mut self.has_pending_warnings) {
                 self.warn();
             }
             self.check_surplus_if_due();
@@ -64,16 +66,21 @@ impl Session {
         growing
     }
 
-    /// Whether a server is in the [rest](crate::engine::pace) that follows a snapshot.
+    /// Whether a server is in the rest that follows a snapshot. Urgent growth allows for no rest.
     fn is_resting(&self) -> bool {
-        self.is_serving() && Instant::now() < self.rests_until
+        self.is_serving() && !self.monitor.is_urgent() && Instant::now() < self.rests_until
     }
 
     /// Whether a server's snapshot is due and has to wait. Reading symbols can take as long as
     /// thousands of requests, and the counts that later snapshots compare with must go on meanwhile.
     pub(super) fn awaits_symbols(&mut self) -> bool {
         let is_due = self.is_serving() && self.due_snapshot(false).is_some();
-        is_due && self.meter.as_ref().is_some_and(|meter| self.searcher.read_symbols_ahead(meter))
+        let awaits = is_due
+            && self.meter.as_ref().is_some_and(|meter| self.searcher.read_symbols_ahead(meter));
+        if awaits && self.monitor.is_urgent() {
+            self.searcher.symbols.hurry_reader();
+        }
+        awaits
     }
 
     pub(super) fn due_snapshot(&self, is_last_chance: bool) -> Option<Purpose> {
@@ -81,7 +88,7 @@ impl Session {
         (due <= self.recording.moments()).then_some(purpose)
     }
 
-    /// Takes the one for growth and the one for a build-up, as far as each is due. Returns whether
+    /// Takes the snapshots for growth and for a build-up, as far as each is due. Returns whether
     /// it took any.
     pub(super) fn take_due_snapshots(&mut self, is_last_chance: bool) -> bool {
         let mut has_taken = false;
@@ -94,6 +101,10 @@ impl Session {
             self.record_watched(watched);
             self.searcher.snapshot_recorded(&self.recording, purpose);
             has_taken = true;
+            // A running server takes one at a time, so that it can rest between them.
+            if self.is_serving() && !is_last_chance {
+                break;
+            }
         }
         has_taken
     }

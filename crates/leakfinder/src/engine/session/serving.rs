@@ -116,8 +116,8 @@ impl Session {
         self.tick();
         let meter = self.meter.as_mut();
         let is_sharp = meter.and_then(|meter| meter.read_beside_requests(&self.recording));
-        // A snapshot that has waited for symbols is still due, even with no new request.
-        if is_sharp.is_some() || self.due_snapshot(false).is_some() {
+        // A snapshot or a warning that has had to wait is still due, even with no new request.
+        if is_sharp.is_some() || self.has_pending_warnings || self.due_snapshot(false).is_some() {
             self.look(is_sharp == Some(true));
         }
         #[cfg(feature = "metrics")]
